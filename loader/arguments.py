@@ -1,0 +1,54 @@
+"""Checks that make a bad argument fail at the call, not in the middle of an epoch."""
+
+import enum
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any, Final
+
+
+class Autotune(enum.Enum):
+    AUTOTUNE = "AUTOTUNE"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+AUTOTUNE: Final = Autotune.AUTOTUNE
+
+
+def integer(name: str, value: Any, minimum: int | None = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if minimum is not None and number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    return number
+
+
+def integer_or_default(name: str, value: Any, minimum: int = 1) -> int | None:
+    """Both None and AUTOTUNE leave the choice to us."""
+    return None if value is None or value is AUTOTUNE else integer(name, value, minimum)
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value.lower()
+
+
+def field_names(name: str, *values: str | Iterable[str]) -> tuple[str, ...]:
+    """Flatten names given one by one or in lists."""
+    names: list[Any] = []
+    for value in values:
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        names.extend(value if several else [value])
+    if not all(isinstance(field, str) for field in names):
+        raise TypeError(f"{name} takes field names as strings, not {names!r}")
+    if not names:
+        raise ValueError(f"{name} needs at least one field name")
+    return tuple(names)

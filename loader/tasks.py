@@ -1,0 +1,51 @@
+"""Waiting for tasks and threads so that none outlives its owner."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def settle(futures: Collection[asyncio.Future[Any]]) -> None:
+    """Wait until all are done. A cancellation meanwhile is raised afterwards.
+
+    `asyncio.run` cancels every task when it ends, also those already cleaning up.
+    """
+    cancellation = None
+    while pending := [future for future in futures if not future.done()]:
+        try:
+            await asyncio.wait(pending)
+        except asyncio.CancelledError as error:
+            cancellation = error
+    for future in futures:
+        if not future.cancelled():
+            future.exception()  # or asyncio logs it as never retrieved
+    if cancellation:
+        raise cancellation
+
+
+async def cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await settle(tasks)
+
+
+class Threads(ThreadPoolExecutor):
+    """A private pool: the threads of a loop's default one would stay after we leave."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count, thread_name_prefix="loader")
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run `function` on a thread. If cancelled, wait for a call that has begun."""
+        job = self.submit(function, *arguments)
+        future = asyncio.wrap_future(job)
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            job.cancel()
+            await settle([future])
+            raise
+        return future.result()

@@ -1,0 +1,106 @@
+"""Set up a virtual environment, then run the demo, the checks or the benchmark in it.
+
+    python3 scripts/run.py demo [URL]
+    python3 scripts/run.py check [pytest arguments]
+    python3 scripts/run.py benchmark [--help]
+
+Needs nothing but Python.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS = ["torch==2.13.0", "webdataset==1.0.2", "datasets==5.2.0", "pillow"]
+# Keeps tests, benchmarks and peers on loopback.
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "HF_ENDPOINT": "http://127.0.0.1:9",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "MASTER_ADDR": "127.0.0.1",
+}
+
+
+def run(*command: str | Path, cwd: Path | None = ROOT) -> None:
+    if status := subprocess.call(command, cwd=cwd):
+        sys.exit(status)
+
+
+def environment(name: str, *requirements: str) -> Path:
+    """Return the programs' folder of a virtual environment that has these requirements."""
+    folder = ROOT / name
+    programs = folder / ("Scripts" if os.name == "nt" else "bin")
+    wanted = repr((requirements, str(ROOT))).encode() + (ROOT / "pyproject.toml").read_bytes()
+    stamp = folder / f"installed-{hashlib.sha256(wanted).hexdigest()[:16]}"
+    if not stamp.exists():
+        print(f"Installing into {folder} ...", file=sys.stderr, flush=True)
+        if not shutil.which("pip", path=programs):
+            venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        run(programs / "python", "-m", "pip", "install", "--quiet", *requirements)
+        stamp.touch()
+    return programs
+
+
+def debian_package(package: str, installed: bool) -> None:
+    """Install a system package where that needs no password; otherwise say what is missing."""
+    if installed:
+        return
+    if shutil.which("apt-get") and os.geteuid() == 0:
+        run("apt-get", "update", "-qq")
+        run("apt-get", "install", "-y", "-qq", package)
+    else:
+        print(f"Not installed: Debian's {package}, or its equivalent.", file=sys.stderr)
+
+
+def nginx() -> None:
+    debian_package("nginx-light", bool(shutil.which("nginx") or shutil.which("/usr/sbin/nginx")))
+
+
+def demo(arguments: list[str]) -> None:
+    programs = environment(".venv", "--editable", ".[demo]")
+    run(programs / "python", ROOT / "scripts/demo.py", *arguments, cwd=None)
+
+
+def check(arguments: list[str]) -> None:
+    programs = environment(".venv", "--editable", ".[dev]")
+    nginx()
+    os.environ.update(OFFLINE)
+    run(programs / "ruff", "check")
+    run(programs / "ruff", "format", "--check")
+    run(programs / "mypy")
+    run(programs / "lint-imports")
+    run(programs / "pytest", *arguments)
+
+
+def benchmark(arguments: list[str]) -> None:
+    programs = environment(".venv", "--editable", ".[demo]")
+    peers = environment(".venv-peers", *PEERS)
+    nginx()
+    debian_package("dataset-fashion-mnist", Path("/usr/share/datasets/fashion-mnist").is_dir())
+    os.environ.update(OFFLINE)
+    command = ["-m", "benchmark", f"--peer-python={peers / 'python'}", *arguments]
+    run(programs / "python", *command, cwd=ROOT / "scripts")
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("shardloader needs Python 3.11 or later.")
+    commands = {"demo": demo, "check": check, "benchmark": benchmark}
+    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    try:
+        commands[sys.argv[1]](sys.argv[2:])
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
