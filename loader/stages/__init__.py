@@ -1,0 +1,1 @@
+"""The steps of a pipeline. They know chunks and positions, not files."""

@@ -1,0 +1,63 @@
+"""`batch`. A batch's position is that of its last record, so the size may change on resume."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from loader.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
+from loader.errors import FormatError
+from loader.stages.base import Context, Transform
+from loader.stages.calls import Call
+from loader.stages.collate import collate
+from loader.stages.map import mapped
+
+
+@dataclass(frozen=True)
+class Batch(Transform):
+    size: int
+    drop_last: bool = False
+    collate: Callable[[list[Any]], Any] | None = None
+
+    def signature(self) -> list[Any]:
+        return ["batch", self.size, self.drop_last]
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        if custom := self.collate:
+            call = replace(Call.of("batch", custom), function=lambda block: custom(block.rows()))
+        else:
+            call = Call("batch", collate)
+        return mapped(call, self._groups(context, start))
+
+    async def _groups(self, context: Context, start: Position) -> Chunks:
+        """Chunks whose records are blocks, one for each batch."""
+        partial: list[Block] = []
+        missing = self.size
+        failure = None
+        try:
+            async with self.inputs(replace(context, shard_shuffle=None), start) as inputs:
+                async for chunk in inputs:
+                    ends = range(missing, len(chunk) + 1, self.size)
+                    groups, used = [], 0
+                    for end in ends:
+                        groups.append(concat([*partial, chunk.block.slice(used, end)]))
+                        partial, missing, used = [], self.size, end
+                    if used < len(chunk):
+                        partial.append(chunk.block.slice(used, len(chunk)))
+                        missing -= len(chunk) - used
+                    if groups:
+                        yield _grouped(groups, chunk.trail, ends)
+        except Exception as error:
+            # A failure that may not recur must not cut a batch that a resume will rebuild.
+            if context.replayed and not isinstance(error, FormatError):
+                raise
+            failure = error
+        if partial and not self.drop_last:
+            yield _grouped([concat(partial)], chunk.trail, range(len(chunk), len(chunk) + 1))
+        if failure is not None:
+            raise failure
+
+
+def _grouped(groups: list[Block], trail: Trail, ends: range) -> Chunk:
+    last = trail.through(lambda i: ends[i] - 1)
+    origin = lambda i: f"the batch that ends at {last.origin(i)}"  # noqa: E731
+    return Chunk(ListBlock(groups), Trail(last.after, origin))

@@ -1,0 +1,132 @@
+"""`flat_map`. A position is the input to call the function on again, and a count to drop."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import AsyncIterable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from loader import seeds
+from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.stages.base import Context, Transform, replay_error
+from loader.stages.calls import Call
+from loader.stages.collate import uncollate
+from loader.stages.pacing import Pacer
+
+_END = object()
+
+
+class _Run(NamedTuple):
+    """Consecutive outputs of one input."""
+
+    first_row: int
+    already_emitted: int
+    before: Callable[[], Position]
+    trail: Trail
+    input_index: int
+
+
+class _Output:
+    """The chunk being filled."""
+
+    def __init__(self) -> None:
+        self._pacer = Pacer()
+        self.rows: list[Any] = []
+        self.runs: list[_Run] = []
+        self.restart()
+
+    def restart(self) -> None:
+        self._size, self._deadline = self._pacer.next_slice()
+
+    def add(self, row: Any) -> bool:
+        """Return whether the chunk is due."""
+        self.rows.append(row)
+        return len(self.rows) >= self._size or perf_counter() > self._deadline
+
+    def flush(self) -> Chunk:
+        rows, runs = self.rows, self.runs
+        self.rows, self.runs = [], []
+
+        def run_of(row: int) -> _Run:
+            return runs[bisect_right(runs, row, key=lambda run: run.first_row) - 1]
+
+        def after(row: int) -> Position:
+            run = run_of(row)
+            return {
+                "emitted": run.already_emitted + row - run.first_row + 1,
+                "upstream": run.before(),
+                "check": seeds.digest(run.trail.after(run.input_index)),
+            }
+
+        def origin(row: int) -> str:
+            run = run_of(row)
+            return run.trail.origin(run.input_index)
+
+        return Chunk(ListBlock(rows), Trail(after, origin))
+
+
+@dataclass(frozen=True)
+class FlatMap(Transform):
+    call: Call
+
+    def signature(self) -> list[Any]:
+        return ["flat_map"]
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        upstream = start and start["upstream"]
+        before: Callable[[], Position] = lambda: upstream  # noqa: E731
+        output = _Output()
+        async with (
+            self.inputs(replace(context, replayed=True), upstream) as inputs,
+            self.call.over(inputs) as stretches,
+        ):
+            async for chunk, results in stretches:
+                output.restart()
+                for index, result in enumerate(results):
+                    dropped = 0
+                    if start:
+                        if seeds.digest(chunk.trail.after(index)) != start["check"]:
+                            raise replay_error()
+                        dropped, start = start["emitted"], None
+                    run = _Run(len(output.rows), dropped, before, chunk.trail, index)
+                    output.runs.append(run)
+                    emitted = 0
+                    try:
+                        async with AsyncExitStack() as stack:
+                            waits, rows = _iterate(result, stack)
+                            while (
+                                row := await anext(rows, _END) if waits else next(rows, _END)
+                            ) is not _END:
+                                emitted += 1
+                                if emitted > dropped and output.add(row):
+                                    yield output.flush()
+                                    await asyncio.sleep(0)
+                                    output.restart()
+                                    output.runs.append(
+                                        run._replace(first_row=0, already_emitted=emitted)
+                                    )
+                    except Exception as error:
+                        self.call.explain(error, chunk.trail, index)
+                        if output.rows:
+                            yield output.flush()
+                        raise
+                    if emitted < dropped:
+                        raise replay_error()
+                    before = partial(chunk.trail.after, index)
+                if flushed := output.flush():
+                    yield flushed
+        if start:
+            raise replay_error()
+
+
+def _iterate(result: Any, stack: AsyncExitStack) -> tuple[bool, Any]:
+    """Whether a function's result must be awaited item by item, and an iterator over it."""
+    if isinstance(result, AsyncIterable):
+        rows = aiter(result)
+        if close := getattr(rows, "aclose", None):
+            stack.push_async_callback(close)
+        return True, rows
+    return False, iter(uncollate(result) if isinstance(result, Mapping) else result)

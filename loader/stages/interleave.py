@@ -1,0 +1,276 @@
+"""Interleaving several inputs in tf.data's order, many records at a time.
+
+The inputs sit in a ring. The one at the head gives `block_length` records and moves to the
+back. One that turns out to be empty leaves a vacancy, which the next input fills when it
+comes to the head. As long as every member has records in hand the order is plain arithmetic,
+so a whole stretch is woven with one `take`.
+"""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from loader import seeds, tasks
+from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail, concat
+from loader.errors import StateError
+from loader.stages.read_ahead import ReadAhead
+
+# Opens input `index` at a position. The event is set once it has a place in the ring.
+Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
+
+
+@dataclass(frozen=True)
+class Interleaving:
+    cycle_length: int
+    block_length: int
+    deterministic: bool
+    parallel_calls: int
+    inputs_ahead: int
+    records_ahead: float  # for each input, like `bytes_ahead`
+    bytes_ahead: float = math.inf
+
+
+class _Member:
+    """An open input, and the chunk of it that is being handed out."""
+
+    def __init__(
+        self, index: int, start: Position, queue: ReadAhead[Chunk], seated: asyncio.Event
+    ) -> None:
+        self.index, self.queue, self.seated = index, queue, seated
+        self.position: Callable[[], Position] = lambda: start
+        self.chunk: Chunk | None = None
+        self.used = self.available = 0
+
+    def hold(self, chunk: Chunk | None) -> None:
+        self.chunk, self.used, self.available = chunk, 0, len(chunk) if chunk else 0
+
+    def seat(self) -> "_Seat":
+        return _Seat(self.index, self.position, self.chunk.trail if self.chunk else None, self.used)
+
+    def advance(self, count: int) -> None:
+        assert self.chunk
+        self.used += count
+        self.available -= count
+        self.position = partial(self.chunk.trail.after, self.used - 1)
+        if not self.available:
+            self.chunk = None
+
+
+class _Seat(NamedTuple):
+    """A member as it was when a stretch began."""
+
+    input_index: int
+    position: Callable[[], Position]
+    trail: Trail | None
+    used: int
+
+
+class _Weave(NamedTuple):
+    """The arithmetic of a stretch: `phase` records of the head's block are already out."""
+
+    members: int
+    block: int
+    phase: int
+
+    def length(self, available: list[int]) -> int:
+        """How many records come before one that is not in hand."""
+        stops = []
+        for seat, count in enumerate(available):
+            rounds, rest = divmod(count + (0 if seat else self.phase), self.block)
+            stops.append((rounds * self.members + seat) * self.block + rest)
+        return min(stops) - self.phase
+
+    def counts(self, length: int) -> list[int]:
+        """How many of the first `length` records each member gives."""
+        rounds, rest = divmod(length + self.phase, self.members * self.block)
+        counts = [
+            rounds * self.block + min(max(rest - seat * self.block, 0), self.block)
+            for seat in range(self.members)
+        ]
+        counts[0] -= self.phase
+        return counts
+
+    def seats(self, length: int) -> np.ndarray:
+        return (np.arange(length) + self.phase) // self.block % self.members
+
+    def turned(self, length: int) -> tuple[int, int]:
+        """The seat at the head after `length` records, and the phase then."""
+        blocks, phase = divmod(length + self.phase, self.block)
+        return blocks % self.members, phase
+
+
+class _Ring:
+    def __init__(self, count: int, opener: Opener, options: Interleaving, start: Position) -> None:
+        self._count, self._opener, self._options = count, opener, options
+        self._calls = asyncio.Semaphore(options.parallel_calls)
+        self._arrival = asyncio.Event()
+        start = start or {
+            "next": 0,
+            "phase": 0,
+            "finished": "",
+            "ring": [None] * min(options.cycle_length, count),
+        }
+        self._next, self._phase, self._finished = start["next"], start["phase"], start["finished"]
+        self._seats = deque(seat and self._open(*seat) for seat in start["ring"])
+        self._waiting: deque[_Member] = deque()
+        self._open_ahead()
+
+    def _members(self) -> list[_Member]:
+        return [member for member in self._seats if member]
+
+    def _open(self, index: int, start: Position) -> _Member:
+        seated = asyncio.Event()
+        queue = ReadAhead(
+            self._limited(self._opener(index, start, seated), seated),
+            self._options.records_ahead,
+            self._options.bytes_ahead,
+            weigh=lambda chunk: chunk.nbytes,
+            arrival=self._arrival,
+        )
+        return _Member(index, start, queue, seated)
+
+    async def _limited(self, chunks: Chunks, seated: asyncio.Event) -> Chunks:
+        """Inputs opened ahead take no permit: a slow one must not keep the ring waiting."""
+        async with aclosing(chunks):
+            while True:
+                if seated.is_set():
+                    async with self._calls:
+                        chunk = await anext(chunks, None)
+                else:
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    return
+                yield chunk
+
+    def _open_ahead(self) -> None:
+        vacancies = self._seats.count(None)
+        stop = min(self._count, self._next + vacancies + self._options.inputs_ahead)
+        for index in range(self._next + len(self._waiting), stop):
+            self._waiting.append(self._open(index, None))
+        for member in [*self._members(), *list(self._waiting)[:vacancies]]:
+            member.seated.set()
+
+    def _fill_vacancy(self) -> None:
+        if self._waiting:
+            self._seats[0] = self._waiting.popleft()
+            self._next += 1
+        else:
+            self._seats.popleft()
+
+    async def _refill_head(self, head: _Member) -> None:
+        head.hold(await head.queue.get())
+        if not head.available:
+            # Keeps the versions of finished shards in the position, at a fixed size.
+            self._finished = seeds.digest([self._finished, head.position()])
+            self._seats[0], self._phase = None, 0
+            self._seats.rotate(-1)
+            self._open_ahead()
+
+    def _poll(self) -> None:
+        for member in self._seats:
+            if member and not member.available:
+                member.hold(member.queue.poll())
+
+    async def _check_resumed(self) -> None:
+        """Refuse a changed input before any record of another has been handed out."""
+        self._poll()
+        for member in self._members():
+            while not (member.available or member.queue.exhausted):
+                await self._next_arrival()
+            if not member.available and isinstance(member.queue.error, StateError):
+                raise member.queue.error
+
+    async def _next_arrival(self) -> None:
+        self._arrival.clear()
+        await self._arrival.wait()
+        self._poll()
+
+    async def in_order(self) -> Chunks:
+        await self._check_resumed()
+        while self._seats:
+            head = self._seats[0]
+            if head is None:
+                self._fill_vacancy()
+            elif not head.available:
+                await self._refill_head(head)
+            else:
+                self._poll()
+                yield self._stretch(list(self._seats))
+
+    async def as_ready(self) -> Chunks:
+        while self._seats:
+            self._poll()
+            for _ in range(len(self._seats)):
+                head = self._seats[0]
+                if head is None:
+                    self._fill_vacancy()
+                elif not head.available and head.queue.exhausted:
+                    await self._refill_head(head)
+                else:
+                    self._seats.rotate(-1)
+            self._poll()
+            if ready := [member for member in self._seats if member and member.available]:
+                self._phase = 0
+                yield self._stretch(list(ready))
+            elif self._seats and all(seat and not seat.queue.exhausted for seat in self._seats):
+                await self._next_arrival()
+
+    def _stretch(self, members: list[_Member | None]) -> Chunk:
+        weave = _Weave(len(members), self._options.block_length, self._phase)
+        length = weave.length([member.available if member else 0 for member in members])
+        length = min(length, 2 * CHUNK_RECORDS)
+        seats = [member.seat() if member else None for member in members]
+        trail = _trail(weave, seats, {"next": self._next, "finished": self._finished})
+        parts = []
+        for member, count in zip(members, weave.counts(length), strict=True):
+            if member and member.chunk and count:
+                parts.append(member.chunk.block.slice(member.used, member.used + count))
+                member.advance(count)
+        block = concat(parts)
+        if len(parts) > 1:
+            order = np.empty(length, dtype=np.intp)
+            order[np.argsort(weave.seats(length), kind="stable")] = np.arange(length)
+            block = block.take(order)
+        head, self._phase = weave.turned(length)
+        self._seats.rotate(-head)
+        return Chunk(block, trail)
+
+    async def aclose(self) -> None:
+        await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
+
+
+def _trail(weave: _Weave, seats: list[_Seat | None], progress: dict[str, Position]) -> Trail:
+    def position_of(seat: _Seat, count: int) -> Position:
+        given = seat.trail.after(seat.used + count - 1) if seat.trail and count else seat.position()
+        return [seat.input_index, given]
+
+    def after(i: int) -> Position:
+        pairs = zip(seats, weave.counts(i + 1), strict=True)
+        ring = [seat and position_of(seat, count) for seat, count in pairs]
+        head, phase = weave.turned(i + 1)
+        return {**progress, "phase": phase, "ring": ring[head:] + ring[:head]}
+
+    def origin(i: int) -> str:
+        number, _ = weave.turned(i)
+        seat = seats[number]
+        assert seat and seat.trail
+        return seat.trail.origin(seat.used + weave.counts(i)[number])
+
+    return Trail(after, origin)
+
+
+async def interleave(count: int, opener: Opener, options: Interleaving, start: Position) -> Chunks:
+    """The records of inputs 0 to `count` - 1."""
+    async with (
+        aclosing(_Ring(count, opener, options, start)) as ring,
+        aclosing(ring.in_order() if options.deterministic else ring.as_ready()) as chunks,
+    ):
+        async for chunk in chunks:
+            yield chunk

@@ -1,0 +1,26 @@
+"""`prefetch`: keep the stages above working while the consumer is busy."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from loader.chunk import Chunks, Position
+from loader.stages.base import Context, Transform
+from loader.stages.read_ahead import ReadAhead
+
+DEFAULT_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Prefetch(Transform):
+    depth: int
+
+    allows_rebatching = True
+
+    def signature(self) -> list[Any]:
+        return []
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        async with aclosing(ReadAhead(self.upstream.chunks(context, start), self.depth)) as queue:
+            while chunk := await queue.get():
+                yield chunk

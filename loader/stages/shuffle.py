@@ -1,0 +1,198 @@
+"""`shuffle`: a buffer whose contents follow from the count of inputs alone.
+
+Input i gets the key |i + 2*B*u - B|, with u in [0, 1) a hash of the seed and i. The buffer
+holds B records, and each further input pushes out the one with the smallest key. So it always
+holds the newest input and the B - 1 largest keys before it, all within the last 3*B inputs.
+A resume works out that set, reads again from its oldest member, and keeps only its members.
+"""
+
+import asyncio
+import heapq
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loader import seeds
+from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail
+from loader.stages.base import Context, ShardShuffle, Transform, replay_error
+from loader.stages.shuffle_pool import Pool, pool_for
+
+_FRACTION_BITS = 16
+_NUMBER_BITS = 47
+_NUMBER_MASK = (1 << _NUMBER_BITS) - 1
+MAX_BUFFER_SIZE = 1 << 40
+
+
+@dataclass(frozen=True)
+class _Keys:
+    seed: int
+    size: int
+
+    def of(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Keys in fixed point, so that no rounding differs between machines."""
+        fraction = seeds.random_bits(self.seed, numbers) >> np.uint64(64 - _FRACTION_BITS)
+        spread = 2 * self.size * fraction.astype(np.int64)
+        return np.abs(((numbers - self.size) << _FRACTION_BITS) + spread)
+
+    def packed(self, numbers: NDArray[np.int64]) -> list[int]:
+        """Key and number in one integer: the fastest thing for a heap to compare."""
+        pairs = zip(self.of(numbers).tolist(), numbers.tolist(), strict=True)
+        return [key << _NUMBER_BITS | number for key, number in pairs]
+
+    def held_after(self, count: int) -> NDArray[np.int64]:
+        """The numbers in the buffer after `count` inputs, ascending."""
+        earlier = np.arange(max(0, count - 3 * self.size), count - 1, dtype=np.int64)
+        by_key = earlier[np.argsort(self.of(earlier), kind="stable")]
+        return np.append(np.sort(by_key[max(0, len(by_key) - self.size + 1) :]), count - 1)
+
+
+class _History:
+    """The trails of recent inputs. Only ever appended to, as chunks handed out refer to it."""
+
+    def __init__(self, first: int, start: Position) -> None:
+        self._first, self._start = first, start
+        self._trails: list[tuple[int, Trail]] = []
+
+    def append(self, first: int, trail: Trail) -> None:
+        self._trails.append((first, trail))
+
+    def _index(self, number: int) -> int:
+        return bisect_right(self._trails, number, key=lambda entry: entry[0]) - 1
+
+    def since(self, number: int) -> "_History":
+        """A history that need not reach back before input `number`."""
+        stale = self._index(number)
+        if 2 * stale <= len(self._trails):
+            return self
+        recent = _History(self._first, self._start)
+        recent._trails = self._trails[stale:]
+        return recent
+
+    def before(self, number: int) -> Position:
+        if number == self._first:
+            return self._start
+        first, trail = self._trails[self._index(number - 1)]
+        return trail.after(number - 1 - first)
+
+    def origin(self, number: int) -> str:
+        first, trail = self._trails[self._index(number)]
+        return trail.origin(number - first)
+
+
+class _Buffer:
+    def __init__(self, keys: _Keys, start: Position) -> None:
+        self._keys, self._start = keys, start
+        self._saved_count = start["count"] if start else 0
+        self._saved = keys.held_after(self._saved_count) if start else np.arange(0)
+        self._count = int(self._saved[0]) if start else 0
+        self._history = _History(self._count, start and start["upstream"])
+        self._heap = keys.packed(self._saved)
+        heapq.heapify(self._heap)
+        self._pool: Pool | None = None
+        self._due: list[int] = []
+
+    def push(self, chunk: Chunk) -> None:
+        first, block = self._count, chunk.block
+        self._count += len(block)
+        self._history.append(first, chunk.trail)
+        self._pool = self._pool or pool_for(block, self._keys.size)
+        if first < self._saved_count:
+            low, high = np.searchsorted(self._saved, (first, self._count))
+            if low < high:
+                self._pool.add(self._saved[low:high], block.take(self._saved[low:high] - first))
+            if self._count < self._saved_count:
+                return
+            if seeds.digest(self._history.before(self._saved_count)) != self._start["check"]:
+                raise replay_error()
+            first, block = self._saved_count, block.slice(self._saved_count - first, len(block))
+            if not block:
+                return
+        if self._start and self._start["drained"]:
+            raise replay_error()
+
+        numbers = np.arange(first, self._count, dtype=np.int64)
+        self._pool.add(numbers, block)
+        heap, entries = self._heap, self._keys.packed(numbers)
+        room = self._keys.size - len(heap)
+        for entry in entries[:room]:
+            heapq.heappush(heap, entry)
+        self._due += [heapq.heapreplace(heap, entry) & _NUMBER_MASK for entry in entries[room:]]
+
+    def pushed_out(self, *, final: bool = False) -> Iterator[Chunk]:
+        if self._pool and len(self._due) >= (1 if final else self._pool.round):
+            due, self._due = self._due, []
+            first_count = self._count - len(due) + 1
+            yield from self._emit(due, range(first_count, self._count + 1), [0] * len(due))
+            self._history = self._history.since(self._count - 3 * self._keys.size - 1)
+
+    def drain(self) -> Iterator[Chunk]:
+        """What is left when the input has ended, in a fresh uniform order."""
+        if self._count < self._saved_count:
+            raise replay_error()
+        if not self._pool:
+            return
+        held = self._keys.held_after(self._count)
+        order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))].tolist()
+        step = max(self._pool.round, CHUNK_RECORDS)
+        for done in range(self._start["drained"] if self._start else 0, len(order), step):
+            numbers = order[done : done + step]
+            drained = range(done + 1, done + len(numbers) + 1)
+            yield from self._emit(numbers, [self._count] * len(numbers), drained)
+
+    def _emit(
+        self, numbers: list[int], counts: range | list[int], drained: range | list[int]
+    ) -> Iterator[Chunk]:
+        keys, history = self._keys, self._history
+
+        def after(i: int) -> Position:
+            return {
+                "count": counts[i],
+                "drained": drained[i],
+                "upstream": history.before(int(keys.held_after(counts[i])[0])),
+                # Covers the versions of the shards that were opened after "upstream".
+                "check": seeds.digest(history.before(counts[i])),
+            }
+
+        assert self._pool
+        chunk = Chunk(
+            self._pool.remove(numbers), Trail(after, lambda i: history.origin(numbers[i]))
+        )
+        for start in range(0, len(numbers), 2 * CHUNK_RECORDS):
+            yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
+
+
+@dataclass(frozen=True)
+class Shuffle(Transform):
+    buffer_size: int
+    seed: int
+    max_input_shards: int
+
+    def signature(self) -> list[Any]:
+        return ["shuffle", self.buffer_size, self.seed, self.max_input_shards]
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        # Two shuffles with one seed must not apply the same permutation twice.
+        depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
+        buffer = _Buffer(_Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
+        shards = ShardShuffle(self.seed, self.max_input_shards)
+        above = replace(context, shard_shuffle=shards, replayed=True)
+        failure = None
+        try:
+            async with self.inputs(above, start and start["upstream"]) as inputs:
+                async for chunk in inputs:
+                    buffer.push(chunk)
+                    for output in buffer.pushed_out():
+                        yield output
+        except Exception as error:
+            failure = error
+        for output in buffer.pushed_out(final=True):
+            yield output
+        if failure is not None:
+            raise failure  # without draining: a resume continues in the undisturbed order
+        for output in buffer.drain():
+            yield output
+            await asyncio.sleep(0)

@@ -1,0 +1,89 @@
+"""Where a shuffle keeps its records, each under its number in the input."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from loader.chunk import CHUNK_RECORDS, Block, ColumnBlock, Indices, ListBlock, concat
+
+_ROUND_BYTES = 32 << 20
+
+
+class Pool(Protocol):
+    round: int  # the fewest records worth removing at once
+
+    def add(self, numbers: Indices, block: Block) -> None:
+        """Numbers ascend, within a call and from one call to the next."""
+
+    def remove(self, numbers: Sequence[int]) -> Block: ...
+
+
+def pool_for(block: Block, buffer_size: int) -> Pool:
+    if not isinstance(block, ColumnBlock):
+        return RowPool()
+    fitting = _ROUND_BYTES * len(block) // max(1, block.nbytes)
+    return ColumnPool(max(1, min(max(buffer_size // 4, CHUNK_RECORDS), fitting)))
+
+
+class RowPool:
+    round = 1
+
+    def __init__(self) -> None:
+        self._rows: dict[int, object] = {}
+
+    def add(self, numbers: Indices, block: Block) -> None:
+        self._rows.update(zip(numbers.tolist(), block.rows(), strict=True))
+
+    def remove(self, numbers: Sequence[int]) -> Block:
+        return ListBlock(list(map(self._rows.pop, numbers)))
+
+
+class _Segment:
+    def __init__(self, numbers: Indices, block: Block) -> None:
+        self.numbers, self._block = numbers, block
+        self._held = np.ones(len(numbers), dtype=bool)
+
+    def remove(self, numbers: Indices) -> Block:
+        indices = np.searchsorted(self.numbers, numbers)
+        removed = self._block.take(indices)
+        self._held[indices] = False
+        held = np.flatnonzero(self._held)
+        if 2 * len(held) < len(self.numbers):  # the rows that have left still take up memory
+            self.numbers, self._block = self.numbers[held], self._block.take(held)
+            self._held = self._held[held]
+        return removed
+
+
+class ColumnPool:
+    """Each `take` from columns has a fixed cost, so blocks are few and removals come in rounds."""
+
+    def __init__(self, round: int) -> None:
+        self.round = round
+        self._segments: list[_Segment] = []
+        self._loose: list[tuple[Indices, Block]] = []
+        self._loose_count = 0
+
+    def add(self, numbers: Indices, block: Block) -> None:
+        self._loose.append((numbers, block))
+        self._loose_count += len(block)
+        if self._loose_count >= self.round:
+            self._seal()
+
+    def _seal(self) -> None:
+        if self._loose:
+            numbers, blocks = zip(*self._loose, strict=True)
+            self._segments.append(_Segment(np.concatenate(numbers), concat(blocks)))
+            self._loose, self._loose_count = [], 0
+
+    def remove(self, numbers: Sequence[int]) -> Block:
+        self._seal()
+        wanted = np.array(numbers)
+        ascending = np.sort(wanted)
+        parts = []
+        for segment in self._segments:
+            low, high = np.searchsorted(ascending, (segment.numbers[0], segment.numbers[-1] + 1))
+            if low < high:
+                parts.append(segment.remove(ascending[low:high]))
+        self._segments = [segment for segment in self._segments if len(segment.numbers)]
+        return concat(parts).take(np.searchsorted(ascending, wanted))
