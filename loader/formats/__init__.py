@@ -1,0 +1,34 @@
+"""Bytes in, records out, with no I/O. A new streaming format is one file and one line here."""
+
+import re
+
+from loader.formats.compression import split_suffix
+from loader.formats.csv import CsvParser
+from loader.formats.lines import JsonLinesParser, JsonObjectLinesParser, TextParser
+from loader.formats.parser import Parser
+from loader.formats.tar import TarParser
+from loader.formats.tfrecord import TFRecordParser
+
+PARSERS: dict[str, type[Parser]] = {
+    "webdataset": TarParser,
+    "tfrecord": TFRecordParser,
+    "jsonl": JsonLinesParser,
+    "json": JsonObjectLinesParser,
+    "csv": CsvParser,
+    "text": TextParser,
+}
+FORMATS = (*PARSERS, "parquet")
+
+_BY_EXTENSION = {
+    **{extension: name for name, parser in PARSERS.items() for extension in parser.extensions},
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+}
+
+
+def format_of(path: str) -> str | None:
+    """The format that a file's name announces."""
+    name, _ = split_suffix(path)
+    name = re.sub(r"([-_.]\d+(-of-\d+)?)$", "", name)
+    if "." in name and (found := _BY_EXTENSION.get(name.rpartition(".")[2])):
+        return found
+    return "tfrecord" if re.search(r"tfrecords?$", name) else None

@@ -1,0 +1,88 @@
+"""Records held in Arrow columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.chunk import Block, ColumnBlock, Indices, ListBlock
+
+
+class ArrowBlock(ColumnBlock):
+    """Where Arrow cannot do a step (unlike schemas, a column over 2 GiB), rows do it."""
+
+    __slots__ = ("_batch", "_tuples")
+
+    def __init__(self, batch: pa.RecordBatch, tuples: bool = False) -> None:
+        self._batch, self._tuples = batch, tuples
+
+    def __len__(self) -> int:
+        return int(self._batch.num_rows)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._batch.nbytes)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return ArrowBlock(self._batch.slice(start, min(stop, len(self)) - start), self._tuples)
+
+    def take(self, indices: Indices) -> Block:
+        try:
+            return ArrowBlock(self._batch.take(_arrow_indices(indices)), self._tuples)
+        except pa.ArrowNotImplementedError:
+            return ListBlock(self.rows()).take(indices)
+
+    def concat(self, others: Sequence[Block]) -> Block:
+        batches = [other._batch for other in others if isinstance(other, ArrowBlock)]
+        if len(batches) < len(others):
+            return super().concat(others)
+        try:
+            return ArrowBlock(pa.concat_batches([self._batch, *batches]), self._tuples)
+        except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
+            return super().concat(others)
+
+    def rows(self) -> list[Any]:
+        rows = zip(*(column.to_pylist() for column in self._batch.columns), strict=True)
+        if self._tuples:
+            return list(rows)
+        names = self._batch.schema.names
+        return [dict(zip(names, row, strict=False)) for row in rows]
+
+    def _shaped(self, values: list[Any]) -> Any:
+        if self._tuples:
+            return tuple(values)
+        return dict(zip(self._batch.schema.names, values, strict=True))
+
+    @property
+    def layout(self) -> Any:
+        return self._shaped(list(range(self._batch.num_columns)))
+
+    def with_layout(self, layout: Any) -> ColumnBlock:
+        tuples = isinstance(layout, tuple)
+        numbers = {str(place): n for place, n in enumerate(layout)} if tuples else layout
+        columns = [self._batch.column(number) for number in numbers.values()]
+        return ArrowBlock(pa.RecordBatch.from_arrays(columns, list(numbers)), tuples)
+
+    def columns(self) -> Any:
+        return self._shaped([_column(column) for column in self._batch.columns])
+
+
+def _arrow_indices(indices: Indices) -> pa.Array:
+    # pa.array() would import pandas, where it is installed, to see if it was given a Series.
+    buffer = pa.py_buffer(np.ascontiguousarray(indices, dtype=np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])
+
+
+def _column(column: pa.Array) -> Any:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if not column.null_count:
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            return np.from_dlpack(column).copy()
+        if pa.types.is_boolean(kind):
+            return np.array(column.to_pylist())
+    return column.to_pylist()

@@ -1,0 +1,140 @@
+"""Recognising and undoing whole-file compression, a bounded piece at a time."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+
+class _Member(Protocol):
+    """One compressed stream, as the standard library's decompressors present it."""
+
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+def _gzip() -> _Member:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+
+
+def _zlib() -> _Member:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+
+
+def _zstd() -> _Member:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    return zstd.ZstdDecompressor()
+
+
+def _bz2() -> _Member:
+    import bz2
+
+    return bz2.BZ2Decompressor()
+
+
+def _xz() -> _Member:
+    import lzma
+
+    return lzma.LZMADecompressor()
+
+
+class _Codec(NamedTuple):
+    new_member: Callable[[], _Member]
+    magic: bytes  # a regular expression
+    suffixes: tuple[str, ...]
+
+
+_CODECS = {
+    "gzip": _Codec(_gzip, rb"\x1f\x8b\x08", ("gz", "gzip", "tgz")),
+    "zlib": _Codec(_zlib, rb"\x78[\x01\x5e\x9c\xda]", ("zlib", "zz")),
+    "zstd": _Codec(_zstd, rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", ("zst", "zstd", "tzst")),
+    "bz2": _Codec(_bz2, rb"BZh[1-9]", ("bz2", "tbz2", "tbz")),
+    "xz": _Codec(_xz, rb"\xfd7zXZ\x00", ("xz", "txz")),
+}
+NONE = "none"
+COMPRESSIONS = (*_CODECS, NONE)
+MAGIC_BYTES = 6
+
+
+def split_suffix(path: str) -> tuple[str, str | None]:
+    """A file's lower-case name without its compression suffix, and that compression."""
+    name = path.rpartition("/")[2].lower()
+    stem, _, suffix = name.rpartition(".")
+    for compression, codec in _CODECS.items():
+        if stem and suffix in codec.suffixes:
+            return (f"{stem}.tar" if suffix.startswith("t") else stem), compression
+    return name, None
+
+
+def sniff(head: bytes) -> str:
+    return next((name for name, codec in _CODECS.items() if re.match(codec.magic, head)), NONE)
+
+
+class Damaged(Exception):
+    """The compressed data is wrong somewhere from byte `offset` on."""
+
+    def __init__(self, cause: str, offset: int) -> None:
+        super().__init__(cause)
+        self.offset = offset
+
+
+class Inflater:
+    """`feed` it a piece, `read` until it is `hungry` again, and `finish` at the end."""
+
+    def __init__(self, compression: str) -> None:
+        self._name, self._new_member = compression, _CODECS[compression].new_member
+        self._member: _Member | None = None
+        self._input = b""
+        self._piece_start = self._fed = 0
+        self.hungry = True
+
+    def feed(self, data: bytes) -> None:
+        self._input, self.hungry = data, False
+        self._piece_start, self._fed = self._fed, self._fed + len(data)
+
+    def read(self, max_bytes: int) -> bytes:
+        """Inflate some of what was fed, perhaps to nothing. Releases the GIL."""
+        parts = []
+        while max_bytes and not self.hungry:  # some files have a member for each record
+            parts.append(self._read_member(max_bytes))
+            max_bytes -= len(parts[-1])
+        return b"".join(parts)
+
+    def _read_member(self, max_bytes: int) -> bytes:
+        data, self._input = self._input, b""
+        if not self._member:
+            if self._fed > len(data):
+                data = data.lstrip(b"\0")  # padding may follow a member
+            if not data:
+                self.hungry = True
+                return b""
+            self._member = self._new_member()
+        try:
+            output = self._member.decompress(data, max_bytes)
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has a class of its own
+            cause = f"damaged, or not {self._name} data: {error}"
+            raise Damaged(cause, self._piece_start) from None
+        if self._member.eof:
+            self._input, self._member = self._member.unused_data, None
+        else:
+            self.hungry = self._member.needs_input and len(output) < max_bytes
+        return output
+
+    def finish(self) -> None:
+        if self._member:
+            raise Damaged(f"the file is cut: the {self._name} data has no end", self._fed)

@@ -1,0 +1,57 @@
+"""The types of CSV columns, and turning cells into values."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# No leading zero or plus sign: "007" and "+4420" are codes, not numbers.
+_WHOLE = r"-?(?:0|[1-9][0-9]*)"
+_is_integer = re.compile(_WHOLE).fullmatch
+_is_float = re.compile(
+    rf"(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-?(?i:nan|inf|infinity)"
+).fullmatch
+_BOOLEANS = {"true": True, "false": False}
+
+
+def _boolean(cell: str) -> bool:
+    if cell.lower() not in _BOOLEANS:
+        raise ValueError(cell)
+    return _BOOLEANS[cell.lower()]
+
+
+def _integer_or_float(cell: str) -> int | float:
+    return int(cell) if _is_integer(cell) else _float(cell)
+
+
+def _float(cell: str) -> float:
+    if not _is_float(cell):
+        raise ValueError(cell)
+    return float(cell)
+
+
+_INFERRED: dict[str, Callable[[str], Any]] = {
+    "int": _integer_or_float,
+    "float": _float,
+    "bool": _boolean,
+}
+_DECLARED: dict[str, Callable[[str], Any]] = {"int": int, "float": float, "bool": _boolean}
+TYPES = ("str", *_DECLARED)
+
+
+def infer(cells: Iterable[str]) -> str:
+    filled = [text for cell in cells if (text := cell.strip())]
+    if not filled:
+        return "str"
+    if all(map(_is_integer, filled)):
+        return "int"
+    if all(map(_is_float, filled)):
+        return "float"
+    return "bool" if all(cell.lower() in _BOOLEANS for cell in filled) else "str"
+
+
+def converter(kind: str, *, declared: bool) -> Callable[[str], Any]:
+    """A function from a cell to its value, which raises ValueError on a misfit."""
+    if kind == "str":
+        return str
+    convert = (_DECLARED if declared else _INFERRED)[kind]
+    return lambda cell: convert(text) if (text := cell.strip()) else None

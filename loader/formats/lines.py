@@ -1,0 +1,121 @@
+"""Formats with a record on each line: text and JSON Lines."""
+
+import codecs
+import json
+from abc import abstractmethod
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import msgspec
+
+from loader.errors import FormatError
+from loader.formats.parser import Parser
+
+
+class LineParser(Parser):
+    """Lines end in LF, CRLF or CR, as in a file that Python opens as text."""
+
+    unit = "line"
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        try:
+            codecs.getincrementaldecoder("utf-8")().decode(head)
+        except UnicodeDecodeError:
+            return False
+        return b"\0" not in head
+
+    @abstractmethod
+    def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
+        """Line `i` spans `offsets[i]` to `offsets[i + 1]`. Return the count of lines used."""
+
+    def parse(self, data: bytes, final: bool) -> int:
+        lines = data.splitlines(keepends=True)
+        sizes = list(map(len, lines))
+        limit = self.options.max_record_bytes
+        whole = len(lines) - (not final and bool(data) and not data.endswith(b"\n"))
+        if len(data) > limit:
+            whole = next((index for index, size in enumerate(sizes) if size > limit), whole)
+        offsets = list(accumulate(sizes, initial=self.offset))
+        if lines and self.offset == 0:
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        used = self.parse_lines(lines[:whole], offsets, final and whole == len(lines))
+        self.number += used
+        if whole < len(lines) and sizes[whole] > limit:
+            raise self.too_long(sizes[whole], offsets[whole], self.number + whole - used + 1)
+        return offsets[used] - self.offset
+
+    def not_utf8(self, error: UnicodeDecodeError, offset: int, number: int) -> FormatError:
+        found = error.object[error.start : error.end]
+        return self.error(f"not UTF-8 text: {error.reason}, {found!r}", offset, number)
+
+
+class TextParser(LineParser):
+    extensions = ("txt", "text")
+    has_fields = False
+    slice_bytes = 128 << 10
+
+    def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
+        records, ends, numbers = self.out
+        for index, line in enumerate(lines):
+            try:
+                records.append({"text": line.decode().rstrip("\r\n")})
+            except UnicodeDecodeError as error:
+                raise self.not_utf8(error, offsets[index], self.number + index + 1) from None
+            ends.append(offsets[index + 1])
+            numbers.append(self.number + index + 1)
+        return len(lines)
+
+
+class JsonLinesParser(LineParser):
+    extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson", "jsonlines")
+    objects_only = False
+
+    def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
+        records, ends, numbers = self.out
+        decode, columns = msgspec.json.decode, self.options.columns
+        needs_object = self.objects_only or columns
+        for index, line in enumerate(lines):
+            number = self.number + index + 1
+            try:
+                record = decode(line)
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                if not line.strip():
+                    continue
+                record = self._as_python_reads_it(line, offsets[index], number)
+            if needs_object:
+                if type(record) is not dict:
+                    raise self.invalid("the value is not an object", offsets[index], number)
+                if columns:
+                    record = {name: record[name] for name in columns if name in record}
+            records.append(record)
+            ends.append(offsets[index + 1])
+            numbers.append(number)
+        return len(lines)
+
+    def _as_python_reads_it(self, line: bytes, offset: int, number: int) -> Any:
+        """Python also writes NaN, Infinity and lone surrogates, which strict JSON forbids."""
+        try:
+            return json.loads(line.decode().rstrip("\r\n"))
+        except UnicodeDecodeError as error:
+            raise self.not_utf8(error, offset, number) from None
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            if not line.endswith((b"\n", b"\r")):
+                cause += "; the file ends here, so it may be cut"
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+        raise self.invalid(cause, offset, number)
+
+    def invalid(self, cause: str, offset: int, number: int) -> FormatError:
+        return self.error(f"invalid JSON: {cause}", offset, number)
+
+
+class JsonObjectLinesParser(JsonLinesParser):
+    """`.json` often names JSON Lines. One big array must not pass for a single record."""
+
+    extensions = ("json",)
+    objects_only = True
+
+    def invalid(self, cause: str, offset: int, number: int) -> FormatError:
+        return self.error(f"expected one JSON object on each line: {cause}", offset, number)

@@ -1,0 +1,135 @@
+"""Parquet: which bytes a row group needs, and how to decode them."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from loader.chunk import CHUNK_RECORDS
+from loader.errors import FormatError
+from loader.formats.arrow_block import ArrowBlock
+
+Span: TypeAlias = tuple[int, int]
+Piece: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
+
+_MAGIC = b"PAR1"
+_TRAILER_BYTES = 8
+# Skipping a gap smaller than this is not worth another request.
+_NEGLIGIBLE_GAP = 4096
+
+
+def footer_length(shard: str, tail: bytes, size: int) -> int:
+    """How many final bytes of the file its metadata takes up."""
+    position = f"byte {max(0, size - _TRAILER_BYTES)}"
+    if size < _TRAILER_BYTES + len(_MAGIC) or not tail.endswith(_MAGIC):
+        raise FormatError("cut, or not Parquet: the file does not end in PAR1", shard, position)
+    length = int.from_bytes(tail[-_TRAILER_BYTES : -len(_MAGIC)], "little") + _TRAILER_BYTES
+    if length > size - len(_MAGIC):
+        raise FormatError(f"the footer claims {length} bytes of {size}", shard, position)
+    return length
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    result: list[Span] = []
+    for start, stop in sorted(spans):
+        if result and start <= result[-1][1] + _NEGLIGIBLE_GAP:
+            result[-1] = (result[-1][0], max(stop, result[-1][1]))
+        else:
+            result.append((start, stop))
+    return result
+
+
+class _FetchedBytes(io.RawIOBase):
+    """A file of which only some pieces are at hand."""
+
+    def __init__(self, pieces: Sequence[Piece], size: int) -> None:
+        self._pieces, self._size, self._at = pieces, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._at
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, count: int = -1) -> Any:
+        start, data = self._pieces[bisect_right(self._pieces, self._at, key=lambda p: p[0]) - 1]
+        part = memoryview(data)[self._at - start : self._at - start + count]
+        self._at += len(part)
+        return part
+
+
+class ParquetShard:
+    def __init__(self, shard: str, footer: bytes, size: int, columns: Sequence[str] | None) -> None:
+        self._shard, self._size, self._columns = shard, size, columns
+        position = f"byte {size - len(footer)}"
+        with self._damage("the footer", position):
+            self._metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
+            schema = self._metadata.schema.to_arrow_schema()
+            groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+            # Row group i holds the rows from first_rows[i] up to first_rows[i + 1].
+            self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
+            paths = pq.ParquetFile(
+                pa.BufferReader(b""), metadata=self._metadata
+            ).reader.column_paths
+        if self.first_rows[-1] != self._metadata.num_rows:
+            raise FormatError("the footer's row counts do not add up", shard, position)
+        for name in columns or ():
+            if name not in schema.names:
+                cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
+                raise FormatError(cause, shard)
+        self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
+
+    @contextmanager
+    def _damage(self, part: str, position: str) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            cause = f"cannot decode {part}: {str(error).strip()}"
+            raise FormatError(cause, self._shard, position) from None
+
+    def spans(self, group: int) -> list[Span]:
+        spans = []
+        with self._damage("the footer", f"row group {group}"):
+            metadata = self._metadata.row_group(group)
+            for column in map(metadata.column, self._leaves if metadata.num_rows else ()):
+                # Some writers give 0 for the dictionary's offset when there is none.
+                start = min(column.dictionary_page_offset or self._size, column.data_page_offset)
+                stop = start + column.total_compressed_size
+                if not 0 <= start < stop <= self._size:
+                    raise ValueError(f"column {column.path_in_schema} lies outside the file")
+                spans.append((start, stop))
+        return merged(spans)
+
+    def decode(self, group: int, pieces: Sequence[Piece], block_bytes: int) -> Iterator[ArrowBlock]:
+        """Decode a row group bit by bit, from sorted pieces that cover its spans."""
+        rows = self.first_rows[group + 1] - self.first_rows[group]
+        if not rows:
+            return
+        metadata = self._metadata.row_group(group)
+        size = sum(metadata.column(leaf).total_uncompressed_size for leaf in self._leaves)
+        block_rows = max(1, min(4 * CHUNK_RECORDS, block_bytes * rows // max(1, size)))
+        with self._damage("the rows", f"row group {group} (byte {self.spans(group)[0][0]})"):
+            file = pq.ParquetFile(
+                _FetchedBytes(pieces, self._size),
+                metadata=self._metadata,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            # Arrow's own thread pool would outlive the iterator.
+            for batch in file.reader.iter_batches(block_rows, [group], self._leaves, False):
+                batch.validate(full=True)
+                rows -= batch.num_rows
+                yield ArrowBlock(batch.select(self._columns) if self._columns else batch)
+            if rows:
+                raise ValueError(f"the row count is off by {rows}")

@@ -1,0 +1,100 @@
+"""What the streaming parsers share: a buffer, the records found in it, and where each ends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from loader.errors import FormatError
+
+_LONG_RECORD = 1 << 20
+
+
+@dataclass(frozen=True)
+class FormatOptions:
+    columns: tuple[str, ...] | None = None
+    max_record_bytes: int = 512 << 20
+    delimiter: str | None = None
+    quotechar: str | None = '"'
+    types: Mapping[str, str] = field(default_factory=dict)
+
+
+class Parsed(NamedTuple):
+    """Records, each with the byte offset of its end and the count of lines or records by then."""
+
+    records: list[Any]
+    ends: list[int]
+    numbers: list[int]
+
+
+class Parser(ABC):
+    """`feed` it bytes, then `finish`. Either may raise; `drain` still gives the good records."""
+
+    extensions: ClassVar[tuple[str, ...]]
+    unit: ClassVar[str] = "record"  # what `Parsed.numbers` counts
+    has_fields: ClassVar[bool] = True
+    slice_bytes: ClassVar[int] = 256 << 10  # parsed in a millisecond or two
+
+    def __init__(self, shard: str, path: str, options: FormatOptions) -> None:
+        self.shard, self.path, self.options = shard, path, options
+        self.compressed = False
+        self.out = Parsed([], [], [])
+        self.jump(0, 0)
+
+    @staticmethod
+    @abstractmethod
+    def recognises(head: bytes) -> bool:
+        """Whether a file that starts so is in this format, though it looks compressed."""
+
+    @abstractmethod
+    def parse(self, data: bytes, final: bool) -> int:
+        """Add the records in `data`, which starts at `self.offset`. Return the bytes used."""
+
+    @property
+    def needs_head(self) -> bool:
+        """Whether it must see more of the file's start before it can `jump`."""
+        return False
+
+    def jump(self, offset: int, number: int) -> None:
+        """Expect the bytes after a record that ended at `offset`."""
+        self.offset, self.number = offset, number
+        self._pieces: list[bytes] = []
+        self._buffered = self.wanted = 0
+
+    def feed(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self._buffered += len(data)
+        if self._buffered >= self.wanted:
+            self.parse_buffered()
+
+    def parse_buffered(self, *, final: bool = False) -> None:
+        data = b"".join(self._pieces)
+        self.wanted = 0
+        used = self.parse(data, final)
+        self.offset += used
+        self._pieces, self._buffered = [data[used:]], len(data) - used
+        if not self.wanted and self._buffered > _LONG_RECORD:
+            # Of unknown length: looking again at every piece would take quadratic time.
+            self.wanted = min(2 * self._buffered, self.options.max_record_bytes + 1)
+
+    def finish(self) -> None:
+        self.parse_buffered(final=True)
+
+    def abandon(self) -> None:
+        """Give up the records held back, as damage further on leaves no more bytes to come."""
+        self.parse_buffered()
+
+    def drain(self) -> Parsed:
+        parsed, self.out = self.out, Parsed([], [], [])
+        return parsed
+
+    def error(self, cause: str, offset: int, number: int | None = None) -> FormatError:
+        position = f"{'decompressed ' if self.compressed else ''}byte {offset}"
+        if number is not None:
+            position = f"{self.unit} {number} ({position})"
+        return FormatError(cause, self.shard, position)
+
+    def too_long(self, size: int, offset: int, number: int) -> FormatError:
+        limit = self.options.max_record_bytes
+        cause = f"a record of {size} bytes or more is over max_record_bytes ({limit})"
+        return self.error(cause, offset, number)
