@@ -1,0 +1,1 @@
+"""Finding shards, and the readers that join a store to a format."""

@@ -1,0 +1,107 @@
+"""A shard's bytes with any compression undone."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+
+from loader.errors import FormatError
+from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sniff
+from loader.stores.base import Bytes, ShardFile
+from loader.tasks import Threads
+
+_HEAD_BYTES = 512  # enough for any format to recognise itself
+_WORTH_A_THREAD = 16 << 10
+_INPUT_BYTES = 256 << 10
+
+
+class Content:
+    """`compression` None is found from the first bytes, by the first read that starts at 0."""
+
+    def __init__(
+        self,
+        file: ShardFile,
+        compression: str | None,
+        is_plain: Callable[[bytes], bool],
+        threads: Threads,
+        piece_bytes: int,
+    ) -> None:
+        self.compression = compression
+        self._file, self._is_plain = file, is_plain
+        self._threads, self._piece_bytes = threads, piece_bytes
+
+    async def read(self, start: int) -> Bytes:
+        stored = self._file.read(start if self.compression == NONE else 0)
+        async with aclosing(stored):
+            head = b"" if self.compression else await self._sniff(stored)
+            pieces = _chained(head, stored)
+            if self.compression != NONE:
+                pieces = self._decompressed(pieces, start)
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    yield piece
+
+    async def _sniff(self, stored: Bytes) -> bytes:
+        head = b""
+        async for piece in stored:
+            head += piece
+            if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else _HEAD_BYTES):
+                break
+        self.compression = NONE if self._is_plain(head[:_HEAD_BYTES]) else sniff(head)
+        return head
+
+    async def _decompressed(self, stored: Bytes, start: int) -> Bytes:
+        """A decompressor that meets damage drops the good output of the same call.
+
+        So on damage, read again and go through that stretch byte by byte. This yields every
+        good record, however the bytes were cut, and finds the exact offset.
+        """
+        careful_from = None
+        while True:
+            offset = 0
+            try:
+                async with (
+                    aclosing(stored),
+                    aclosing(self._inflate(stored, careful_from)) as pieces,
+                ):
+                    async for piece in pieces:
+                        if offset + len(piece) > start:
+                            yield piece[max(0, start - offset) :]
+                        offset += len(piece)
+                return
+            except Damaged as damage:
+                if careful_from is not None or damage.offset == self._file.size:
+                    position = f"byte {damage.offset}"
+                    raise FormatError(str(damage), self._file.address.name, position) from None
+                stored, careful_from, start = self._file.read(0), damage.offset, max(start, offset)
+
+    async def _inflate(self, stored: Bytes, careful_from: int | None) -> Bytes:
+        assert self.compression
+        inflater, offset = Inflater(self.compression), 0
+        async for piece in stored:
+            at = 0
+            while at < len(piece):
+                step = _INPUT_BYTES
+                if careful_from is not None:
+                    step = max(1, min(step, careful_from - offset - at))
+                data = piece[at : at + step]
+                at += len(data)
+                inflater.feed(data)
+                output = b""
+                while not inflater.hungry:
+                    if len(data) >= _WORTH_A_THREAD or len(output) == self._piece_bytes:
+                        output = await self._threads.call(inflater.read, self._piece_bytes)
+                    else:
+                        output = inflater.read(self._piece_bytes)
+                    if output:
+                        yield output
+                if at % 1024 == 0:
+                    await asyncio.sleep(0)
+            offset += len(piece)
+        inflater.finish()
+
+
+async def _chained(head: bytes, rest: Bytes) -> Bytes:
+    if head:
+        yield head
+    async for piece in rest:
+        yield piece

@@ -1,0 +1,82 @@
+"""Reading a Parquet shard by row group. A position is [version, rows handed out]."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import aclosing
+
+from loader.chunk import Chunk, Chunks, Position, Trail
+from loader.errors import FetchError
+from loader.formats.parquet import ParquetShard, Piece, Span, footer_length, merged
+from loader.shards.reading import Reading
+
+_TAIL_BYTES = 32 << 10  # holds the whole footer of most files
+
+
+async def read_parquet(reading: Reading, start: Position) -> Chunks:
+    file, name = reading.file, reading.file.address.name
+    tail = await _read_tail(reading)
+    size = file.size or len(tail)
+
+    async def fetch(span: Span) -> Piece:
+        first, stop = span
+        tail_start = size - len(tail)
+        if first >= tail_start:
+            return tail_start, tail
+        pieces = [piece async for piece in file.read(first, min(stop, tail_start))]
+        return first, b"".join([*pieces, tail[: max(0, stop - tail_start)]])
+
+    length = footer_length(name, tail, size)
+    footer = (await fetch((size - length, size)))[1][-length:]
+    shard = await reading.threads.call(ParquetShard, name, footer, size, reading.options.columns)
+    done = start[1] if start else 0
+    for groups, spans in _fetch_plan(shard, done, 2 * reading.piece_bytes):
+        pieces = [await fetch(span) for span in spans]
+        for group in groups:
+            row = shard.first_rows[group]
+            blocks = shard.decode(group, pieces, 2 * reading.piece_bytes)
+            while block := await reading.threads.call(next, blocks, None):
+                if row + len(block) > done:
+                    unseen = block.slice(max(0, done - row), len(block))
+                    yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
+                row += len(block)
+        del pieces  # before the next row group's are fetched
+
+
+async def _read_tail(reading: Reading) -> bytes:
+    """The file's last bytes, or all of it from a server that ignores ranges."""
+    file, pieces, held = reading.file, [], 0
+    async with aclosing(file.read(-_TAIL_BYTES)) as source:
+        async for piece in source:
+            held += len(piece)
+            if not file.seekable:
+                await reading.seated.wait()
+                if max(held, file.size or 0) > reading.whole_file_bytes:
+                    raise FetchError(
+                        "the server ignores range requests, and this Parquet file is too large "
+                        f"to hold in its share of the budget ({reading.whole_file_bytes} bytes); "
+                        "raise max_buffer_bytes, or download the file",
+                        file.address.name,
+                    )
+            pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _fetch_plan(
+    shard: ParquetShard, row: int, most_bytes: int
+) -> Iterator[tuple[range, list[Span]]]:
+    """The row groups from `row` on. Small ones share a fetch, more of them each time."""
+    group, count = bisect_right(shard.first_rows, row) - 1, len(shard.first_rows) - 1
+    most_groups = 1
+    while group < count:
+        stop, spans = group + 1, shard.spans(group)
+        while stop < min(count, group + most_groups):
+            wider = merged(spans + shard.spans(stop))
+            if sum(end - start for start, end in wider) > most_bytes:
+                break
+            stop, spans = stop + 1, wider
+        yield range(group, stop), spans
+        group, most_groups = stop, min(2 * most_groups, count)
+
+
+def _trail(name: str, version: str | None, before: int) -> Trail:
+    return Trail(lambda i: [version, before + i + 1], lambda i: f"{name}, row {before + i + 1}")

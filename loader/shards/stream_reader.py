@@ -1,0 +1,78 @@
+"""Reading a shard from front to back. A position is [version, compression, offset, number]."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.errors import FormatError, LoaderError
+from loader.formats import PARSERS
+from loader.formats.compression import NONE, split_suffix
+from loader.formats.parser import Parser
+from loader.shards.content import Content
+from loader.shards.reading import Reading
+
+
+async def read_stream(reading: Reading, start: Position) -> Chunks:
+    file = reading.file
+    name, path = file.address.name, file.address.path
+    parser = PARSERS[reading.format](name, path, reading.options)
+    if reading.options.columns and not parser.has_fields:
+        raise FormatError(f"columns= does not apply to {reading.format} files", name)
+    _, compression, offset, number = start or (None, None, 0, 0)
+    compression = compression or reading.compression or split_suffix(path)[1]
+    content = Content(file, compression, parser.recognises, reading.threads, reading.piece_bytes)
+    if start:
+        await _read_head(parser, content)
+        parser.jump(offset, number)
+
+    async with aclosing(_parse(parser, content, offset)) as slices:
+        async for _ in slices:
+            records, ends, numbers = parser.drain()
+            if records:
+                trail = _trail(parser, [file.version, content.compression], ends, numbers)
+                yield Chunk(ListBlock(records), trail, ends[-1] - offset)
+                offset = ends[-1]
+            await asyncio.sleep(0)
+
+
+async def _parse(parser: Parser, content: Content, offset: int) -> AsyncGenerator[None, None]:
+    """Feed the parser, pausing whenever it may have records, and once more before an error."""
+    try:
+        async with aclosing(content.read(offset)) as pieces:
+            while True:
+                try:
+                    piece = await anext(pieces, None)
+                except FormatError:
+                    with suppress(FormatError):  # the decompressor's word is the better one
+                        parser.abandon()
+                    raise
+                if piece is None:
+                    break
+                parser.compressed = content.compression != NONE
+                for at in range(0, len(piece), parser.slice_bytes):
+                    parser.feed(piece[at : at + parser.slice_bytes])
+                    yield
+        parser.finish()
+    except LoaderError:
+        yield
+        raise
+    yield
+
+
+async def _read_head(parser: Parser, content: Content) -> None:
+    if parser.needs_head:
+        try:
+            async with aclosing(_parse(parser, content, 0)) as slices:
+                async for _ in slices:
+                    if not parser.needs_head:
+                        break
+        except FormatError:  # it will come again, in its turn
+            if parser.needs_head:
+                raise
+        parser.drain()
+
+
+def _trail(parser: Parser, file: list[Position], ends: list[int], numbers: list[int]) -> Trail:
+    place = f"{parser.shard}, {parser.unit}"
+    return Trail(lambda i: [*file, ends[i], numbers[i]], lambda i: f"{place} {numbers[i]}")

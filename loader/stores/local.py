@@ -1,0 +1,97 @@
+"""Files on disk."""
+
+import asyncio
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader
+from pathlib import PurePath
+from urllib.request import url2pathname
+
+from aiofiles.threadpool.binary import AsyncBufferedReader
+
+from loader.errors import FetchError
+from loader.stores.base import Address, Bytes, Listing, ShardFile, Store
+
+
+def _path_of(url: str) -> str:
+    if url[:7].lower() == "file://":
+        return url2pathname(url[7:].removeprefix("localhost"))
+    return os.path.expanduser(url)
+
+
+def _address(path: str) -> Address:
+    absolute = os.path.abspath(path)
+    return Address("file", absolute, path, absolute.replace(os.sep, "/"))
+
+
+def _refuse(error: OSError) -> None:
+    raise FetchError(f"cannot list the folder: {error.strerror}", error.filename)
+
+
+def _walk(root: str) -> Iterator[str]:
+    for folder, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__", "_temporary"))]
+        yield from (os.path.join(folder, name) for name in files)
+
+
+class LocalStore(Store):
+    @classmethod
+    def address(cls, url: str) -> Address:
+        return _address(_path_of(url))
+
+    @classmethod
+    def is_literal(cls, url: str) -> bool:
+        return os.path.lexists(_path_of(url))
+
+    @classmethod
+    def list(cls, url: str) -> Listing:
+        path = _path_of(url)
+        if os.path.isdir(path):
+            return Listing([*map(_address, sorted(_walk(path)))], unfiltered=True)
+        if os.path.lexists(path):
+            return Listing([_address(path)])
+        found = {name for name in glob.glob(path, recursive=True) if not os.path.isdir(name)}
+        return Listing([*map(_address, sorted(found))], PurePath(path).name in ("*", "**"))
+
+    def file(self, address: Address, version: str | None) -> ShardFile:
+        return LocalFile(address, version, self)
+
+
+class LocalFile(ShardFile):
+    def __init__(self, address: Address, version: str | None, store: Store) -> None:
+        super().__init__(address, version)
+        self._store = store
+
+    def _open(self, stack: ExitStack) -> BufferedReader:
+        if not stat.S_ISREG(os.stat(self.address.url).st_mode):
+            raise FetchError("not a regular file", self.address.name)
+        return stack.enter_context(open(self.address.url, "rb"))
+
+    def _check(self, file: BufferedReader) -> int:
+        status = os.fstat(file.fileno())
+        self.pin(str(status.st_mtime_ns), status.st_size)
+        return status.st_size
+
+    async def read(self, start: int, stop: int | None = None) -> Bytes:
+        threads, offset = self._store.threads, start
+        try:
+            # The stack owns the file from within the thread, so a cancelled open leaks nothing.
+            with ExitStack() as stack:
+                raw = await threads.call(self._open, stack)
+                size = self._check(raw)
+                offset = raw.seek(start if start >= 0 else max(0, size + start))
+                stop = size if stop is None else min(stop, size)
+                file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
+                while offset < stop:
+                    data = await file.read(min(self._store.options.piece_bytes, stop - offset))
+                    self._check(raw)
+                    if not data:
+                        raise self.changed()
+                    offset += len(data)
+                    yield data
+        except OSError as error:
+            position = f"byte {offset}" if offset > 0 else None
+            raise FetchError(error.strerror or str(error), self.address.name, position) from error
