@@ -1,0 +1,20 @@
+"""An asyncio streaming data loader for model training, with exact resume."""
+
+from loader.arguments import AUTOTUNE
+from loader.errors import FetchError, FormatError, LoaderError, StateError
+from loader.sources import from_items, read
+from loader.stream import Stream
+
+IterableDataset = Stream
+
+__all__ = [
+    "AUTOTUNE",
+    "FetchError",
+    "FormatError",
+    "IterableDataset",
+    "LoaderError",
+    "StateError",
+    "Stream",
+    "from_items",
+    "read",
+]

@@ -1,0 +1,1 @@
+"""Running a plan: iterators, the thread behind `for`, and states."""

@@ -1,0 +1,140 @@
+"""The iterators behind `for` and `async for`. They hand out a chunk's records one by one."""
+
+import asyncio
+import os
+import weakref
+from contextlib import suppress
+from typing import Any, Self
+
+from loader.chunk import Chunk
+from loader.runtime.loop_thread import LoopThread
+from loader.runtime.progress import Handing, Progress
+from loader.stages.prefetch import Prefetch
+from loader.stages.read_ahead import ReadAhead
+
+# A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
+_running: set[asyncio.Task[None]] = set()
+
+
+class _Iterator:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
+        self._handing: Handing
+        self._ended = False
+        self._error: BaseException | None = None
+        # A final prefetch is the queue that the iterator has anyway.
+        plan = progress.plan
+        self._plan = plan.upstream if isinstance(plan, Prefetch) else plan
+        self._depth = plan.depth if isinstance(plan, Prefetch) else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON dict that describes what this iterator has handed out."""
+        return self._progress.state_dict()
+
+    def _begin(self, chunk: Chunk) -> Any:
+        self._rows = chunk.block.rows()[::-1]
+        self._handing = self._progress.handing = Handing(chunk.trail)
+        return self._rows.pop()
+
+    def _end(self) -> None:
+        self._ended, self._rows = True, []
+        self._progress.finished = True
+
+    def _repeat_error(self) -> None:
+        # Or a loop that catches an error and goes on would see a short epoch as a whole one.
+        if self._error is not None:
+            raise self._error
+
+
+class StreamIterator(_Iterator):
+    _thread: LoopThread | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._rows:
+            self._handing.index += 1
+            return self._rows.pop()
+        self._repeat_error()
+        if not self._ended:
+            try:
+                if chunk := self._started().get():
+                    return self._begin(chunk)
+            except BaseException as error:
+                self._error = error
+                self.close()
+                raise
+            self.close()
+        raise StopIteration
+
+    def _started(self) -> LoopThread:
+        if not self._thread:
+            self._thread = LoopThread(self._progress.chunks(self._plan), self._depth)
+            self._finalizer = weakref.finalize(self, self._thread.close)
+        return self._thread
+
+    def close(self) -> None:
+        """Stop now, and release the thread and its connections. The state stays."""
+        self._end()
+        if self._thread:
+            self._finalizer()
+            self._thread = None
+
+
+class AsyncStreamIterator(_Iterator):
+    """The pipeline runs in a task of its own: cancelling one `anext` loses nothing."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(progress)
+        self._queue: ReadAhead[Chunk] | None = None
+        self._turn = asyncio.Lock()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if self._rows:
+            self._handing.index += 1
+            return self._rows.pop()
+        self._repeat_error()
+        if not self._ended:
+            try:
+                async with self._turn:
+                    if self._rows:  # fetched by another task that shares this iterator
+                        return await self.__anext__()
+                    if not self._ended and (chunk := await self._started().get()):
+                        return self._begin(chunk)
+            except asyncio.CancelledError:
+                del self  # the traceback must not keep a dropped iterator from being finalised
+                raise
+            except BaseException as error:
+                self._error = error
+                await self.aclose()
+                raise
+            await self.aclose()
+        raise StopAsyncIteration
+
+    def _started(self) -> ReadAhead[Chunk]:
+        if not self._queue:
+            self._queue = ReadAhead(self._progress.chunks(self._plan), self._depth)
+            task = self._queue.task
+            _running.add(task)
+            task.add_done_callback(_running.discard)
+            self._finalizer = weakref.finalize(self, _cancel_soon, task, os.getpid())
+        return self._queue
+
+    async def aclose(self) -> None:
+        """Stop now, and wait until tasks and connections are gone. The state stays."""
+        self._end()
+        if queue := self._queue:
+            self._queue = None
+            self._finalizer.detach()
+            await queue.aclose()
+
+
+def _cancel_soon(task: asyncio.Task[None], pid: int) -> None:
+    if os.getpid() == pid:
+        with suppress(RuntimeError):  # the loop has closed
+            task.get_loop().call_soon_threadsafe(task.cancel)

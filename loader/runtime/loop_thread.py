@@ -1,0 +1,103 @@
+"""The sync adapter: a pipeline on an event loop in a thread of its own."""
+
+import asyncio
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from loader.chunk import Chunk, Chunks
+from loader.errors import LoaderError
+
+# A user's function cannot be interrupted. If it takes longer, the thread ends after it.
+_JOIN_SECONDS = 5.0
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+class LoopThread:
+    """Works only while the consumer waits, or until `depth` records are ready.
+
+    Working ahead unasked would take the GIL from the training step. A final `prefetch` is
+    this queue, so the consumer can take from it even while the loop is inside a slow function.
+    """
+
+    def __init__(self, chunks: Chunks, depth: int) -> None:
+        self._depth = depth
+        self._results: queue.SimpleQueue[Chunk | BaseException | None] = queue.SimpleQueue()
+        self._taken = self._allowed = 0  # records; only the consumer writes them
+        self._stopping = False
+        self._demand = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._pid = os.getpid()
+        self._thread = threading.Thread(target=self._run, args=[chunks], name="loader", daemon=True)
+        self._thread.start()
+
+    def _run(self, chunks: Chunks) -> None:
+        ending = None
+        try:
+            with asyncio.Runner(loop_factory=_new_loop) as runner:
+                runner.run(self._produce(chunks))
+        except BaseException as error:
+            ending = error
+        self._results.put(ending)
+
+    async def _produce(self, chunks: Chunks) -> None:
+        self._task, self._loop = asyncio.current_task(), asyncio.get_running_loop()
+        produced = 0
+        async with aclosing(chunks):
+            while not self._stopping:
+                if produced >= self._allowed:
+                    self._demand.clear()
+                    await self._demand.wait()
+                elif chunk := await anext(chunks, None):
+                    produced += len(chunk)
+                    self._results.put(chunk)
+                else:
+                    return
+
+    def _allow(self, ahead: int) -> None:
+        if self._taken + ahead > self._allowed:
+            self._allowed = self._taken + ahead
+            self._call(self._demand.set)
+
+    def _call(self, callback: Callable[[], object]) -> None:
+        # With no loop yet, `_produce` will see the change when it starts.
+        if self._loop:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(callback)
+
+    def get(self) -> Chunk | None:
+        """Wait for the next chunk, or None at the end."""
+        if os.getpid() != self._pid:
+            raise LoaderError(
+                "an iterator does not survive fork; in the child, iterate over the stream again, "
+                "after load_state_dict to continue"
+            )
+        self._allow(max(1, self._depth))
+        result = self._results.get()
+        if isinstance(result, BaseException):
+            raise result
+        if result:
+            self._taken += len(result)
+            if self._depth:
+                self._allow(self._depth)
+        return result
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        self._stopping = True
+        if self._task:
+            self._call(self._task.cancel)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_JOIN_SECONDS)

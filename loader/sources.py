@@ -1,0 +1,122 @@
+"""Where a stream begins."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+from loader import arguments
+from loader.arguments import Autotune
+from loader.formats import FORMATS, csv_types
+from loader.formats.compression import COMPRESSIONS
+from loader.formats.parser import FormatOptions
+from loader.shards.source import Files
+from loader.stages.items import Items
+from loader.stores import scheme_of
+from loader.stream import Stream
+
+_Url = str | os.PathLike[str]
+
+
+def read(
+    urls: _Url | Iterable[_Url],
+    *,
+    format: str | None = None,
+    compression: str | None = None,
+    columns: Iterable[str] | None = None,
+    cycle_length: int | Autotune | None = None,
+    block_length: int = 1,
+    num_parallel_calls: int | Autotune | None = None,
+    buffer_output_elements: int | Autotune | None = None,
+    prefetch_input_elements: int | Autotune | None = None,
+    deterministic: bool | None = None,
+    read_timeout: float = 30,
+    retries: int = 7,
+    max_buffer_bytes: int = 256 << 20,
+    max_record_bytes: int = 512 << 20,
+    delimiter: str | None = None,
+    quotechar: str | None = '"',
+    types: Mapping[str, type | str] | None = None,
+) -> Stream:
+    """Stream the records of shards: a path, URL, folder, glob or brace pattern, or a list.
+
+    docs/reading.md describes the options.
+    """
+    if deterministic is not None and not isinstance(deterministic, bool):
+        raise TypeError(f"deterministic must be True, False or None, not {deterministic!r}")
+    format_options = FormatOptions(
+        columns=None if columns is None else _distinct(arguments.field_names("columns", columns)),
+        max_record_bytes=arguments.integer("max_record_bytes", max_record_bytes),
+        delimiter=_character("delimiter", delimiter),
+        quotechar=_character("quotechar", quotechar),
+        types=_column_types({} if types is None else types),
+    )
+    optional = arguments.integer_or_default
+    files = Files(
+        patterns=_patterns(urls),
+        format=None if format is None else arguments.choice("format", format, FORMATS),
+        compression=(
+            None
+            if compression is None
+            else arguments.choice("compression", compression, COMPRESSIONS)
+        ),
+        format_options=format_options,
+        cycle_length=optional("cycle_length", cycle_length),
+        block_length=arguments.integer("block_length", block_length),
+        num_parallel_calls=optional("num_parallel_calls", num_parallel_calls),
+        buffer_output_elements=optional("buffer_output_elements", buffer_output_elements),
+        prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
+        in_order=deterministic is not False,
+        read_timeout=_seconds("read_timeout", read_timeout),
+        retries=arguments.integer("retries", retries, 0),
+        max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),
+    )
+    return Stream(files)
+
+
+def from_items(iterable: Iterable[Any]) -> Stream:
+    """Stream items that are in memory. Those of a one-shot iterator are kept as they come."""
+    if not isinstance(iterable, Iterable):
+        raise TypeError(f"from_items needs an iterable, not {type(iterable).__name__}")
+    return Stream(Items(iterable))
+
+
+def _patterns(urls: Any) -> tuple[str, ...]:
+    several = isinstance(urls, Iterable) and not isinstance(urls, str | bytes)
+    patterns = []
+    for url in urls if several else [urls]:
+        if not isinstance(url, str | os.PathLike):
+            raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
+        patterns.append(os.fsdecode(url))
+        scheme_of(patterns[-1])
+    if not patterns or not all(patterns):
+        raise ValueError("urls must not be empty")
+    return tuple(sorted(patterns) if isinstance(urls, set | frozenset) else patterns)
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return float(value)
+
+
+def _character(name: str, value: str | None) -> str | None:
+    if value is not None and (not isinstance(value, str) or len(value) != 1 or value in "\r\n"):
+        raise ValueError(f"{name} must be one character, not {value!r}")
+    return value
+
+
+def _column_types(types: Mapping[str, type | str]) -> dict[str, str]:
+    if not isinstance(types, Mapping):
+        raise TypeError(f"types must be a dict from column names to types, not {types!r}")
+    return {
+        name: arguments.choice(f"types[{name!r}]", getattr(kind, "__name__", kind), csv_types.TYPES)
+        for name, kind in types.items()
+    }

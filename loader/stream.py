@@ -1,0 +1,196 @@
+"""The fluent plan."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from loader import arguments
+from loader.arguments import AUTOTUNE, Autotune
+from loader.decoders import RecordDecoder, images
+from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
+from loader.runtime.progress import Progress
+from loader.runtime.state import Fingerprint, State, require_determinism
+from loader.stages import columns
+from loader.stages.base import Stage, source_of
+from loader.stages.batch import Batch
+from loader.stages.calls import Call
+from loader.stages.collate import uncollate
+from loader.stages.flat_map import FlatMap
+from loader.stages.map import Filter, Map, RandomMap, merge_result
+from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
+from loader.stages.repeat import Repeat
+from loader.stages.shuffle import MAX_BUFFER_SIZE, Shuffle
+from loader.stages.slicing import Skip, Take
+
+
+class Stream:
+    """A plan for producing records. Get one from `read` or `from_items`.
+
+    Each method returns a new plan. Nothing is read until it is iterated, with `for` or
+    `async for`, and it can be iterated any number of times.
+    """
+
+    def __init__(self, plan: Stage, epoch: int = 0) -> None:
+        self._plan, self._epoch = plan, epoch
+        self._loaded: State | None = None
+        self._latest: Progress | None = None
+
+    def _with(self, plan: Stage) -> Stream:
+        if self._loaded:
+            warnings.warn(
+                "the loaded state stays with the stream that it was loaded into; "
+                "call load_state_dict on the finished pipeline",
+                stacklevel=3,
+            )
+        return Stream(plan, self._epoch)
+
+    def shuffle(
+        self, *, buffer_size: int = 1000, seed: int = 0, max_buffer_input_shards: int = 10
+    ) -> Stream:
+        """Permute the shards, interleave several, and mix their records through a buffer."""
+        size = min(arguments.integer("buffer_size", buffer_size), MAX_BUFFER_SIZE)
+        shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
+        return self._with(Shuffle(self._plan, size, arguments.integer("seed", seed, None), shards))
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        num_parallel_calls: int | Autotune | None = None,
+        batched: bool = False,
+        batch_size: int = 1000,
+        merge: bool = False,
+        with_rng: bool = False,
+        seed: int = 0,
+    ) -> Stream:
+        """Replace each record by `fn(record)`, in order. `fn` is plain or async.
+
+        With `batched`, `fn` takes and returns columns. With `merge`, its dict is merged into
+        the record. With `with_rng`, it also gets a NumPy generator seeded for that record.
+        """
+        call = Call.of("map", fn, num_parallel_calls, merge_result if merge else None)
+        size, seed = (
+            arguments.integer("batch_size", batch_size),
+            arguments.integer("seed", seed, None),
+        )
+        plan = Batch(self._plan, size) if batched else self._plan
+        plan = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
+        return self._with(FlatMap(plan, Call(call.label, uncollate)) if batched else plan)
+
+    def filter(self, fn: Callable[[Any], Any]) -> Stream:
+        """Keep the records for which `fn`, plain or async, is true."""
+        return self._with(Filter(self._plan, Call.of("filter", fn)))
+
+    def flat_map(self, fn: Callable[[Any], Any]) -> Stream:
+        """Replace each record by the items of `fn(record)`, a plain or async iterable."""
+        return self._with(FlatMap(self._plan, Call.of("flat_map", fn)))
+
+    def decode(
+        self, image: str | None = "rgb8", *, num_parallel_calls: int | Autotune | None = None
+    ) -> Stream:
+        """Decode images, `cls`, `txt`, `json`, `npy` and `npz` fields. Others stay bytes."""
+        spec = None if image is None else arguments.choice("image", image, images.SPECS)
+        call = Call.of("decode", RecordDecoder(spec), num_parallel_calls)
+        return self._with(Map(self._plan, call))
+
+    def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
+        return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))
+
+    def to_tuple(self, *fields: str) -> Stream:
+        """Make each record a tuple of these fields. `"jpg;png"` takes the first that exists."""
+        names = arguments.field_names("to_tuple", *fields)
+        return self._with(self._fields("to_tuple", columns.to_tuple, names))
+
+    def select_columns(self, column_names: str | Iterable[str], *more: str) -> Stream:
+        """Keep only these fields, in this order."""
+        names = arguments.field_names("select_columns", column_names, *more)
+        return self._with(self._fields("select_columns", columns.select, names))
+
+    def remove_columns(self, column_names: str | Iterable[str], *more: str) -> Stream:
+        """Drop these fields from the records that have them."""
+        names = arguments.field_names("remove_columns", column_names, *more)
+        return self._with(self._fields("remove_columns", columns.remove, names))
+
+    def rename_column(self, original_column_name: str, new_column_name: str) -> Stream:
+        names = arguments.field_names("rename_column", [original_column_name, new_column_name])
+        return self._with(self._fields("rename_column", columns.rename, *names))
+
+    def batch(
+        self,
+        size: int,
+        *,
+        drop_last: bool = False,
+        collate: Callable[[list[Any]], Any] | None = None,
+    ) -> Stream:
+        """Join records into columns, or into `collate(list_of_records)`."""
+        if collate is not None:
+            arguments.function("collate", collate)
+        size = arguments.integer("size", size)
+        return self._with(Batch(self._plan, size, bool(drop_last), collate))
+
+    def take(self, n: int) -> Stream:
+        return self._with(Take(self._plan, arguments.integer("n", n, 0)))
+
+    def skip(self, n: int) -> Stream:
+        return self._with(Skip(self._plan, arguments.integer("n", n, 0)))
+
+    def repeat(self, times: int | None = None) -> Stream:
+        """Make `times` passes, or endless ones, each shuffled anew."""
+        times = None if times is None else arguments.integer("times", times, 0)
+        return self._with(Repeat(self._plan, times))
+
+    def prefetch(self, n: int | Autotune) -> Stream:
+        """Prepare `n` records or batches in the background. The output stays the same."""
+        depth = DEFAULT_DEPTH if n is AUTOTUNE else arguments.integer("n", n)
+        return self._with(Prefetch(self._plan, depth))
+
+    @property
+    def num_shards(self) -> int:
+        """May list files."""
+        return len(source_of(self._plan.listed()).shard_names())
+
+    def set_epoch(self, n: int) -> None:
+        """Add `n` to every seed. A loaded state of another epoch is dropped."""
+        epoch = arguments.integer("n", n, 0)
+        if epoch == self._epoch:
+            return
+        if self._loaded and epoch < self._epoch:
+            warnings.warn(
+                f"set_epoch({epoch}) drops the loaded state, which is from epoch {self._epoch}; "
+                'start the loop at state["epoch"]',
+                stacklevel=2,
+            )
+        self._epoch, self._loaded = epoch, None
+        if self._latest and self._latest.finished:
+            self._latest = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON dict that describes what the latest iterator has handed out."""
+        return (self._latest or Progress(self._plan, self._epoch, self._loaded)).state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set the state's epoch, and make the next iteration continue where it was taken."""
+        require_determinism(self._plan)
+        loaded = State.from_dict(state)
+        Fingerprint.of(self._plan.listed()).check(loaded.fingerprint)
+        self._epoch, self._loaded, self._latest = loaded.epoch, loaded, None
+
+    def _start(self) -> Progress:
+        self._latest, self._loaded = Progress(self._plan, self._epoch, self._loaded), None
+        return self._latest
+
+    def __iter__(self) -> StreamIterator:
+        return StreamIterator(self._start())
+
+    def __aiter__(self) -> AsyncStreamIterator:
+        return AsyncStreamIterator(self._start())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}
+
+    def __repr__(self) -> str:
+        kinds = [type(stage).__name__ for stage in self._plan.lineage()]
+        return f"<Stream {' -> '.join(reversed(kinds))}>"

@@ -1,0 +1,97 @@
+import json
+import os
+import random
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import faultserver
+import nginx
+from loader.formats import PARSERS
+from loader.formats.parquet import ParquetShard
+from loader.stages import pacing, shuffle_pool
+from loader.stores import http
+from run import OFFLINE
+
+os.environ.update(OFFLINE)
+
+
+@dataclass
+class Site:
+    """A test's own folder on the fault server."""
+
+    base: str
+    folder: Path
+
+    def url(self, name, mode="ok"):
+        return f"{self.base}/{mode}/{self.folder.name}/{name}"
+
+    def stats(self):
+        with urllib.request.urlopen(f"{self.base}/_stats") as response:
+            return json.load(response)
+
+    def reset(self):
+        urllib.request.urlopen(f"{self.base}/_reset").close()
+
+
+@pytest.fixture(scope="session")
+def fault_server(tmp_path_factory):
+    with faultserver.serve(tmp_path_factory.getbasetemp()) as base:
+        yield base
+
+
+@pytest.fixture
+def site(fault_server, tmp_path):
+    site = Site(fault_server, tmp_path)
+    site.reset()
+    return site
+
+
+def missing_program(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture
+def nginx_url(tmp_path):
+    if not nginx.PROGRAM:
+        missing_program("nginx is not installed (Debian: nginx-light)")
+    with nginx.serve(tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def public():
+    folder = Path(__file__).resolve().parents[2] / "shared/public"
+    if not folder.is_dir():
+        pytest.skip("other people's test files are not beside this checkout, in ../shared/public")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(http, "_FIRST_PAUSE", 0.002)
+
+
+@pytest.fixture
+def recut(monkeypatch):
+    """A function that changes every size by which bytes and records are cut into chunks."""
+    decode = ParquetShard.decode
+
+    def recut(seed):
+        rng = random.Random(seed)
+        for parser in PARSERS.values():
+            monkeypatch.setattr(parser, "slice_bytes", rng.choice([37, 211, 512, 1500, 1 << 20]))
+        monkeypatch.setattr(pacing, "CHUNK_RECORDS", rng.choice([1, 3, 10, 1024]))
+        monkeypatch.setattr(shuffle_pool, "CHUNK_RECORDS", rng.choice([1, 5, 1024]))
+        block_bytes = rng.choice([40, 300, 1 << 20])
+        monkeypatch.setattr(
+            ParquetShard,
+            "decode",
+            lambda self, group, pieces, _: decode(self, group, pieces, block_bytes),
+        )
+
+    return recut
