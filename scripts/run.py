@@ -16,7 +16,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PEERS = ["torch==2.13.0", "webdataset==1.0.2", "datasets==5.2.0", "pillow"]
+PEERS = ["torch==2.13.0", "webdataset==1.0.2", "datasets==5.2.0", "aiohttp", "requests"]
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",

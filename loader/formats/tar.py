@@ -5,16 +5,20 @@ its last file ends, which is before any long-name or PAX header of the next samp
 """
 
 import struct
-from typing import Any
-from zlib import adler32
+from typing import Any, TypeVar
+
+from isal.isal_zlib import adler32
 
 from loader.formats.parser import Parser
 
+T = TypeVar("T")
+
+_MEMO_ENTRIES = 2048
 _BLOCK = 512
 _ZERO_BLOCK = bytes(_BLOCK)
 _END_MARKER_BYTES = 2 * _BLOCK
-# name, size, checksum, type, magic, and the first byte of the name's prefix
-_HEADER = struct.Struct("100s24x12s12x8sB100x6s82xB166x")
+# name, size, checksum, type, and the first byte of the name's prefix
+_HEADER = struct.Struct("100s24x12s12x8sB188xB166x")
 
 _FILES = frozenset(b"07\0")
 _WITHOUT_DATA = frozenset(b"123456")  # links, devices, folders
@@ -48,8 +52,28 @@ def _pax_fields(body: bytes) -> dict[bytes, bytes]:
         if not space < end <= len(body) or body[end - 1] != ord("\n"):
             raise ValueError(body)
         key, value = body[space + 1 : end - 1].split(b"=", 1)
-        fields[key], at = value, end
+        if key == b"size" and not (value.isdigit() and len(value) < 20):
+            raise ValueError(value)
+        if key in (b"path", b"size"):
+            fields[key] = value
+        at = end
     return fields
+
+
+def _text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
+def _is_metadata(key: bytes) -> bool:
+    top, slash, _ = key.partition(b"/")
+    return bool(slash) and (top.endswith(b"__") or top == b"__MACOSX")
+
+
+def _remember(memo: dict[bytes, T], key: bytes, value: T) -> T:
+    if len(memo) >= _MEMO_ENTRIES:
+        memo.clear()
+    memo[key] = value
+    return value
 
 
 class TarParser(Parser):
@@ -64,14 +88,15 @@ class TarParser(Parser):
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
         self._sample: dict[str, Any] = {}
-        self._key: str | None = None
-        self._sample_start = self._sample_end = offset
-        self._next_name: bytes | None = None
-        self._next_size: int | None = None
+        self._key: bytes | None = None
+        self._start = self._end = offset  # of the sample
+        self._overrides: dict[bytes, bytes] | None = None  # for the next file, by PAX keyword
         self._end_marker_at: int | None = None
-        # Adler-32 holds the sum of the bytes and is ten times faster than sum(). This maps a
-        # checksum field to the Adler sum of a header that was verified with it.
-        self._verified: dict[bytes, int] = {}
+        # Headers repeat themselves, and a look-up is much faster than working these out.
+        # Adler-32 holds a header's sum: `_sums` has it for each checksum field verified.
+        self._sums: dict[bytes, int] = {}
+        self._sizes: dict[bytes, int] = {}
+        self._fields: dict[bytes, str] = {}
 
     def parse(self, data: bytes, final: bool) -> int:
         at = self._members(data) if self._end_marker_at is None else 0
@@ -86,84 +111,93 @@ class TarParser(Parser):
         return at
 
     def _members(self, data: bytes) -> int:
-        unpack, verified, limit = _HEADER.unpack, self._verified, self.options.max_record_bytes
-        base, length, at = self.offset, len(data), 0
+        """The hot loop. Whatever is not a plain file with a short name leaves it by a call."""
+        unpack, sums, sizes, fields = _HEADER.unpack, self._sums, self._sizes, self._fields
+        base, length, limit, at = self.offset, len(data), self.options.max_record_bytes, 0
         while (body := at + _BLOCK) <= length:
             header = data[at:body]
-            name, size_field, checksum, kind, magic, prefixed = unpack(header)
-            if verified.get(checksum) != adler32(header) & 0xFFFF:
+            name, size_text, checksum, kind, prefixed = unpack(header)
+            if sums.get(checksum) != adler32(header) & 0xFFFF:
                 if header == _ZERO_BLOCK:
                     self._end_marker_at = base + at
                     break
-                if not _checksum_is_right(header):
-                    cause = "the header's checksum is wrong: damaged, or not a tar archive"
-                    raise self.error(cause, base + at, self.number + 1)
-                verified[checksum] = adler32(header) & 0xFFFF
-            size = self._size(size_field, kind, base + at)
+                self._verify(header, checksum, base + at)
+            size = sizes.get(size_text) or self._size(size_text, base + at)
 
             field = None
             if kind in _FILES:
-                if self._next_name is not None:
-                    name = self._next_name
-                else:
-                    name = name.partition(b"\0")[0]
-                    if prefixed and magic == b"ustar\0":
-                        name = header[345:500].partition(b"\0")[0] + b"/" + name
-                path = name.decode("utf-8", "surrogateescape")
-                base_name = path.rfind("/") + 1
-                dot = path.find(".", base_name)
-                if dot > base_name and not (path.startswith("__") and _is_metadata(path)):
-                    key, field = path[:dot], path[dot + 1 :].lower()
-                    if key != self._key:
-                        self._close_sample()
-                        self._key, self._sample_start = key, base + at
-                        self._sample = {"__key__": key, "__url__": self.shard}
+                name = name.partition(b"\0")[0]
+                if prefixed or self._overrides:
+                    name, size = self._in_full(header, name, size)
+                folder, slash, base_name = name.rpartition(b"/")
+                stem, dot, extension = base_name.partition(b".")
+                key = folder + slash + stem if slash else stem
+                if stem and dot and (key == self._key or self._begin_sample(key, base + at)):
+                    field = fields.get(extension) or self._field(extension)
+            elif kind in _WITHOUT_DATA:
+                size = 0
 
-            held = size if field is None else base + at + size - self._sample_start
-            if held > limit:
-                raise self.too_long(held, base + at, self.number + 1)
             end = body + (size + _BLOCK - 1 & -_BLOCK)
+            if size > limit or (field is not None and base + body + size - self._start > limit):
+                raise self.too_long(size, base + at, self.number + 1)
             if end > length:
                 self.wanted = end - at
                 break
-            if field is not None:
-                if field in self._sample:
-                    cause = f"{path!r} repeats the field {field!r} of its sample"
-                    raise self.error(cause, base + at, self.number + 1)
-                self._sample[field] = data[body : body + size]
-                self._sample_end = base + end
-                self._next_name = self._next_size = None
-            else:
+            if field is None:
                 self._other_member(kind, data[body : body + size], base + at)
+            elif field in self._sample:
+                cause = f"{_text(name)!r} repeats the field {field!r} of its sample"
+                raise self.error(cause, base + at, self.number + 1)
+            else:
+                self._sample[field] = data[body : body + size]
+                self._end, self._overrides = base + end, None
             at = end
         return at
 
-    def _size(self, field: bytes, kind: int, offset: int) -> int:
-        if kind in _WITHOUT_DATA:
-            return 0
-        if self._next_size is not None and kind in _FILES:
-            return self._next_size
+    def _verify(self, header: bytes, checksum: bytes, offset: int) -> None:
+        if not _checksum_is_right(header):
+            cause = "the header's checksum is wrong: damaged, or not a tar archive"
+            raise self.error(cause, offset, self.number + 1)
+        _remember(self._sums, checksum, adler32(header) & 0xFFFF)
+
+    def _size(self, text: bytes, offset: int) -> int:
         try:
-            return _number(field)
+            return _remember(self._sizes, text, _number(text))
         except ValueError:
-            raise self.error(f"invalid size {field!r}", offset, self.number + 1) from None
+            raise self.error(f"invalid size {text!r}", offset, self.number + 1) from None
+
+    def _field(self, extension: bytes) -> str:
+        return _remember(self._fields, extension, _text(extension).lower())
+
+    def _in_full(self, header: bytes, name: bytes, size: int) -> tuple[bytes, int]:
+        """A file's name and size, where they do not fit in their fields."""
+        if header[257:263] == b"ustar\0" and (prefix := header[345:500].partition(b"\0")[0]):
+            name = prefix + b"/" + name
+        overrides = self._overrides or {}
+        return overrides.get(b"path", name), int(overrides.get(b"size", size))
+
+    def _begin_sample(self, key: bytes, offset: int) -> bool:
+        """Return False for a key that belongs to no sample."""
+        if key[:2] == b"__" and _is_metadata(key):
+            return False
+        self._close_sample()
+        self._key, self._start = key, offset
+        self._sample = {"__key__": key.decode("utf-8", "surrogateescape"), "__url__": self.shard}
+        return True
 
     def _other_member(self, kind: int, body: bytes, offset: int) -> None:
         unsupported = _UNSUPPORTED.get(kind)
         if kind in _LONG_NAME:
-            self._next_name = body.partition(b"\0")[0]
+            self._overrides = {**(self._overrides or {}), b"path": body.partition(b"\0")[0]}
         elif kind in _PAX:
             try:
-                fields = _pax_fields(body)
-                if b"size" in fields:
-                    self._next_size = abs(int(fields[b"size"]))
+                self._overrides = {**(self._overrides or {}), **_pax_fields(body)}
             except ValueError:
                 raise self.error("invalid PAX header", offset, self.number + 1) from None
-            self._next_name = fields.get(b"path", self._next_name)
             if b"GNU.sparse." in body:
                 unsupported = _UNSUPPORTED[ord("S")]
         elif kind not in b"Kg":  # these stand between a long name and its file
-            self._next_name = self._next_size = None
+            self._overrides = None
         if unsupported:
             raise self.error(f"cannot read {unsupported}", offset, self.number + 1)
 
@@ -172,11 +206,12 @@ class TarParser(Parser):
             if columns := self.options.columns:
                 kept = ("__key__", "__url__", *columns)
                 sample = {name: sample[name] for name in kept if name in sample}
+            records, ends, numbers = self.out
             self.number += 1
-            self.out.records.append(sample)
-            self.out.ends.append(self._sample_end)
-            self.out.numbers.append(self.number)
-            self._sample, self._key = {}, None
+            records.append(sample)
+            ends.append(self._end)
+            numbers.append(self.number)
+            self._sample = {}
 
     def _padding(self, data: bytes, at: int, marker_at: int, final: bool) -> int:
         """Only zeros may follow the end marker, or records there would be lost unseen."""
@@ -190,8 +225,3 @@ class TarParser(Parser):
             cause = "data follows a block of zeros: damaged, or two archives joined with cat"
             raise self.error(cause, marker_at)
         return len(data)
-
-
-def _is_metadata(path: str) -> bool:
-    top = path.partition("/")[0]
-    return top.endswith("__") or top == "__MACOSX"

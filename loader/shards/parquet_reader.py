@@ -31,6 +31,7 @@ async def read_parquet(reading: Reading, start: Position) -> Chunks:
     done = start[1] if start else 0
     for groups, spans in _fetch_plan(shard, done, 2 * reading.piece_bytes):
         pieces = [await fetch(span) for span in spans]
+        await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row = shard.first_rows[group]
             blocks = shard.decode(group, pieces, 2 * reading.piece_bytes)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,9 +19,13 @@ from loader.stores import Stores
 from loader.stores.base import StoreOptions
 from loader.tasks import Threads
 
-_THREADS = 8
+_DISK_THREADS = 8
+# Each one grows a heap of its own, so there are no more of them than can be busy.
+_CPU_THREADS = min(8, os.cpu_count() or 1)
+_SHARDS_AHEAD = 2
 _UNORDERED_CYCLE_LENGTH = 4
 _SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, 1 << 20
+_ALL_PIECES = 4 << 20  # more is no faster: it only falls out of the processor's cache
 # An open shard holds about this many pieces: in the socket's buffer, the decompressor, the
 # parser and the queue.
 _PIECES_PER_SHARD = 8
@@ -75,9 +80,11 @@ class Files(Source):
             shards = tuple(shards[index] for index in order.tolist())
         cycle = min(self._cycle_length(context), len(shards))
         ahead = self.prefetch_input_elements
-        ahead = max(2, cycle) if ahead is None else ahead
-        share = self.max_buffer_bytes // min(cycle + ahead, len(shards))
-        piece = max(_SMALLEST_PIECE, min(share // _PIECES_PER_SHARD, _LARGEST_PIECE))
+        ahead = _SHARDS_AHEAD if ahead is None else ahead
+        open_shards = min(cycle + ahead, len(shards))
+        share = self.max_buffer_bytes // open_shards
+        piece = min(share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
+        piece = max(piece, _SMALLEST_PIECE)
         options = Interleaving(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -106,8 +113,8 @@ class Files(Source):
 
             return read_parquet(reading, position)
 
-        with Threads(_THREADS) as threads:
-            stores = Stores(StoreOptions(self.read_timeout, self.retries, piece), threads)
+        with Threads(_CPU_THREADS) as threads, Threads(_DISK_THREADS) as disk_threads:
+            stores = Stores(StoreOptions(self.read_timeout, self.retries, piece), disk_threads)
             async with stores, aclosing(interleave(len(shards), open_shard, options, start)) as out:
                 async for chunk in out:
                     yield chunk

@@ -1,0 +1,73 @@
+"""The benchmark's shards. They are built once and kept."""
+
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from training import Pixels, write_image_shards
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+SHARDS, IMAGES, DOCUMENTS = 8, 60_000, 120_000
+ROW_GROUP = 1000
+_WORDS, _WORDS_PER_DOCUMENT = 30_000, 250
+
+
+def _idx(name: str, header_bytes: int) -> Pixels:
+    data = gzip.decompress((FASHION_MNIST / f"{name}-ubyte.gz").read_bytes())
+    return np.frombuffer(data, np.uint8, offset=header_bytes)
+
+
+def _write_fashion(folder: Path) -> None:
+    for name, source, count in (("fashion", "train", SHARDS), ("fashion-test", "t10k", 2)):
+        images = _idx(f"{source}-images-idx3", 16).reshape(-1, 28, 28)
+        write_image_shards(folder, name, images, _idx(f"{source}-labels-idx1", 8), count)
+
+
+def _write_documents(folder: Path) -> None:
+    """Made-up words with Zipf frequencies, which compress about as well as English."""
+    rng = np.random.default_rng(0)
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
+    words = np.array(["".join(rng.choice(letters, rng.integers(2, 10))) for _ in range(_WORDS)])
+    weights = 1 / np.arange(1, _WORDS + 1)
+    per_shard = DOCUMENTS // SHARDS
+    for shard in range(SHARDS):
+        lengths = rng.integers(_WORDS_PER_DOCUMENT // 2, _WORDS_PER_DOCUMENT * 3 // 2, per_shard)
+        drawn = rng.choice(words, lengths.sum(), p=weights / weights.sum())
+        rows = [
+            {"id": shard * per_shard + index, "text": " ".join(document.tolist())}
+            for index, document in enumerate(np.split(drawn, lengths.cumsum()[:-1]))
+        ]
+        lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        (folder / f"documents-{shard:02}.jsonl.gz").write_bytes(gzip.compress(lines, 6))
+        table = pa.Table.from_pylist(rows)
+        pq.write_table(table, folder / f"documents-{shard:02}.parquet", row_group_size=ROW_GROUP)
+
+
+def build(folder: Path) -> None:
+    done = folder / "complete"
+    if not done.exists():
+        print(f"Building the shards in {folder} ...", flush=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_fashion(folder)
+        _write_documents(folder)
+        done.touch()
+
+
+def lengthen(shards: list[Path], folder: Path, times: int) -> list[Path]:
+    """Write each shard again with its records `times` over."""
+    for shard in shards:
+        target = folder / shard.name
+        if shard.suffix == ".parquet":
+            table = pa.concat_tables([pq.read_table(shard)] * times)
+            pq.write_table(table, target, row_group_size=ROW_GROUP)
+        elif shard.suffix == ".gz":
+            target.write_bytes(shard.read_bytes() * times)
+        else:
+            members = shard.read_bytes().rstrip(b"\0")
+            members += bytes(-len(members) % 512)
+            target.write_bytes(members * times + bytes(1024))
+    return [folder / shard.name for shard in shards]
