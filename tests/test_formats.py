@@ -221,7 +221,7 @@ class TestLines:
 
 class TestCsv:
     def test_types(self, read):
-        text = "\ufeffi,f,b,zip,s,none\r\n1,1,True,007,a,\r\n\r\n,2.5e1,false,12,,\r\n"
+        text = "\ufeffi,f,b,zip,s,none\r\n1,1,True,007,a,\r\n\r\n,,,,,\r\n,2.5e1,false,12,,\r\n"
         first, second = read("a.csv", text)
         assert repr(first) == "{'i': 1, 'f': 1.0, 'b': True, 'zip': '007', 's': 'a', 'none': ''}"
         assert second == {"i": None, "f": 25.0, "b": False, "zip": "12", "s": "", "none": ""}

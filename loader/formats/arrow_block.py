@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from loader.chunk import Block, ColumnBlock, Indices, ListBlock
 
@@ -31,7 +32,7 @@ class ArrowBlock(ColumnBlock):
 
     def take(self, indices: Indices) -> Block:
         try:
-            return ArrowBlock(self._batch.take(_arrow_indices(indices)), self._tuples)
+            return ArrowBlock(pc.take(self._batch, _arrow_indices(indices)), self._tuples)
         except pa.ArrowNotImplementedError:
             return ListBlock(self.rows()).take(indices)
 

@@ -96,7 +96,7 @@ class CsvParser(LineParser):
             while True:
                 cells = next(reader)
                 first, used = used, reader.line_num
-                if cells:
+                if any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
                     start, line = offsets[first], self.number + first + 1
                     self._add(_Row(cells, start, line, offsets[used], self.number + used))
         except _OutOfLines:
