@@ -58,7 +58,9 @@ class CsvParser(LineParser):
         try:
             used = super().parse(data, final)
             if len(data) - used > self.options.max_record_bytes:
-                raise self.too_long(len(data) - used, self.offset + used, self.number + 1)
+                raise self.error(
+                    self.too_long(len(data) - used), self.offset + used, self.number + 1
+                )
         except FormatError:
             self._settle_types()
             raise

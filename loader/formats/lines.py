@@ -42,7 +42,9 @@ class LineParser(Parser):
         used = self.parse_lines(lines[:whole], offsets, final and whole == len(lines))
         self.number += used
         if whole < len(lines) and sizes[whole] > limit:
-            raise self.too_long(sizes[whole], offsets[whole], self.number + whole - used + 1)
+            raise self.error(
+                self.too_long(sizes[whole]), offsets[whole], self.number + whole - used + 1
+            )
         return offsets[used] - self.offset
 
     def not_utf8(self, error: UnicodeDecodeError, offset: int, number: int) -> FormatError:

@@ -94,7 +94,6 @@ class Parser(ABC):
             position = f"{self.unit} {number} ({position})"
         return FormatError(cause, self.shard, position)
 
-    def too_long(self, size: int, offset: int, number: int) -> FormatError:
+    def too_long(self, size: int) -> str:
         limit = self.options.max_record_bytes
-        cause = f"a record of {size} bytes or more is over max_record_bytes ({limit})"
-        return self.error(cause, offset, number)
+        return f"a record of {size} bytes or more is over max_record_bytes ({limit})"

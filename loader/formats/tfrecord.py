@@ -32,7 +32,7 @@ class TFRecordParser(Parser):
                 cause = "the checksum of the length is wrong: damaged, or not a TFRecord file"
                 raise self.error(cause, self.offset + at, self.number + 1)
             if length > self.options.max_record_bytes:
-                raise self.too_long(length, self.offset + at, self.number + 1)
+                raise self.error(self.too_long(length), self.offset + at, self.number + 1)
             payload_end = at + _HEADER.size + length
             end = payload_end + _FOOTER.size
             if end > len(data):
