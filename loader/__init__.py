@@ -2,6 +2,7 @@
 
 from loader.arguments import AUTOTUNE
 from loader.errors import FetchError, FormatError, LoaderError, StateError
+from loader.load import load_dataset
 from loader.sources import from_items, read
 from loader.stream import Stream
 
@@ -16,5 +17,6 @@ __all__ = [
     "StateError",
     "Stream",
     "from_items",
+    "load_dataset",
     "read",
 ]

@@ -76,6 +76,11 @@ class ColumnBlock(Block):
     def layout(self) -> Any:
         """A dict or tuple shaped like a record, with a column's number for each value."""
 
+    @property
+    @abstractmethod
+    def features(self) -> dict[str, Any]:
+        """By column: its Hugging Face feature, and the folder of its shard if that is local."""
+
     @abstractmethod
     def with_layout(self, layout: Any) -> ColumnBlock: ...
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
@@ -14,9 +15,12 @@ from loader.formats.parser import FormatOptions
 from loader.shards.source import Files
 from loader.stages.items import Items
 from loader.stores import scheme_of
+from loader.stores.base import Address, StoreOptions
 from loader.stream import Stream
 
-_Url = str | os.PathLike[str]
+_Url = str | os.PathLike[str] | Address
+_READ_TIMEOUT, _RETRIES = 30, 7
+_OUR_HEADERS = ("range", "accept-encoding")
 
 
 def read(
@@ -31,8 +35,13 @@ def read(
     buffer_output_elements: int | Autotune | None = None,
     prefetch_input_elements: int | Autotune | None = None,
     deterministic: bool | None = None,
-    read_timeout: float = 30,
-    retries: int = 7,
+    cache: str | os.PathLike[str] | None = None,
+    cache_max_bytes: int = 100 << 30,
+    headers: Mapping[str, str] | None = None,
+    token: str | bool | None = None,
+    anonymous: bool = False,
+    read_timeout: float = _READ_TIMEOUT,
+    retries: int = _RETRIES,
     max_buffer_bytes: int = 256 << 20,
     max_record_bytes: int = 512 << 20,
     delimiter: str | None = None,
@@ -68,8 +77,9 @@ def read(
         buffer_output_elements=optional("buffer_output_elements", buffer_output_elements),
         prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
         in_order=deterministic is not False,
-        read_timeout=_seconds("read_timeout", read_timeout),
-        retries=arguments.integer("retries", retries, 0),
+        store_options=store_options(read_timeout, retries, headers, token, anonymous),
+        cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
+        cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
         max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),
     )
     return Stream(files)
@@ -82,17 +92,54 @@ def from_items(iterable: Iterable[Any]) -> Stream:
     return Stream(Items(iterable))
 
 
-def _patterns(urls: Any) -> tuple[str, ...]:
+def store_options(
+    read_timeout: float = _READ_TIMEOUT,
+    retries: int = _RETRIES,
+    headers: Mapping[str, str] | None = None,
+    token: str | bool | None = None,
+    anonymous: bool = False,
+) -> StoreOptions:
+    """Check these arguments of `read`. No message shows a header's value or the token."""
+    if not isinstance(headers, Mapping | None) or not isinstance(token, str | bool | None):
+        raise TypeError("headers must be a dict, and token a string, a bool or None")
+    for name, value in (headers or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("a header's name must be one word, without a colon or a value")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"the {name} header cannot be set: byte offsets depend on it")
+        if not isinstance(value, str) or not value.isprintable():
+            raise ValueError(f"the value of the {name} header must be one line of text")
+    if isinstance(token, str) and not (token := token.strip()).isprintable():
+        raise ValueError("token must be one line of text")
+    return StoreOptions(
+        read_timeout=_seconds("read_timeout", read_timeout),
+        retries=arguments.integer("retries", retries, 0),
+        headers=dict(headers or {}),
+        token=None if token is True else token,
+        anonymous=bool(anonymous),
+    )
+
+
+def _patterns(urls: Any) -> tuple[str | Address, ...]:
+    if isinstance(urls, set | frozenset):
+        urls = sorted(urls, key=str)
     several = isinstance(urls, Iterable) and not isinstance(urls, str | bytes)
-    patterns = []
-    for url in urls if several else [urls]:
-        if not isinstance(url, str | os.PathLike):
-            raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
-        patterns.append(os.fsdecode(url))
-        scheme_of(patterns[-1])
+    patterns = tuple(map(_pattern, urls if several else [urls]))
     if not patterns or not all(patterns):
         raise ValueError("urls must not be empty")
-    return tuple(sorted(patterns) if isinstance(urls, set | frozenset) else patterns)
+    return patterns
+
+
+def _pattern(url: object) -> str | Address:
+    if isinstance(url, os.PathLike):
+        path = os.fsdecode(url)
+        # A file's name, as a directory listing gave it, is never a command.
+        return os.path.join(os.curdir, path) if scheme_of(path) == "pipe" else path
+    if isinstance(url, str):
+        scheme_of(url)
+    elif not isinstance(url, Address):
+        raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
+    return url
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from loader import arguments
 from loader.arguments import AUTOTUNE, Autotune
 from loader.decoders import RecordDecoder, images
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
+from loader.runtime.loop_thread import wait_for
 from loader.runtime.progress import Progress
 from loader.runtime.state import Fingerprint, State, require_determinism
 from loader.stages import columns
@@ -18,6 +19,7 @@ from loader.stages.base import Stage, source_of
 from loader.stages.batch import Batch
 from loader.stages.calls import Call
 from loader.stages.collate import uncollate
+from loader.stages.decode import Decode
 from loader.stages.flat_map import FlatMap
 from loader.stages.map import Filter, Map, RandomMap, merge_result
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
@@ -89,12 +91,19 @@ class Stream:
         return self._with(FlatMap(self._plan, Call.of("flat_map", fn)))
 
     def decode(
-        self, image: str | None = "rgb8", *, num_parallel_calls: int | Autotune | None = None
+        self,
+        image: str | None = "rgb8",
+        *,
+        class_names: bool = False,
+        num_parallel_calls: int | Autotune | None = None,
     ) -> Stream:
-        """Decode images, `cls`, `txt`, `json`, `npy` and `npz` fields. Others stay bytes."""
+        """Decode images, `cls`, `txt`, `json`, `npy` and `npz` fields, and the Hub's images.
+
+        With `class_names`, the Hub's class labels become their names.
+        """
         spec = None if image is None else arguments.choice("image", image, images.SPECS)
-        call = Call.of("decode", RecordDecoder(spec), num_parallel_calls)
-        return self._with(Map(self._plan, call))
+        call = Call.of("decode", RecordDecoder(spec, class_names), num_parallel_calls)
+        return self._with(Decode(self._plan, call))
 
     def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
         return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))
@@ -150,7 +159,7 @@ class Stream:
     @property
     def num_shards(self) -> int:
         """May list files."""
-        return len(source_of(self._plan.listed()).shard_names())
+        return len(source_of(wait_for(self._plan.listed)).shard_names())
 
     def set_epoch(self, n: int) -> None:
         """Add `n` to every seed. A loaded state of another epoch is dropped."""
@@ -175,7 +184,7 @@ class Stream:
         """Set the state's epoch, and make the next iteration continue where it was taken."""
         require_determinism(self._plan)
         loaded = State.from_dict(state)
-        Fingerprint.of(self._plan.listed()).check(loaded.fingerprint)
+        Fingerprint.of(wait_for(self._plan.listed)).check(loaded.fingerprint)
         self._epoch, self._loaded, self._latest = loaded.epoch, loaded, None
 
     def _start(self) -> Progress:

@@ -1,11 +1,12 @@
 """Waiting for tasks and threads so that none outlives its owner."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 async def settle(futures: Collection[asyncio.Future[Any]]) -> None:
@@ -30,6 +31,23 @@ async def cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await settle(tasks)
+
+
+async def in_parallel(
+    function: Callable[[Item], Awaitable[T]], items: Sequence[Item], width: int
+) -> list[T]:
+    """The results in order, or the first error in order, with `width` calls under way."""
+    slots = asyncio.Semaphore(width)
+
+    async def call(item: Item) -> T:
+        async with slots:
+            return await function(item)
+
+    calls = [asyncio.create_task(call(item)) for item in items]
+    try:
+        return [await task for task in calls]
+    finally:
+        await cancel(calls)
 
 
 class Threads(ThreadPoolExecutor):

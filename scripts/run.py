@@ -64,6 +64,17 @@ def nginx() -> None:
     debian_package("nginx-light", bool(shutil.which("nginx") or shutil.which("/usr/sbin/nginx")))
 
 
+def minio() -> None:
+    """Install conda-forge's MinIO where there is a program to do it with."""
+    folder = ROOT / ".venv-minio"
+    if shutil.which("minio") or (folder / "bin/minio").exists():
+        return
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    command = ["create", "-q", "-y", "-p", str(folder), "-c", "conda-forge", "minio-server"]
+    if not installer or subprocess.call([installer, *command, "--override-channels"]):
+        print("Not installed: MinIO. It needs micromamba, mamba or conda.", file=sys.stderr)
+
+
 def demo(arguments: list[str]) -> None:
     programs = environment(".venv", "--editable", ".[demo]")
     run(programs / "python", ROOT / "scripts/demo.py", *arguments, cwd=None)
@@ -72,6 +83,7 @@ def demo(arguments: list[str]) -> None:
 def check(arguments: list[str]) -> None:
     programs = environment(".venv", "--editable", ".[dev]")
     nginx()
+    minio()
     os.environ.update(OFFLINE)
     run(programs / "ruff", "check")
     run(programs / "ruff", "format", "--check")

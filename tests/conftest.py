@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
+import fake_hub
 import faultserver
 import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
 from loader.stages import pacing, shuffle_pool
-from loader.stores import http
+from loader.stores import client
 from run import OFFLINE
 
 os.environ.update(OFFLINE)
@@ -73,7 +74,7 @@ def public():
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(http, "_FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(client, "_FIRST_PAUSE", 0.002)
 
 
 @pytest.fixture
@@ -95,3 +96,12 @@ def recut(monkeypatch):
         )
 
     return recut
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """An empty stand-in for the Hub, with nobody logged in."""
+    with fake_hub.serve() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+        yield hub

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.chunk import Block, ColumnBlock, Indices, ListBlock
+
+_FEATURE = b"shardloader.feature"
+
+
+def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
+    """Move Hugging Face's notes from the schema to its fields, which survive a renaming."""
+    try:
+        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        features = {}
+    return pa.schema(
+        field.with_metadata({_FEATURE: json.dumps([features[field.name], folder])})
+        if field.name in features
+        else field.remove_metadata()
+        for field in schema
+    )
 
 
 class ArrowBlock(ColumnBlock):
@@ -65,7 +82,15 @@ class ArrowBlock(ColumnBlock):
         tuples = isinstance(layout, tuple)
         numbers = {str(place): n for place, n in enumerate(layout)} if tuples else layout
         columns = [self._batch.column(number) for number in numbers.values()]
-        return ArrowBlock(pa.RecordBatch.from_arrays(columns, list(numbers)), tuples)
+        schema = pa.schema(self._batch.field(n).with_name(name) for name, n in numbers.items())
+        return ArrowBlock(pa.RecordBatch.from_arrays(columns, schema=schema), tuples)
+
+    @property
+    def features(self) -> dict[str, Any]:
+        marked = (
+            (field.name, (field.metadata or {}).get(_FEATURE)) for field in self._batch.schema
+        )
+        return {name: json.loads(feature) for name, feature in marked if feature}
 
     def columns(self) -> Any:
         return self._shaped([_column(column) for column in self._batch.columns])

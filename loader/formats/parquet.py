@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from loader.chunk import CHUNK_RECORDS
 from loader.errors import FormatError
-from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_block import ArrowBlock, with_features
 
 Span: TypeAlias = tuple[int, int]
 Piece: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
@@ -68,24 +68,30 @@ class _FetchedBytes(io.RawIOBase):
 
 
 class ParquetShard:
-    def __init__(self, shard: str, footer: bytes, size: int, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        shard: str,
+        footer: bytes,
+        size: int,
+        columns: Sequence[str] | None,
+        folder: str | None,
+    ) -> None:
         self._shard, self._size, self._columns = shard, size, columns
         position = f"byte {size - len(footer)}"
         with self._damage("the footer", position):
             self._metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
-            schema = self._metadata.schema.to_arrow_schema()
+            file = pq.ParquetFile(pa.BufferReader(b""), metadata=self._metadata)
+            schema, paths = with_features(file.schema_arrow, folder), file.reader.column_paths
             groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
             # Row group i holds the rows from first_rows[i] up to first_rows[i + 1].
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
-            paths = pq.ParquetFile(
-                pa.BufferReader(b""), metadata=self._metadata
-            ).reader.column_paths
         if self.first_rows[-1] != self._metadata.num_rows:
             raise FormatError("the footer's row counts do not add up", shard, position)
         for name in columns or ():
             if name not in schema.names:
                 cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
                 raise FormatError(cause, shard)
+        self._schema = pa.schema(map(schema.field, columns)) if columns else schema
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
 
     @contextmanager
@@ -130,6 +136,7 @@ class ParquetShard:
             for batch in file.reader.iter_batches(block_rows, [group], self._leaves, False):
                 batch.validate(full=True)
                 rows -= batch.num_rows
-                yield ArrowBlock(batch.select(self._columns) if self._columns else batch)
+                arrays = (batch.select(self._columns) if self._columns else batch).columns
+                yield ArrowBlock(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
             if rows:
                 raise ValueError(f"the row count is off by {rows}")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, Self
 
 from loader.chunk import Chunk
+from loader.read_ahead import ReadAhead
 from loader.runtime.loop_thread import LoopThread
 from loader.runtime.progress import Handing, Progress
 from loader.stages.prefetch import Prefetch
-from loader.stages.read_ahead import ReadAhead
 
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
@@ -48,7 +48,7 @@ class _Iterator:
 
 
 class StreamIterator(_Iterator):
-    _thread: LoopThread | None = None
+    _thread: LoopThread[Chunk] | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -69,7 +69,7 @@ class StreamIterator(_Iterator):
             self.close()
         raise StopIteration
 
-    def _started(self) -> LoopThread:
+    def _started(self) -> LoopThread[Chunk]:
         if not self._thread:
             self._thread = LoopThread(self._progress.chunks(self._plan), self._depth)
             self._finalizer = weakref.finalize(self, self._thread.close)

@@ -5,11 +5,14 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sized
+from contextlib import aclosing, closing, suppress
+from typing import Generic, TypeVar
 
-from loader.chunk import Chunk, Chunks
 from loader.errors import LoaderError
+
+T = TypeVar("T", bound=Sized)
+Result = TypeVar("Result")
 
 # A user's function cannot be interrupted. If it takes longer, the thread ends after it.
 _JOIN_SECONDS = 5.0
@@ -23,16 +26,16 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-class LoopThread:
+class LoopThread(Generic[T]):
     """Works only while the consumer waits, or until `depth` records are ready.
 
     Working ahead unasked would take the GIL from the training step. A final `prefetch` is
     this queue, so the consumer can take from it even while the loop is inside a slow function.
     """
 
-    def __init__(self, chunks: Chunks, depth: int) -> None:
+    def __init__(self, chunks: AsyncGenerator[T, None], depth: int) -> None:
         self._depth = depth
-        self._results: queue.SimpleQueue[Chunk | BaseException | None] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
         self._taken = self._allowed = 0  # records; only the consumer writes them
         self._stopping = False
         self._demand = asyncio.Event()
@@ -42,7 +45,7 @@ class LoopThread:
         self._thread = threading.Thread(target=self._run, args=[chunks], name="loader", daemon=True)
         self._thread.start()
 
-    def _run(self, chunks: Chunks) -> None:
+    def _run(self, chunks: AsyncGenerator[T, None]) -> None:
         ending = None
         try:
             with asyncio.Runner(loop_factory=_new_loop) as runner:
@@ -51,7 +54,7 @@ class LoopThread:
             ending = error
         self._results.put(ending)
 
-    async def _produce(self, chunks: Chunks) -> None:
+    async def _produce(self, chunks: AsyncGenerator[T, None]) -> None:
         self._task, self._loop = asyncio.current_task(), asyncio.get_running_loop()
         produced = 0
         async with aclosing(chunks):
@@ -76,7 +79,7 @@ class LoopThread:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(callback)
 
-    def get(self) -> Chunk | None:
+    def get(self) -> T | None:
         """Wait for the next chunk, or None at the end."""
         if os.getpid() != self._pid:
             raise LoaderError(
@@ -101,3 +104,15 @@ class LoopThread:
             self._call(self._task.cancel)
         if threading.current_thread() is not self._thread:
             self._thread.join(_JOIN_SECONDS)
+
+
+def wait_for(function: Callable[[], Awaitable[Result]]) -> Result:
+    """Run an async function from plain code, also where an event loop is already running."""
+
+    async def once() -> AsyncGenerator[list[Result], None]:
+        yield [await function()]
+
+    with closing(LoopThread(once(), depth=0)) as thread:
+        results = thread.get()
+    assert results
+    return results[0]

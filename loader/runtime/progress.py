@@ -4,9 +4,9 @@ from contextlib import aclosing
 from typing import Any
 
 from loader.chunk import Chunks, Trail
+from loader.runtime.loop_thread import wait_for
 from loader.runtime.state import Fingerprint, State, require_determinism
 from loader.stages.base import Context, Stage
-from loader.tasks import Threads
 
 
 class Handing:
@@ -33,13 +33,12 @@ class Progress:
             position = handing.trail.after(handing.index)
         else:
             position = self.start.position if self.start else None
-        fingerprint = self._fingerprint or Fingerprint.of(self.plan.listed())
+        fingerprint = self._fingerprint or Fingerprint.of(wait_for(self.plan.listed))
         return State(fingerprint, self.epoch, position).to_dict()
 
     async def chunks(self, plan: Stage) -> Chunks:
         """Run `plan`: this iteration's, with or without a final prefetch."""
-        with Threads(1) as threads:
-            listed = await threads.call(plan.listed)
+        listed = await plan.listed()
         fingerprint = Fingerprint.of(listed)
         if self.start:
             fingerprint.check(self.start.fingerprint)

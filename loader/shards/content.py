@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 
-from loader.errors import FormatError
+from loader.errors import FetchError, FormatError
 from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sniff
 from loader.stores.base import Bytes, ShardFile
 from loader.tasks import Threads
@@ -32,22 +32,25 @@ class Content:
     async def read(self, start: int) -> Bytes:
         stored = self._file.read(start if self.compression == NONE else 0)
         async with aclosing(stored):
-            head = b"" if self.compression else await self._sniff(stored)
-            pieces = _chained(head, stored)
+            pieces = stored if self.compression else await self._sniffed(stored)
             if self.compression != NONE:
                 pieces = self._decompressed(pieces, start)
             async with aclosing(pieces):
                 async for piece in pieces:
                     yield piece
 
-    async def _sniff(self, stored: Bytes) -> bytes:
-        head = b""
-        async for piece in stored:
-            head += piece
-            if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else _HEAD_BYTES):
-                break
+    async def _sniffed(self, stored: Bytes) -> Bytes:
+        """Find the compression, and return all that `stored` had to give, its error included."""
+        head, failure = b"", None
+        try:
+            async for piece in stored:
+                head += piece
+                if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else _HEAD_BYTES):
+                    break
+        except FetchError as error:
+            failure = error
         self.compression = NONE if self._is_plain(head[:_HEAD_BYTES]) else sniff(head)
-        return head
+        return _chained(head, failure, stored)
 
     async def _decompressed(self, stored: Bytes, start: int) -> Bytes:
         """A decompressor that meets damage drops the good output of the same call.
@@ -100,8 +103,10 @@ class Content:
         inflater.finish()
 
 
-async def _chained(head: bytes, rest: Bytes) -> Bytes:
+async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Bytes:
     if head:
         yield head
+    if failure:
+        raise failure
     async for piece in rest:
         yield piece

@@ -3,13 +3,13 @@
 import re
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import bracex
 
 from loader.errors import FetchError, FormatError
 from loader.formats import FORMATS, format_of
-from loader.stores import scheme_of, store_class
+from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 
 MAX_BRACE_EXPANSION = 1_000_000
@@ -25,19 +25,34 @@ class Shard:
     format: str
 
 
-def list_shards(pattern: str, format: str | None) -> list[Shard]:
-    store = store_class(scheme_of(pattern))
+def is_bookkeeping(path: str) -> bool:
+    return bool(_NOT_DATA.fullmatch(path.rpartition("/")[2]))
+
+
+async def list_shards(stores: Stores, pattern: str | Address, format: str | None) -> list[Shard]:
+    """An `Address` has come from a listing, and is never read as a pattern or a command."""
+    if isinstance(pattern, Address):
+        return [Shard(pattern, format or _format_of(pattern))]
+    store = stores[scheme_of(pattern)]
     shown = store.address(pattern).name
     files = []
     for url in [pattern] if store.is_literal(pattern) else _expand_braces(pattern, shown):
-        listing = store.list(url)
-        name = store.address(url).name if listing.unfiltered or not listing.files else shown
-        found = _data_files(listing.files, format, name) if listing.unfiltered else listing.files
+        found, unfiltered = await store.list(url, format_of)
+        if unfiltered:
+            found = _data_files(found, format, store.address(url).name)
         if not found:
+            name = store.address(url).name
             part = "" if name == shown else f" {name}, which is part of"
             raise FetchError(f"no shard matches{part} {shown}")
         files += found
     return [Shard(file, format or _format_of(file)) for file in files]
+
+
+def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
+    """A command's text cannot be shown, so its place in the list names it."""
+    if shard.address.scheme != "pipe":
+        return shard
+    return replace(shard, address=replace(shard.address, name=f"pipe:#{number}"))
 
 
 def _expand_braces(pattern: str, shown: str) -> list[str]:
@@ -54,7 +69,7 @@ def _expand_braces(pattern: str, shown: str) -> list[str]:
 
 
 def _format_of(file: Address) -> str:
-    if found := format_of(file.path):
+    if found := "webdataset" if file.scheme == "pipe" else format_of(file.path):
         return found
     choices = ", ".join(FORMATS)
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
@@ -62,7 +77,7 @@ def _format_of(file: Address) -> str:
 
 def _data_files(files: list[Address], format: str | None, folder: str) -> list[Address]:
     """The shards among everything that a folder holds."""
-    files = [file for file in files if not _NOT_DATA.fullmatch(file.path.rpartition("/")[2])]
+    files = [file for file in files if not is_bookkeeping(file.path)]
     formats = [format_of(file.path) for file in files]
     counts = Counter(filter(None, formats))
     if not format and len(counts) > 1:

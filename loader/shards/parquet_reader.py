@@ -1,19 +1,22 @@
 """Reading a Parquet shard by row group. A position is [version, rows handed out]."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from loader import tasks
 from loader.chunk import Chunk, Chunks, Position, Trail
 from loader.errors import FetchError
 from loader.formats.parquet import ParquetShard, Piece, Span, footer_length, merged
 from loader.shards.reading import Reading
+from loader.stores.window import Window
 
 _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 
 
 async def read_parquet(reading: Reading, start: Position) -> Chunks:
-    file, name = reading.file, reading.file.address.name
+    file, name, window = reading.file, reading.file.address.name, reading.window
     tail = await _read_tail(reading)
     size = file.size or len(tail)
 
@@ -27,14 +30,17 @@ async def read_parquet(reading: Reading, start: Position) -> Chunks:
 
     length = footer_length(name, tail, size)
     footer = (await fetch((size - length, size)))[1][-length:]
-    shard = await reading.threads.call(ParquetShard, name, footer, size, reading.options.columns)
+    folder = os.path.dirname(file.address.url) if file.address.scheme == "file" else None
+    shard = await reading.threads.call(
+        ParquetShard, name, footer, size, reading.options.columns, folder
+    )
     done = start[1] if start else 0
-    for groups, spans in _fetch_plan(shard, done, 2 * reading.piece_bytes):
-        pieces = [await fetch(span) for span in spans]
+    for groups, spans in _fetch_plan(shard, done, window):
+        pieces = await tasks.in_parallel(fetch, spans, window.connections)
         await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row = shard.first_rows[group]
-            blocks = shard.decode(group, pieces, reading.piece_bytes)
+            blocks = shard.decode(group, pieces, window.piece_bytes)
             while block := await reading.threads.call(next, blocks, None):
                 if row + len(block) > done:
                     unseen = block.slice(max(0, done - row), len(block))
@@ -53,9 +59,9 @@ async def _read_tail(reading: Reading) -> bytes:
                 await reading.seated.wait()
                 if max(held, file.size or 0) > reading.whole_file_bytes:
                     raise FetchError(
-                        "the server ignores range requests, and this Parquet file is too large "
+                        "its source cannot serve ranges, and this Parquet file is too large "
                         f"to hold in its share of the budget ({reading.whole_file_bytes} bytes); "
-                        "raise max_buffer_bytes, or download the file",
+                        "pass cache=DIR, or raise max_buffer_bytes",
                         file.address.name,
                     )
             pieces.append(piece)
@@ -63,7 +69,7 @@ async def _read_tail(reading: Reading) -> bytes:
 
 
 def _fetch_plan(
-    shard: ParquetShard, row: int, most_bytes: int
+    shard: ParquetShard, row: int, window: Window
 ) -> Iterator[tuple[range, list[Span]]]:
     """The row groups from `row` on. Small ones share a fetch, more of them each time."""
     group, count = bisect_right(shard.first_rows, row) - 1, len(shard.first_rows) - 1
@@ -72,7 +78,9 @@ def _fetch_plan(
         stop, spans = group + 1, shard.spans(group)
         while stop < min(count, group + most_groups):
             wider = merged(spans + shard.spans(stop))
-            if sum(end - start for start, end in wider) > most_bytes:
+            if sum(end - start for start, end in wider) > max(
+                2 * window.piece_bytes, window.ahead()
+            ):
                 break
             stop, spans = stop + 1, wider
         yield range(group, stop), spans

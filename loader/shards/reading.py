@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from loader.formats.parser import FormatOptions
 from loader.stores.base import ShardFile
+from loader.stores.window import Window
 from loader.tasks import Threads
 
 
@@ -15,6 +16,6 @@ class Reading:
     compression: str | None
     options: FormatOptions
     threads: Threads
-    piece_bytes: int
+    window: Window
     whole_file_bytes: int  # the most that it may hold once `seated`
     seated: asyncio.Event  # set when the interleave has a place for this shard

@@ -3,38 +3,35 @@
 import asyncio
 import math
 import os
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from loader import seeds
 from loader.chunk import Chunks, Position
 from loader.formats.parser import FormatOptions
-from loader.shards.listing import Shard, list_shards
+from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.reading import Reading
 from loader.shards.stream_reader import read_stream
 from loader.stages.base import Context, Source, Stage
 from loader.stages.interleave import Interleaving, interleave
 from loader.stores import Stores
-from loader.stores.base import StoreOptions
+from loader.stores.base import Address, ShardFile, StoreOptions
+from loader.stores.window import Window
 from loader.tasks import Threads
 
-_DISK_THREADS = 8
 # Each one grows a heap of its own, so there are no more of them than can be busy.
 _CPU_THREADS = min(8, os.cpu_count() or 1)
 _SHARDS_AHEAD = 2
 _UNORDERED_CYCLE_LENGTH = 4
-_SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, 1 << 20
-_ALL_PIECES = 4 << 20  # more is no faster: it only falls out of the processor's cache
-# An open shard holds about this many pieces: in the socket's buffer, the decompressor, the
-# parser and the queue.
-_PIECES_PER_SHARD = 8
 _PIECES_QUEUED = 2
 
 
 @dataclass(frozen=True)
 class Files(Source):
-    patterns: tuple[str, ...] = field(repr=False)
+    patterns: tuple[str | Address, ...] = field(repr=False)
     format: str | None
     compression: str | None
     format_options: FormatOptions
@@ -44,8 +41,9 @@ class Files(Source):
     buffer_output_elements: int | None
     prefetch_input_elements: int | None
     in_order: bool
-    read_timeout: float
-    retries: int
+    store_options: StoreOptions
+    cache: str | None
+    cache_max_bytes: int
     max_buffer_bytes: int
     shards: tuple[Shard, ...] = field(default=(), repr=False)
 
@@ -53,9 +51,12 @@ class Files(Source):
     def deterministic(self) -> bool:
         return self.in_order
 
-    def listed(self) -> Stage:
-        shards = [shard for pattern in self.patterns for shard in list_shards(pattern, self.format)]
-        return replace(self, shards=tuple(shards))
+    async def listed(self) -> Stage:
+        shards = []
+        async with Stores(self.store_options) as stores:
+            for pattern in self.patterns:
+                shards += await list_shards(stores, pattern, self.format)
+        return replace(self, shards=tuple(map(numbered_if_a_pipe, shards, count())))
 
     def shard_names(self) -> list[str]:
         return [shard.address.path for shard in self.shards]
@@ -81,10 +82,12 @@ class Files(Source):
         cycle = min(self._cycle_length(context), len(shards))
         ahead = self.prefetch_input_elements
         ahead = _SHARDS_AHEAD if ahead is None else ahead
-        open_shards = min(cycle + ahead, len(shards))
-        share = self.max_buffer_bytes // open_shards
-        piece = min(share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
-        piece = max(piece, _SMALLEST_PIECE)
+        window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(shards)))
+        queued = (
+            window.share // 4
+            if self.buffer_output_elements
+            else _PIECES_QUEUED * window.piece_bytes
+        )
         options = Interleaving(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -92,18 +95,20 @@ class Files(Source):
             parallel_calls=self.num_parallel_calls or cycle,
             inputs_ahead=ahead,
             records_ahead=self.buffer_output_elements or math.inf,
-            bytes_ahead=share // 2 if self.buffer_output_elements else _PIECES_QUEUED * piece,
+            bytes_ahead=queued,
+            on_consumed=window.consumed,
         )
 
         def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
             shard = shards[index]
+            file = stores[shard.address.scheme].file(shard.address, position and position[0])
             reading = Reading(
-                file=stores.file(shard.address, position and position[0]),
+                file=through_cache(file),
                 format=shard.format,
                 compression=self.compression,
                 options=self.format_options,
                 threads=threads,
-                piece_bytes=piece,
+                window=window,
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 seated=seated,
             )
@@ -113,8 +118,19 @@ class Files(Source):
 
             return read_parquet(reading, position)
 
-        with Threads(_CPU_THREADS) as threads, Threads(_DISK_THREADS) as disk_threads:
-            stores = Stores(StoreOptions(self.read_timeout, self.retries, piece), disk_threads)
-            async with stores, aclosing(interleave(len(shards), open_shard, options, start)) as out:
-                async for chunk in out:
-                    yield chunk
+        with Threads(_CPU_THREADS) as threads:
+            async with Stores(self.store_options, window) as stores:
+                through_cache = await self._cache(stores, window)
+                async with aclosing(interleave(len(shards), open_shard, options, start)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+
+    async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:
+        if not self.cache:
+            return lambda file: file
+        from loader.stores.cache import Cache  # needs fcntl, which not every system has
+        from loader.stores.cache_folder import CacheFolder
+
+        folder = CacheFolder(self.cache, self.cache_max_bytes)
+        await stores.threads.call(folder.sweep)
+        return Cache(folder, stores.threads, window.piece_bytes).around

@@ -21,7 +21,9 @@ async def read_stream(reading: Reading, start: Position) -> Chunks:
         raise FormatError(f"columns= does not apply to {reading.format} files", name)
     _, compression, offset, number = start or (None, None, 0, 0)
     compression = compression or reading.compression or split_suffix(path)[1]
-    content = Content(file, compression, parser.recognises, reading.threads, reading.piece_bytes)
+    content = Content(
+        file, compression, parser.recognises, reading.threads, reading.window.piece_bytes
+    )
     if start:
         await _read_head(parser, content)
         parser.jump(offset, number)

@@ -51,8 +51,8 @@ class Stage(ABC):
         """This stage, then each one above it."""
         yield self
 
-    def listed(self) -> Stage:
-        """This plan with its shards looked up and fixed. May block."""
+    async def listed(self) -> Stage:
+        """This plan with its shards looked up and fixed."""
         return self
 
 
@@ -77,8 +77,8 @@ class Transform(Stage):
         yield self
         yield from self.upstream.lineage()
 
-    def listed(self) -> Stage:
-        return replace(self, upstream=self.upstream.listed())
+    async def listed(self) -> Stage:
+        return replace(self, upstream=await self.upstream.listed())
 
     def inputs(self, context: Context, start: Position) -> aclosing[Chunks]:
         return aclosing(self.upstream.chunks(context, start))

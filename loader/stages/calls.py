@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 from loader import arguments, tasks
 from loader.arguments import AUTOTUNE, Autotune
 from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Trail
+from loader.errors import FormatError
+from loader.read_ahead import ReadAhead
 from loader.stages.pacing import Pacer
-from loader.stages.read_ahead import ReadAhead
 
 _AWAITABLE = (CoroutineType, asyncio.Future)
 _DEFAULT_ASYNC_CALLS = 16
@@ -58,6 +59,8 @@ class Call:
         return aclosing(run(self, inputs))
 
     def explain(self, error: BaseException, trail: Trail, index: int, record: Any = None) -> None:
+        if isinstance(error, FormatError) and not error.shard:
+            error.position = trail.origin(index)
         note = f"in {self.label}, on the record from {trail.origin(index)}"
         if isinstance(record, dict) and "__key__" in record:
             note += f", key {reprlib.repr(record['__key__'])}"

@@ -20,7 +20,7 @@ import numpy as np
 from loader import seeds, tasks
 from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail, concat
 from loader.errors import StateError
-from loader.stages.read_ahead import ReadAhead
+from loader.read_ahead import ReadAhead
 
 # Opens input `index` at a position. The event is set once it has a place in the ring.
 Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
@@ -35,6 +35,7 @@ class Interleaving:
     inputs_ahead: int
     records_ahead: float  # for each input, like `bytes_ahead`
     bytes_ahead: float = math.inf
+    on_consumed: Callable[[int], None] = lambda nbytes: None
 
 
 class _Member:
@@ -232,6 +233,7 @@ class _Ring:
         for member, count in zip(members, weave.counts(length), strict=True):
             if member and member.chunk and count:
                 parts.append(member.chunk.block.slice(member.used, member.used + count))
+                self._options.on_consumed(member.chunk.nbytes * count // len(member.chunk))
                 member.advance(count)
         block = concat(parts)
         if len(parts) > 1:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from loader.chunk import Chunks, Position
+from loader.read_ahead import ReadAhead
 from loader.stages.base import Context, Transform
-from loader.stages.read_ahead import ReadAhead
 
 DEFAULT_DEPTH = 4
 

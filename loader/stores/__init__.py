@@ -4,7 +4,9 @@ import importlib
 import re
 from contextlib import AsyncExitStack
 
-from loader.stores.base import Address, ShardFile, Store, StoreOptions
+from loader.stores import hub_urls
+from loader.stores.base import Store, StoreOptions
+from loader.stores.window import Window
 from loader.tasks import Threads
 
 # Imported on first use: a job on local files does not pay for aiohttp.
@@ -12,35 +14,39 @@ _STORES = {
     "file": "local.LocalStore",
     "http": "http.HttpStore",
     "https": "http.HttpStore",
+    "s3": "s3.S3Store",
+    "hf": "hub.HubStore",
+    "pipe": "pipe.PipeStore",
 }
+_THREADS = 8
 
 
 def scheme_of(url: str) -> str:
+    if url.startswith("pipe:"):
+        return "pipe"
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]+)://", url)
     scheme = match[1].lower() if match else "file"
-    if scheme not in _STORES:
-        known = ", ".join(f"{name}://" for name in _STORES)
-        raise ValueError(f"cannot read {scheme}:// URLs; use a path or one of {known}")
-    return scheme
-
-
-def store_class(scheme: str) -> type[Store]:
-    module, name = _STORES[scheme].split(".")
-    found: type[Store] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    return found
+    if scheme not in _STORES or scheme == "pipe":
+        known = "file://, http://, https://, s3://, hf:// or pipe:"
+        raise ValueError(f"cannot read {scheme}:// URLs; use a path, {known}")
+    if scheme == "hf":
+        hub_urls.parse(url)
+    return "hf" if hub_urls.is_file_page(url) else scheme
 
 
 class Stores(AsyncExitStack):
-    """The stores that one pass over a source has used, closed together."""
+    """The stores that one listing or one pass has used, closed together."""
 
-    def __init__(self, options: StoreOptions, threads: Threads) -> None:
+    def __init__(self, options: StoreOptions, window: Window | None = None) -> None:
         super().__init__()
-        self._options, self._threads = options, threads
+        self.threads = self.enter_context(Threads(_THREADS))
+        self._options, self._window = options, window or Window()
         self._open: dict[str, Store] = {}
 
-    def file(self, address: Address, version: str | None) -> ShardFile:
-        if address.scheme not in self._open:
-            store = store_class(address.scheme)(self._options, self._threads)
-            self._open[address.scheme] = store
+    def __getitem__(self, scheme: str) -> Store:
+        if scheme not in self._open:
+            module, name = _STORES[scheme].split(".")
+            kind: type[Store] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            store = self._open[scheme] = kind(self._options, self.threads, self._window)
             self.push_async_callback(store.aclose)
-        return self._open[address.scheme].file(address, version)
+        return self._open[scheme]

@@ -1,12 +1,13 @@
 """The contract of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from loader import seeds
 from loader.errors import FetchError, StateError
+from loader.stores.window import Window
 from loader.tasks import Threads
 
 Bytes: TypeAlias = AsyncGenerator[bytes, None]
@@ -18,6 +19,10 @@ class Address:
     url: str = field(repr=False)  # may hold secrets
     name: str  # for errors and records: no password, no query
     path: str  # for fingerprints and file types: no host either
+    # What a listing has told, where it fixes the content.
+    tag: str | None = None
+    size: int | None = None
+    redirects: bool = False  # the file lies behind a signed URL
 
 
 class Listing(NamedTuple):
@@ -28,9 +33,15 @@ class Listing(NamedTuple):
 
 @dataclass(frozen=True)
 class StoreOptions:
+    """What the user said about reaching the files."""
+
     read_timeout: float
     retries: int
-    piece_bytes: int  # about how much to read at once
+    headers: Mapping[str, str] = field(repr=False)
+    token: str | Literal[False] | None = field(repr=False)
+    anonymous: bool
+    # The commit that each Hub revision first resolved to. Streams made from one another share it.
+    commits: dict[str, str] = field(default_factory=dict)
 
 
 class ShardFile(ABC):
@@ -41,6 +52,7 @@ class ShardFile(ABC):
         self.version = version
         self.size: int | None = None
         self.seekable = True
+        self.tagged = False  # whether the version would show a change that keeps the size
         self._seen = False
 
     @abstractmethod
@@ -51,17 +63,30 @@ class ShardFile(ABC):
         gives all of its bytes.
         """
 
+    async def identify(self) -> None:
+        """Find the version, reading as little as the store allows."""
+        async for _ in self.read(0, 1):
+            pass
+
+    @property
+    def cache_key(self) -> str | None:
+        """The source, without what changes from one signature to the next. None: do not cache."""
+        return None
+
     def pin(self, tag: str, size: int | None) -> None:
         """Note the version that a read has found. It must be the one found before."""
-        found = seeds.digest(tag)[:10], "" if size is None else str(size)
-        if self.version is None:
-            self.version = ":".join(found)
-        pinned = self.version.split(":")
-        if any(old and new and old != new for old, new in zip(pinned, found, strict=True)):
+        found = f"{seeds.digest(tag)[:10]}:{'' if size is None else size}"
+        self.version = self.version or found
+        if not self.is_at(found):
             raise self.changed()
-        self._seen = True
+        self._seen, self.tagged = True, bool(tag)
         if size is not None:
             self.size = size
+
+    def is_at(self, version: str) -> bool:
+        """Not every response tells the size, so it is compared where both have it."""
+        pairs = zip((self.version or "?:").split(":"), version.split(":"), strict=False)
+        return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
 
     def changed(self) -> FetchError | StateError:
         if self._seen:
@@ -70,8 +95,8 @@ class ShardFile(ABC):
 
 
 class Store(ABC):
-    def __init__(self, options: StoreOptions, threads: Threads) -> None:
-        self.options, self.threads = options, threads
+    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
+        self.options, self.threads, self.window = options, threads, window
 
     @classmethod
     @abstractmethod
@@ -79,14 +104,13 @@ class Store(ABC):
         """Name a file or pattern, with no I/O. Raise ValueError if `url` is malformed."""
 
     @classmethod
-    def list(cls, url: str) -> Listing:
-        """The files that a name, folder or glob stands for, sorted. May block."""
-        return Listing([cls.address(url)])
-
-    @classmethod
     def is_literal(cls, url: str) -> bool:
         """Whether braces in `url` are part of a file's real name."""
         return False
+
+    async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
+        """The files that a name, folder or glob stands for, sorted."""
+        return Listing([self.address(url)])
 
     @abstractmethod
     def file(self, address: Address, version: str | None) -> ShardFile: ...

@@ -1,34 +1,46 @@
-"""Files on a web server. A broken download continues at the byte where it stopped."""
+"""Files on a web server, and the base of those on S3 and the Hub.
 
-import asyncio
-import random
+A broken download continues at the byte where it stopped. Each response's validator is compared
+with the first one's. That works with weak ETags and with servers that ignore If-Match.
+"""
+
 import re
-import ssl
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
-from yarl import URL
 
-from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, ShardFile, Store, StoreOptions
-from loader.stores.connections import new_session
+from loader.stores.client import (
+    FAILURES,
+    Attempts,
+    Client,
+    Interrupted,
+    Refused,
+    Resource,
+    status_line,
+)
+from loader.stores.ranges import read_in_ranges
+from loader.stores.window import Window
 from loader.tasks import Threads
 
-_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
-_URL_SAFE = "%/:?#[]@!$&'()*+,;=~"
+# Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
+_SIGNING = re.compile(
+    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|expires|signature|policy|key-pair-id"
+    r"|token|sig|s[eptv]|spr|sk[a-z]+)=.*",
+    re.IGNORECASE,
+)
 
 
-class _Interrupted(Exception):
-    """A failure that another request may get past."""
+class _NoSuffixRanges(Exception):
+    """The server knows ranges, but not those counted from the end. Carries the real start."""
 
 
 class HttpStore(Store):
-    def __init__(self, options: StoreOptions, threads: Threads) -> None:
-        super().__init__(options, threads)
-        self.session = new_session(options)
+    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
+        super().__init__(options, threads, window)
+        self.client = Client(options, window.piece_bytes)
 
     @classmethod
     def address(cls, url: str) -> Address:
@@ -39,122 +51,129 @@ class HttpStore(Store):
         return Address("http", url, name, unquote(parts.path))
 
     def file(self, address: Address, version: str | None) -> ShardFile:
-        return HttpFile(address, version, self)
+        return HttpFile(address, version, self, _WebResource(address.url, self.options.headers))
 
     async def aclose(self) -> None:
-        await self.session.close()
+        await self.client.aclose()
+
+
+class _WebResource(Resource):
+    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+        if response.status == 404 and "*" in response.url.path:
+            hint = "a web server cannot be listed, so use braces such as {000..127}"
+            return Refused(f"{status_line(response)}; {hint}")
+        return None
 
 
 class HttpFile(ShardFile):
-    def __init__(self, address: Address, version: str | None, store: HttpStore) -> None:
+    def __init__(
+        self, address: Address, version: str | None, store: HttpStore, resource: Resource
+    ) -> None:
         super().__init__(address, version)
-        self._store = store
+        self._store, self._resource = store, resource
 
-    async def read(self, start: int, stop: int | None = None) -> Bytes:
-        offset, failures = start, 0
+    @property
+    def cache_key(self) -> str | None:
+        kept = [p for p in urlsplit(self.address.url).query.split("&") if not _SIGNING.fullmatch(p)]
+        return f"{self.address.name}?{'&'.join(kept)}"
+
+    async def identify(self) -> None:
+        if self.address.tag:
+            self.pin(self.address.tag, self.address.size)
+            return
+        try:
+            async with self._store.client.request(self._resource, method="HEAD") as response:
+                if response.content_type != "text/html":
+                    self._pin_to(response, response.content_length)
+                    return
+        except FAILURES:  # a presigned URL is good for GET alone
+            pass
+        await super().identify()
+
+    def read(self, start: int, stop: int | None = None) -> Bytes:
+        if start < 0:
+            return self._download(start, None, True)
+        return read_in_ranges(self, self._download, self._store.window, start, stop)
+
+    async def _download(self, start: int, stop: int | None, or_to_the_end: bool) -> Bytes:
+        offset, attempts = start, Attempts(self._store.options, self.address.name)
         while True:
             try:
-                async with aclosing(self._request(offset, stop)) as pieces:
+                async with aclosing(self._request(offset, stop, or_to_the_end)) as pieces:
                     async for piece_offset, piece in pieces:
-                        offset, failures = piece_offset + len(piece), 0
+                        offset, attempts.failures = piece_offset + len(piece), 0
                         yield piece
                 return
-            except _Interrupted as error:
-                cause, transient = str(error), True
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                cause, transient = self._describe(error)
-            # Raised out here: the library's own error may quote the URL with its secrets.
-            if not transient:
-                raise self._error(cause, offset)
-            if failures >= self._store.options.retries:
-                raise self._error(f"{cause} (tried {failures + 1} times)", offset)
-            if failures:
-                pause = min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE)
-                await asyncio.sleep(pause * random.SystemRandom().uniform(0.5, 1))
-            failures += 1
-
-    def _error(self, cause: str, offset: int) -> FetchError:
-        position = f"byte {offset}" if offset >= 0 else f"the last {-offset} bytes"
-        return FetchError(cause, self.address.name, position)
-
-    def _describe(self, error: Exception) -> tuple[str, bool]:
-        """Words for a failed request, and whether it is worth repeating."""
-        if isinstance(error, TimeoutError):
-            return f"timed out: no data for {self._store.options.read_timeout:g} s", True
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            return f"the server's certificate was refused: {error.certificate_error}", False
-        if isinstance(error, aiohttp.ClientConnectorError):
-            return f"cannot connect: {error.os_error}", not isinstance(error, ssl.SSLError)
-        if isinstance(error, aiohttp.TooManyRedirects):
-            return "too many redirects", False
-        if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
-            return f"the URL or a redirect's target is not valid ({type(error).__name__})", False
-        return f"the connection broke ({type(error).__name__})", True
-
-    def _url(self) -> URL:
-        # yarl would rewrite escapes, which breaks signed URLs.
-        parts = urlsplit(self.address.url)
-        host = URL(f"{parts.scheme}://{parts.netloc}")
-        target = quote(parts.path + (f"?{parts.query}" if parts.query else ""), safe=_URL_SAFE)
-        return URL(f"{host}{target}", encoded=True)
+            except _NoSuffixRanges as refusal:
+                offset = refusal.args[0]
+                continue
+            except FAILURES as error:
+                attempts.note(error)
+            await attempts.pause_or_raise(f"byte {offset}" if offset >= 0 else "the footer")
 
     async def _request(
-        self, start: int, stop: int | None
+        self, start: int, stop: int | None, or_to_the_end: bool
     ) -> AsyncGenerator[tuple[int, bytes], None]:
         """Make one request, and yield what it gives of the range with each piece's offset."""
-        # One byte early, because a range that starts at the very end is refused.
-        first = start - 1 if start > 0 and stop is None else start
+        if or_to_the_end and not self.seekable:
+            stop = None
+        # Until the size is known, start a byte early: a range at the very end is refused.
+        first = start - 1 if start > 0 and self.size is None else start
         span = f"{first}" if first < 0 else f"{first}-{'' if stop is None else stop - 1}"
-        headers = {"Range": f"bytes={span}"} if span != "0-" else {}
-        async with self._store.session.get(self._url(), headers=headers) as response:
+        async with self._store.client.request(self._resource, span) as response:
             if response.status == 416:
-                if start > 0:
+                if start > 0 and self.size is None and self._seen:
+                    return  # the end of a file whose server keeps its size to itself
+                if start > 0 or self.size:
                     raise self.changed()
-                return  # an empty file
-            offset = self._accept(response, start, ranged=bool(headers))
-            if start < 0:
-                start = offset
-            elif offset > start:
-                raise self._error("the server sent another range than it was asked for", start)
-            while piece := await _next_piece(response.content):
-                if offset == 0:
-                    self._refuse_web_page(response, piece)
+                self.pin(self.address.tag or "", 0)
+                return
+            piece = await _next_piece(response.content)
+            offset = self._accept(response, piece)
+            if response.status == 200:
+                tail = (self.size or 0) + start
+                if start < 0 < tail and response.headers.get("Accept-Ranges") == "bytes":
+                    raise _NoSuffixRanges(tail)
+                self.seekable, stop = False, None if or_to_the_end else stop
+            start = offset if start < 0 else start
+            if offset > start:
+                raise Refused("the server sent another range than it was asked for")
+            while piece:
                 wanted = piece[max(0, start - offset) : None if stop is None else stop - offset]
                 if wanted:
                     yield max(start, offset), wanted
                 offset += len(piece)
                 if stop is not None and offset >= stop:
                     return
+                piece = await _next_piece(response.content)
             if self.size is not None and offset < self.size:
-                raise _Interrupted(f"the response ended {self.size - offset} bytes early")
+                raise Interrupted("the response ended early")
 
-    def _accept(self, response: aiohttp.ClientResponse, start: int, *, ranged: bool) -> int:
-        """Check status and version, and return the offset of the body's first byte."""
-        status = f"HTTP {response.status} {response.reason or ''}".rstrip()
-        if response.status in _TRANSIENT_STATUSES:
-            raise _Interrupted(status)
-        if response.status not in (200, 206):
-            if response.status == 404 and "*" in self.address.path:
-                status += "; a web server cannot be listed, so use braces such as {000..127}"
-            raise self._error(status, start)
+    def _accept(self, response: aiohttp.ClientResponse, head: bytes) -> int:
+        """Check that it is this file, and return the offset of the body's first byte."""
         offset, size = 0, response.content_length
         if response.status == 206:
-            match = re.fullmatch(
+            span = re.fullmatch(
                 r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", "")
             )
-            if not match:
-                raise self._error("the server sent a range with no valid Content-Range", start)
-            offset, size = int(match[1]), None if match[2] == "*" else int(match[2])
-        elif ranged:
-            self.seekable = False
-        tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-        self.pin(tag.removeprefix("W/"), size)
+            if not span:
+                raise Refused("the server sent a range with no valid Content-Range")
+            offset, size = int(span[1]), None if span[2] == "*" else int(span[2])
+        if offset == 0 and _is_web_page(response, head):
+            raise Refused("the server sent an HTML page, not data; is a login needed?")
+        self._pin_to(response, size)
         return offset
 
-    def _refuse_web_page(self, response: aiohttp.ClientResponse, head: bytes) -> None:
-        is_page = re.match(rb"(?i)\s*<(!doctype html|html)", head)
-        if is_page and response.content_type == "text/html":
-            raise self._error("the server sent an HTML page, not data; is a login needed?", 0)
+    def _pin_to(self, response: aiohttp.ClientResponse, size: int | None) -> None:
+        tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+        if self.address.tag:
+            self.pin(self.address.tag, self.address.size)
+        self.pin(self.address.tag or tag.removeprefix("W/"), size)
+
+
+def _is_web_page(response: aiohttp.ClientResponse, head: bytes) -> bool:
+    starts_as_one = re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", head)
+    return response.content_type == "text/html" and bool(starts_as_one)
 
 
 async def _next_piece(body: aiohttp.StreamReader) -> bytes:

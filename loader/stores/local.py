@@ -4,7 +4,7 @@ import asyncio
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from io import BufferedReader
 from pathlib import PurePath
@@ -46,9 +46,14 @@ class LocalStore(Store):
     def is_literal(cls, url: str) -> bool:
         return os.path.lexists(_path_of(url))
 
-    @classmethod
-    def list(cls, url: str) -> Listing:
+    async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
         path = _path_of(url)
+        if os.path.isfile(path):  # noqa: ASYNC240 (a thread for each name of a pattern costs more)
+            return Listing([_address(path)])
+        return await self.threads.call(self._search, path)
+
+    @staticmethod
+    def _search(path: str) -> Listing:
         if os.path.isdir(path):
             return Listing([*map(_address, sorted(_walk(path)))], unfiltered=True)
         if os.path.lexists(path):
@@ -86,7 +91,7 @@ class LocalFile(ShardFile):
                 stop = size if stop is None else min(stop, size)
                 file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
                 while offset < stop:
-                    data = await file.read(min(self._store.options.piece_bytes, stop - offset))
+                    data = await file.read(min(self._store.window.piece_bytes, stop - offset))
                     self._check(raw)
                     if not data:
                         raise self.changed()

@@ -7,8 +7,6 @@ from typing import Any
 
 import aiohttp
 
-from loader.stores.base import StoreOptions
-
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
@@ -32,16 +30,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_sockets)
 
 
-def new_session(options: StoreOptions) -> aiohttp.ClientSession:
+def new_session(read_timeout: float, piece_bytes: int) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Every open shard needs its connection: a cap could leave the ring's head without one.
         connector=aiohttp.TCPConnector(limit=0, socket_factory=_new_socket),
         timeout=aiohttp.ClientTimeout(
-            total=None, sock_connect=options.read_timeout, sock_read=options.read_timeout
+            total=None, sock_connect=read_timeout, sock_read=read_timeout
         ),
         # Offsets must count the file's bytes as they are stored.
         headers={"Accept-Encoding": "identity", "User-Agent": "shardloader"},
         auto_decompress=False,
-        requote_redirect_url=False,
-        read_bufsize=options.piece_bytes // 2,
+        read_bufsize=piece_bytes // 2,
     )

@@ -1,0 +1,50 @@
+"""Columns that Hugging Face `datasets` has marked as images or class labels."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_LISTS = ("List", "LargeList", "Sequence")
+
+
+def looks_like_media(value: Any) -> bool:
+    return type(value) is dict and value.keys() == {"bytes", "path"}
+
+
+def decode(
+    value: Any,
+    feature: Any,
+    image: Callable[[bytes], Any] | None,
+    class_names: bool,
+    folder: str | None,
+) -> Any:
+    """`folder` is that of a local shard. A remote one may not point at files on this machine."""
+
+    def walk(value: Any, feature: Any) -> Any:
+        if isinstance(feature, list) and len(feature) == 1:
+            feature = {"_type": "List", "feature": feature[0]}
+        if value is None or not isinstance(feature, Mapping):
+            return value
+        kind = feature.get("_type")
+        if kind == "Image" and image and looks_like_media(value):
+            return image(_bytes_of(value, folder))
+        if kind == "ClassLabel" and class_names:
+            return None if value < 0 else feature["names"][value]
+        if kind in _LISTS and isinstance(value, list):
+            return [walk(item, feature["feature"]) for item in value]
+        if not isinstance(kind, str) and isinstance(value, dict):
+            return {name: walk(item, feature.get(name)) for name, item in value.items()}
+        return value
+
+    return walk(value, feature)
+
+
+def _bytes_of(value: Mapping[str, Any], folder: str | None) -> bytes:
+    if value["bytes"] is not None:
+        return bytes(value["bytes"])
+    if folder is None:
+        raise ValueError(
+            "the shard holds only the image's path; that is read for local shards alone"
+        )
+    with open(os.path.join(folder, value["path"]), "rb") as file:
+        return file.read()

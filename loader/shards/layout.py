@@ -1,0 +1,145 @@
+"""Which files of a Hub data set make up which split, by the rules of Hugging Face `datasets`."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from posixpath import join, normpath
+from typing import Any
+
+import yaml
+
+from loader.formats import format_of
+from loader.formats.compression import split_suffix
+from loader.shards.listing import is_bookkeeping
+from loader.stores import globs
+
+Splits = dict[str, list[str]]
+
+_SHARDED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
+_KEYWORDS = {
+    "train": "train|training",
+    "validation": "validation|valid|dev|val",
+    "test": "test|testing|eval|evaluation",
+}
+_SEPARATOR = "[-._ 0-9]"
+_KEYWORD_RULES = (
+    rf"(^|/|{_SEPARATOR})(%s)({_SEPARATOR}[^/]*)?/",  # in a folder's name
+    rf"(^|/|{_SEPARATOR})(%s){_SEPARATOR}[^/]*$",  # in the file's name
+)
+# Data that `datasets` reads and we do not. It must not be passed over for a stray CSV file.
+_OTHER_DATA = re.compile(r".*\.(jpe?g|png|webp|tiff?|wav|mp3|flac|ogg|mp4|pdf|arrow|zip|h5|xml)")
+# Settings in a card that change the rows.
+_UNSUPPORTED = ("field", "names", "column_names", "header", "skiprows", "sample_by", "filters")
+
+
+class CardError(Exception):
+    pass
+
+
+def configs_of(card: str) -> dict[str, Mapping[str, Any]]:
+    """The configs in a README's YAML header, by name."""
+    header = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", card, re.DOTALL)
+    try:
+        configs = ((header and yaml.safe_load(header[1])) or {}).get("configs") or []
+        return {str(config.get("config_name", "default")): config for config in configs}
+    except yaml.YAMLError as error:
+        raise CardError(f"its YAML header is invalid: {error}") from None
+    except (AttributeError, TypeError):
+        raise CardError("`configs` in its YAML header is not a list of configs") from None
+
+
+def choose_config(configs: Mapping[str, Mapping[str, Any]], name: str | None) -> Mapping[str, Any]:
+    configs = configs or {"default": {}}
+    if name is None:
+        defaults = [
+            key for key, config in configs.items() if key == "default" or config.get("default")
+        ]
+        name = next(iter(configs)) if len(configs) == 1 else next(iter(defaults), None)
+    if name is None or name not in configs:
+        problem = "pass a config's name" if name is None else f"there is no config {name!r}"
+        raise ValueError(f"{problem}; the data set has {', '.join(configs)}")
+    if unsupported := [key for key in _UNSUPPORTED if key in configs[name]]:
+        raise CardError(f"the config {name!r} sets `{unsupported[0]}`, which is not supported")
+    return configs[name]
+
+
+def patterns_by_split(data_files: Any) -> dict[str, list[Any]]:
+    """From one pattern, a list, a dict by split, or a card's list of {split, path}."""
+
+    def several(value: Any) -> list[Any]:
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    if isinstance(data_files, Mapping):
+        return {str(split): several(patterns) for split, patterns in data_files.items()}
+    items = several(data_files)
+    if items and all(
+        isinstance(item, Mapping) and {"split", "path"} <= set(item) for item in items
+    ):
+        return {str(item["split"]): several(item["path"]) for item in items}
+    return {"train": items}
+
+
+def splits_of(paths: Collection[str], data_files: Any, data_dir: str) -> Splits:
+    """Only `paths` can come out, whatever the patterns say."""
+    if data_files is None:
+        return _guessed(paths, normpath(data_dir).strip("./"))
+    splits: Splits = {}
+    for split, patterns in patterns_by_split(data_files).items():
+        splits[split] = []
+        for pattern in patterns:
+            if not isinstance(pattern, str):
+                raise CardError(f"the files of the split {split!r} are not given as paths")
+            found = _matching(paths, normpath(join(data_dir, pattern)))
+            if not found:
+                raise CardError(f"no file matches {pattern!r}, of the split {split!r}")
+            splits[split] += found
+    return splits
+
+
+def _matching(paths: Collection[str], pattern: str) -> list[str]:
+    if pattern in paths:
+        return [pattern]
+    fixed = globs.fixed_prefix(pattern).rfind("/") + 1
+    found = globs.matching(paths, re.sub(r"(^|/)\*\*(?=[^/])", r"\1**/*", pattern))
+    return [path for path in found if _may_be_data(path[fixed:])]
+
+
+def _may_be_data(path: str) -> bool:
+    return not globs.is_hidden(path) and not is_bookkeeping(path)
+
+
+def _guessed(paths: Collection[str], folder: str) -> Splits:
+    prefix = f"{folder}/" if folder else ""
+    inside = sorted(path[len(prefix) :] for path in paths if path.startswith(prefix))
+    names = [name for name in inside if _may_be_data(name)]
+    splits: Splits = {}
+    for name in names:
+        if sharded := _SHARDED.fullmatch(name):
+            splits.setdefault(sharded[1], []).append(name)
+    splits = {split: splits[split] for split in [*_KEYWORDS, *sorted(splits)] if split in splits}
+    for rule in _KEYWORD_RULES:
+        splits = splits or {
+            split: found
+            for split, keywords in _KEYWORDS.items()
+            if (found := [name for name in names if re.search(rule % keywords, name)])
+        }
+    splits = splits or {"train": names}
+    return {split: [prefix + name for name in found] for split, found in splits.items()}
+
+
+def readable(paths: list[str]) -> list[str]:
+    """The files of a split's commonest kind. Parquet wins a tie."""
+
+    def kind(path: str) -> str | None:
+        name, _ = split_suffix(path)
+        found = "other" if _OTHER_DATA.fullmatch(name) else format_of(path)
+        return "jsonl" if found == "json" else found
+
+    counts = Counter(filter(None, map(kind, paths)))
+    best = max(counts, key=lambda k: (counts[k], k == "parquet", k == "jsonl", k), default="other")
+    if best == "other":
+        raise CardError(
+            "its files are not WebDataset, Parquet, JSON Lines, CSV, text or TFRecord; "
+            "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
+        )
+    return [path for path in paths if kind(path) == best]

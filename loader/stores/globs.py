@@ -1,0 +1,40 @@
+"""Matching a glob against the keys of a remote listing."""
+
+import re
+from collections.abc import Iterable
+
+from wcmatch import glob
+
+_FLAGS = glob.GLOBSTAR | glob.FORCEUNIX
+
+
+def fixed_prefix(pattern: str) -> str:
+    """What comes before the first wildcard."""
+    return re.split(r"[*?\[]", pattern, maxsplit=1)[0]
+
+
+def reaches_into_folders(pattern: str) -> bool:
+    rest = pattern[len(fixed_prefix(pattern)) :]
+    return "/" in rest or "**" in rest
+
+
+def matching(paths: Iterable[str], pattern: str) -> list[str]:
+    matcher = glob.compile(pattern.replace("\\", "\\\\"), flags=_FLAGS)
+    return sorted(path for path in paths if matcher.match(path))
+
+
+def select(paths: Iterable[str], pattern: str) -> tuple[list[str], bool]:
+    """The paths that a name, folder or glob means, and whether non-shards may be among them."""
+    known = set(paths)
+    if pattern in known:
+        return [pattern], False
+    folder = f"{pattern.rstrip('/')}/" if pattern else ""
+    inside = [path for path in known if path.startswith(folder)]
+    if visible := [path for path in inside if not is_hidden(path[len(folder) :])]:
+        return sorted(visible), True
+    return matching(known, pattern), pattern.rpartition("/")[2] in ("*", "**")
+
+
+def is_hidden(path: str) -> bool:
+    *folders, name = path.split("/")
+    return name.startswith(".") or any(f.startswith((".", "__", "_temporary")) for f in folders)

@@ -1,0 +1,184 @@
+"""The Hugging Face Hub. A revision is resolved once, and every file is read at that commit."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import aiohttp
+from yarl import URL
+
+from loader.errors import FetchError
+from loader.stores import globs, hub_urls
+from loader.stores.base import Address, Listing, ShardFile, StoreOptions
+from loader.stores.client import Interrupted, Refused, Resource, exact_url, origin, status_line
+from loader.stores.http import HttpFile, HttpStore
+from loader.stores.hub_urls import Repository
+from loader.stores.window import Window
+from loader.tasks import Threads
+
+_LOG_IN = "run `hf auth login` or set HF_TOKEN"
+_NO_ENTRY = "there is no such file or folder"
+
+
+def _saved_token() -> str | None:
+    if os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
+        return None
+    from huggingface_hub import get_token
+
+    return get_token()
+
+
+class HubStore(HttpStore):
+    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
+        super().__init__(options, threads, window)
+        self._authorization: dict[str, str] | None = None
+        self._logging_in = asyncio.Lock()
+        self._trees: dict[tuple[Repository, str, bool], dict[str, Address | None]] = {}
+
+    @classmethod
+    def address(cls, url: str) -> Address:
+        return _address(*hub_urls.parse(url), url)
+
+    async def authorization(self) -> dict[str, str]:
+        async with self._logging_in:
+            if self._authorization is None:
+                token = self.options.token
+                if token is None and not self.options.anonymous:
+                    token = await self.threads.call(_saved_token)
+                self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        return self._authorization
+
+    async def _commit(self, repository: Repository) -> str:
+        url = f"{repository.api}/revision/{quote(repository.revision or 'main', safe='')}"
+        if url not in self.options.commits:
+            resource = _HubResource(self, f"{url}?expand=sha")
+            commit = await self.client.fetch(resource, repository.shown(), _commit_of)
+            self.options.commits.setdefault(url, commit)
+        return self.options.commits[url]
+
+    async def tree(
+        self, repository: Repository, folder: str = "", recursive: bool = True
+    ) -> Mapping[str, Address | None]:
+        """The entries of a folder by path, with None for each folder among them."""
+        if (repository, folder, recursive) not in self._trees:
+            commit = await self._commit(repository)
+            entries: dict[str, Address | None] = {}
+            url = f"{repository.api}/tree/{commit}/{quote(folder, safe='')}".removesuffix("/")
+            following: str | None = url + "?recursive=true" * recursive
+            parse = partial(_entries, repository, commit)
+            while following:
+                resource = _HubResource(self, following)
+                try:
+                    page, following = await self.client.fetch(resource, repository.shown(), parse)
+                except FetchError as error:
+                    if entries or not error.cause.endswith(_NO_ENTRY):
+                        raise
+                    break
+                entries |= page
+            self._trees[repository, folder, recursive] = entries
+        return self._trees[repository, folder, recursive]
+
+    async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
+        repository, pattern = hub_urls.parse(url)
+        pattern = pattern.rstrip("/")
+        folder = globs.fixed_prefix(pattern).rpartition("/")[0]
+        entries = await self.tree(
+            repository, folder, not pattern or globs.reaches_into_folders(pattern)
+        )
+        if file := entries.get(pattern):
+            return Listing([file])
+        if pattern in entries:
+            entries = await self.tree(repository, pattern)
+        files = {path: file for path, file in entries.items() if file}
+        found, unfiltered = globs.select(files, pattern)
+        return Listing([files[path] for path in found], unfiltered)
+
+    def file(self, address: Address, version: str | None) -> ShardFile:
+        resource = _HubResource(self, address.url)
+        resource.signs_range = address.redirects
+        return _HubFile(address, version, self, resource)
+
+
+def _address(repository: Repository, path: str, url: str, **listed: Any) -> Address:
+    # No revision in the path: a run may be resumed at the commit that it began with.
+    identity = f"/{repository.kind}/{repository.name}/{path}"
+    return Address("hf", url, repository.shown(path), identity, **listed)
+
+
+async def _json(response: aiohttp.ClientResponse, read: Callable[[Any], Any]) -> Any:
+    try:
+        return read(await response.json(content_type=None))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        kind = "an HTML page" if response.content_type == "text/html" else response.content_type
+        raise Interrupted(f"the answer is not what the Hub's API gives, but {kind}") from None
+
+
+async def _commit_of(response: aiohttp.ClientResponse) -> str:
+    return str(await _json(response, lambda info: quote(info["sha"], safe="")))
+
+
+async def _entries(
+    repository: Repository, commit: str, response: aiohttp.ClientResponse
+) -> tuple[dict[str, Address | None], str | None]:
+    def file(entry: Any) -> Address:
+        path, large = entry["path"], entry.get("lfs")
+        url = repository.download_url(commit, path)
+        tag, redirects = (large or entry)["oid"], bool(large or entry.get("xetHash"))
+        return _address(repository, path, url, tag=tag, size=entry["size"], redirects=redirects)
+
+    entries = await _json(
+        response, lambda page: {e["path"]: file(e) if e["type"] == "file" else None for e in page}
+    )
+    # Read from the header itself, since aiohttp's `links` would rewrite the cursor's escapes.
+    link = re.search(r'<([^>]+)>\s*;\s*rel="?next', ",".join(response.headers.getall("Link", [])))
+    return entries, link and urljoin(str(response.url), link[1])
+
+
+class _HubFile(HttpFile):
+    @property
+    def cache_key(self) -> str | None:
+        return f"{hub_urls.endpoint()}{self.address.path}"
+
+
+class _HubResource(Resource):
+    def __init__(self, store: HubStore, url: str) -> None:
+        super().__init__(url, store.options.headers)
+        self._store = store
+
+    async def credentials(
+        self, method: str, url: URL, headers: dict[str, str]
+    ) -> Mapping[str, str]:
+        if origin(url) != origin(exact_url(hub_urls.endpoint())):
+            return {}  # a listing's next page may point anywhere
+        if any(name.lower() == "authorization" for name in self._headers):
+            return self._headers
+        return {**self._headers, **await self._store.authorization()}
+
+    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+        code, status = response.headers.get("X-Error-Code"), response.status
+        has_token = "Authorization" in response.request_info.headers
+        if code == "GatedRepo":
+            advice = "the repository is gated: accept its terms on its page on the Hub"
+            advice += (
+                ", with the account that your token is for" if has_token else f", then {_LOG_IN}"
+            )
+        elif code == "RevisionNotFound":
+            advice = "the repository has no such revision; check the branch, tag or commit"
+        elif code == "EntryNotFound":
+            advice = _NO_ENTRY
+        elif code == "RepoNotFound" or status == 401:
+            advice = "the repository does not exist, or is private: check its name, and "
+            advice += (
+                "that your token is valid and may read it (`hf auth login`)"
+                if has_token
+                else _LOG_IN
+            )
+        elif code and status != 429 and status < 500:
+            advice = f"{code}: {response.headers.get('X-Error-Message', '')}"
+        else:
+            return None
+        return Refused(f"{status_line(response)}; {advice}")

@@ -1,0 +1,76 @@
+"""Reading one file through consecutive ranges, several at once where that is faster."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing
+
+from loader import tasks
+from loader.read_ahead import ReadAhead
+from loader.stores.base import Bytes, ShardFile
+from loader.stores.window import MIB, Window
+
+_FIRST_RANGE, _LONGEST_RANGE = MIB, 16 * MIB
+_SHORTEST_PARALLEL_RANGE = MIB // 2
+
+# Yields the bytes from a start to a stop. If the file turns out not to be seekable, and the
+# third argument is true, it goes on to the end of the file.
+Download = Callable[[int, int, bool], Bytes]
+
+
+async def read_in_ranges(
+    file: ShardFile, download: Download, window: Window, start: int, stop: int | None
+) -> Bytes:
+    """The range being read waits for its reader. Those after it are fetched into memory."""
+    offset, length = start, _FIRST_RANGE
+    ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
+
+    def end() -> float:
+        return min(math.inf if file.size is None else file.size, stop or math.inf)
+
+    def fetch_ahead(planned: int) -> None:
+        if file.size is None or not file.seekable:
+            return
+        room = window.ahead(needed=stop - offset if stop else 0, delivered=offset - start)
+        step = min(max(room // window.connections, _SHORTEST_PARALLEL_RANGE), _LONGEST_RANGE)
+        planned = ahead[-1][0] if ahead else planned
+        while planned < end() and len(ahead) < window.connections:
+            until = int(min(planned + step, end()))
+            if until - offset > room:
+                break
+            ahead.append((until, ReadAhead(download(planned, until, False), math.inf)))
+            planned = until
+
+    try:
+        while True:
+            began, fetched = offset, bool(ahead)
+            if fetched:
+                until, pieces = ahead[0][0], _drained(ahead[0][1])
+            else:
+                until = int(min(offset + length, stop or math.inf))
+                until = until if file.seekable else stop or until
+                pieces = download(offset, until, stop is None)
+                length = min(4 * length, _LONGEST_RANGE) if window.connections == 1 else MIB
+            async with aclosing(pieces):
+                while True:
+                    with window.waiting():
+                        piece = await anext(pieces, None)
+                    if piece is None:
+                        break
+                    offset += len(piece)
+                    fetch_ahead(until)
+                    yield piece
+            if fetched:
+                ahead.popleft()
+            elif stop is None and not file.seekable:
+                return
+            if offset == began or offset >= end():
+                return
+            fetch_ahead(offset)
+    finally:
+        await tasks.cancel([queue.task for _, queue in ahead])
+
+
+async def _drained(queue: ReadAhead[bytes]) -> Bytes:
+    while piece := await queue.get():
+        yield piece

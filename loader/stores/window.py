@@ -1,0 +1,65 @@
+"""How much each open shard reads at once, and how far ahead.
+
+One connection is cheapest, and enough on a fast link. More are added only while a reader sits
+idle waiting for the network. How far they reach ahead follows what the consumer has really
+taken, so that a `take(5)` or a resume fetches little.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+MIB = 1 << 20
+_SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, MIB
+_ALL_PIECES = 4 * MIB  # more is no faster: it only falls out of the processor's cache
+# An open shard holds about this many pieces: in the socket's buffer, the decompressor, the
+# parser and the queue.
+_PIECES_PER_SHARD = 8
+_MOST_CONNECTIONS = 32
+_STARVED_SECONDS = 0.03
+
+
+class Window:
+    def __init__(
+        self, budget: int = 256 * MIB, cycle_length: int = 1, open_shards: int = 1
+    ) -> None:
+        self.share = budget // open_shards
+        piece = min(self.share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
+        self.piece_bytes = max(piece, _SMALLEST_PIECE)
+        self.connections = 1  # for each shard
+        self._cycle_length = cycle_length
+        self._consumed = 0
+        self._since = self._last_wait = time.monotonic()
+        self._idle = 0.0
+
+    def consumed(self, nbytes: int) -> None:
+        self._consumed += nbytes
+
+    def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
+        """The bytes that one read may hold in ranges that it has not reached yet.
+
+        It has given `delivered` bytes, and is sure to be asked for `needed` more.
+        """
+        if self.connections == 1:
+            return 0
+        # A reader takes a few pieces unasked. More means a long record, or a skip on resume.
+        taken = max(self._consumed, delivered - _PIECES_PER_SHARD // 2 * self.piece_bytes)
+        earned = min(16 * taken, 20 * MIB + taken // 4) // self._cycle_length
+        room = self.share // 2 - _PIECES_PER_SHARD // 2 * self.piece_bytes
+        return max(0, min(max(earned, needed), room))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Time a wait for the network. Time that the loop spends on other work does not count."""
+        began, busy = time.monotonic(), time.thread_time()
+        yield
+        now = time.monotonic()
+        # Waits of several shards overlap, and are counted once.
+        idle = now - began - (time.thread_time() - busy)
+        self._idle += max(0.0, min(idle, now - self._last_wait))
+        self._last_wait = now
+        if now - self._since > 2 * _STARVED_SECONDS or self._idle > _STARVED_SECONDS:
+            if self._idle > max(_STARVED_SECONDS, (now - self._since) / 2):
+                most = max(2, _MOST_CONNECTIONS * min(2, self._cycle_length) // self._cycle_length)
+                self.connections = min(8 * self.connections, most)
+            self._since, self._idle = now, 0.0
