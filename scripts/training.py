@@ -18,6 +18,12 @@ CLASSES = 10
 Pixels = NDArray[np.uint8]
 
 
+def add_member(archive: tarfile.TarFile, name: str, data: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(data)
+    archive.addfile(member, io.BytesIO(data))
+
+
 def write_image_shards(folder: Path, name: str, images: Pixels, labels: Any, count: int) -> str:
     """Write WebDataset shards of PNG and cls files, and return their brace pattern."""
     for shard, indices in enumerate(np.array_split(np.arange(len(images)), count)):
@@ -26,10 +32,8 @@ def write_image_shards(folder: Path, name: str, images: Pixels, labels: Any, cou
             for index in indices:
                 png = io.BytesIO()
                 Image.fromarray(images[index]).save(png, "PNG")
-                for field, data in (("png", png.getvalue()), ("cls", b"%d" % labels[index])):
-                    member = tarfile.TarInfo(f"{index:06}.{field}")
-                    member.size = len(data)
-                    archive.addfile(member, io.BytesIO(data))
+                add_member(archive, f"{index:06}.png", png.getvalue())
+                add_member(archive, f"{index:06}.cls", b"%d" % labels[index])
     return f"{name}-{{00..{count - 1:02}}}.tar"
 
 

@@ -1,1 +1,1 @@
-"""Speed against the peers, exact resume after a kill, and memory, all behind nginx."""
+"""Speed against the peers, exact resume after a kill, and memory."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 BUFFER_SIZE, BATCH_SIZE = 1000, 256
+FIELDS = {"tar": ("__key__", "png"), "photos": ("__key__", "jpg"), "jsonl": ("id", "text")}
 Build = Callable[[list[str]], Iterable[Any]]
 
 
@@ -23,6 +24,8 @@ def shardloader(workload: str, setting: str) -> Build:
         import loader.shards.parquet_reader
 
     def build(urls: list[str]) -> Iterable[Any]:
+        if workload == "photos":
+            return loader.read(urls)
         stream = loader.read(urls).shuffle(buffer_size=BUFFER_SIZE, seed=0)
         return stream.batch(BATCH_SIZE) if workload == "parquet" else stream
 
@@ -34,15 +37,15 @@ def webdataset(workload: str, setting: str) -> Build:
     import webdataset
 
     def build(urls: list[str]) -> Iterable[Any]:
-        samples: Iterable[Any] = webdataset.WebDataset(urls, shardshuffle=len(urls)).shuffle(
-            BUFFER_SIZE
-        )
-        if setting == "0 workers":
+        if workload == "photos":
+            samples: Iterable[Any] = webdataset.WebDataset(urls, shardshuffle=False)
+        else:
+            samples = webdataset.WebDataset(urls, shardshuffle=len(urls)).shuffle(BUFFER_SIZE)
+        if not (workers := int(setting.split()[0])):
             return samples
         # Lists of samples cross between processes far faster than single ones.
-        groups = torch.utils.data.DataLoader(
-            samples, batch_size=BATCH_SIZE, collate_fn=list, num_workers=2
-        )
+        size = 16 if workload == "photos" else BATCH_SIZE
+        groups = torch.utils.data.DataLoader(samples, size, collate_fn=list, num_workers=workers)
         return (sample for group in groups for sample in group)
 
     return build
@@ -76,7 +79,7 @@ def tally(workload: str, records: Iterable[Any]) -> tuple[int, int]:
             ids = batch["id"] if isinstance(batch["id"], list) else batch["id"].tolist()
             total += sum(ids) + sum(map(len, batch["text"]))
     else:
-        key, payload = ("__key__", "png") if workload == "tar" else ("id", "text")
+        key, payload = FIELDS[workload]
         for record in records:
             count += 1
             total += int(record[key]) + len(record[payload])

@@ -1,17 +1,22 @@
 """The benchmark's shards. They are built once and kept."""
 
 import gzip
+import io
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
+from sklearn.datasets import load_sample_image
 
-from training import Pixels, write_image_shards
+from training import Pixels, add_member, write_image_shards
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-SHARDS, IMAGES, DOCUMENTS = 8, 60_000, 120_000
+SHARDS, DOCUMENTS, PHOTOS_PER_SHARD = 8, 120_000, 1000
+_JPEG_QUALITY = 89
 ROW_GROUP = 1000
 _WORDS, _WORDS_PER_DOCUMENT = 30_000, 250
 
@@ -47,6 +52,20 @@ def _write_documents(folder: Path) -> None:
         pq.write_table(table, folder / f"documents-{shard:02}.parquet", row_group_size=ROW_GROUP)
 
 
+def _write_photos(folder: Path) -> None:
+    """Crops of scikit-learn's sample photograph, 500 x 375, of about 67 KB each."""
+    rng, photo = np.random.default_rng(0), load_sample_image("china.jpg")
+    for shard in range(SHARDS):
+        path = folder / f"photos-{shard:02}.tar"
+        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
+            for index in range(shard * PHOTOS_PER_SHARD, (shard + 1) * PHOTOS_PER_SHARD):
+                top, left = rng.integers(np.subtract(photo.shape[:2], (375, 500)))
+                jpeg = io.BytesIO()
+                crop = Image.fromarray(photo[top : top + 375, left : left + 500])
+                crop.save(jpeg, "JPEG", quality=_JPEG_QUALITY)
+                add_member(archive, f"{index:06}.jpg", jpeg.getvalue())
+
+
 def build(folder: Path) -> None:
     done = folder / "complete"
     if not done.exists():
@@ -54,6 +73,7 @@ def build(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         _write_fashion(folder)
         _write_documents(folder)
+        _write_photos(folder)
         done.touch()
 
 
@@ -67,7 +87,8 @@ def lengthen(shards: list[Path], folder: Path, times: int) -> list[Path]:
         elif shard.suffix == ".gz":
             target.write_bytes(shard.read_bytes() * times)
         else:
-            members = shard.read_bytes().rstrip(b"\0")
-            members += bytes(-len(members) % 512)
+            with tarfile.open(shard) as archive:
+                archive.getmembers()
+                members = shard.read_bytes()[: archive.offset]
             target.write_bytes(members * times + bytes(1024))
     return [folder / shard.name for shard in shards]

@@ -1,0 +1,90 @@
+"""The parts that run behind nginx."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import loader
+from benchmark import data
+from benchmark.harness import OURS, Bench, last_line, verdict
+
+KILL_STEPS = (170, 640)
+MEMORY_GROWTH_LIMIT = 1.1
+
+
+class Workload(NamedTuple):
+    title: str
+    files: str
+    peer: str
+    target: float
+
+    def shards(self, bench: Bench) -> list[Path]:
+        return sorted(bench.folder.glob(self.files))
+
+
+WORKLOADS = {
+    "tar": Workload("small tar records, undecoded", "fashion-0?.tar", "webdataset", 6),
+    "jsonl": Workload("JSONL.gz, rows", "documents-*.jsonl.gz", "datasets", 2),
+    "parquet": Workload("Parquet, batches of 256", "documents-*.parquet", "datasets", 5),
+}
+
+
+def speed(bench: Bench) -> bool:
+    met = True
+    for key, workload in WORKLOADS.items():
+        print(f"{workload.title}, shuffled (records/s: median, lowest to highest)")
+        peers = [(workload.peer, "0 workers"), (workload.peer, "2 workers")]
+        met &= bench.race(key, workload.shards(bench), peers, workload.target)
+    return met
+
+
+def training(bench: Bench) -> bool:
+    print("Fashion-MNIST, softmax regression")
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "benchmark.fashion", bench.base]
+        unbroken = last_line([*command, f"{scratch}/unbroken.npz"])
+        command.append(f"{scratch}/killed.npz")
+        for kill_step in KILL_STEPS:
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+                assert process.stdout
+                next(line for line in process.stdout if int(line) >= kill_step)
+                process.kill()
+        resumed = last_line(command)
+    print(f"  killed at steps {KILL_STEPS} of {unbroken['steps']}")
+    print(f"  last resumed from step {resumed['first_step']}")
+    accuracy, weights = resumed["accuracy"], (unbroken["weights"], resumed["weights"])
+    same = weights[0] == weights[1] and resumed["first_step"] > 0
+    return verdict(f"test accuracy {accuracy:.1%}, target 80%", accuracy > 0.8) & verdict(
+        f"weights' SHA-256, unbroken {weights[0]} and resumed {weights[1]}", same
+    )
+
+
+def memory(bench: Bench) -> bool:
+    print("Peak resident memory (MB, median): the data once, in 10x the shards, in 10x longer ones")
+    met = True
+    for key, workload in WORKLOADS.items():
+        shards = workload.shards(bench)
+        with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
+            once, more, longer = (
+                statistics.median(
+                    bench.epoch(OURS, key, files)["peak"] for _ in range(bench.rounds)
+                )
+                for files in (shards, shards * 10, data.lengthen(shards, Path(scratch), 10))
+            )
+        text = f"{workload.title}: {once:.0f}, {more:.0f}, {longer:.0f}, target within 10%"
+        met &= verdict(text, max(more, longer) <= MEMORY_GROWTH_LIMIT * once)
+    return met
+
+
+def state(bench: Bench) -> bool:
+    print("A state with 10 open shards")
+    stream = loader.read(bench.urls(WORKLOADS["tar"].shards(bench) * 2)).shuffle(buffer_size=10_000)
+    for count, _ in enumerate(stream):
+        if count == 50_000:
+            break
+    size = len(json.dumps(stream.state_dict()))
+    return verdict(f"{size} bytes of JSON, target under 4,096", size < 4096)
