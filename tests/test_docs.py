@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import write
+from support import encode, write
 from training import write_image_shards
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,7 +19,8 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code, site, monkeypatch):
+def test_example(code, site, hub, monkeypatch):
+    hub.push("owner/name", {f"data/{n}.parquet": encode("parquet", [1]) for n in ("train", "test")})
     monkeypatch.chdir(site.folder)
     images = np.random.default_rng(0).integers(256, size=(200, 4, 4), dtype=np.uint8)
     write_image_shards(site.folder, "train", images, range(200), 4)

@@ -137,6 +137,7 @@ class _Copy:
             self._reserved = size or self._written * 9 // 8
             self._folder.reserve(self._file, self._reserved)
         self._file.write(piece)
+        self._file.flush()  # or a forked child would write the buffered bytes a second time
 
     def commit(self, version: str) -> None:
         if self._file:

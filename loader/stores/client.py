@@ -135,6 +135,8 @@ class Client:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
             return None
+        if proxy.lower().startswith("socks"):
+            raise Refused("the environment names a SOCKS proxy, and only HTTP proxies work")
         return proxy if "://" in proxy else f"http://{proxy}"
 
     def _fail(self, url: URL, response: aiohttp.ClientResponse) -> NoReturn:

@@ -148,6 +148,8 @@ class HttpFile(ShardFile):
                 piece = await _next_piece(response.content)
             if self.size is not None and offset < self.size:
                 raise Interrupted("the response ended early")
+            if offset < start:
+                raise self.changed()
 
     def _accept(self, response: aiohttp.ClientResponse, head: bytes) -> int:
         """Check that it is this file, and return the offset of the body's first byte."""

@@ -22,7 +22,8 @@ async def read_in_ranges(
     file: ShardFile, download: Download, window: Window, start: int, stop: int | None
 ) -> Bytes:
     """The range being read waits for its reader. Those after it are fetched into memory."""
-    offset, length = start, _FIRST_RANGE
+    offset = start
+    length = _LONGEST_RANGE if stop and window.connections == 1 else _FIRST_RANGE
     ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
 
     def end() -> float:
@@ -50,7 +51,9 @@ async def read_in_ranges(
                 until = int(min(offset + length, stop or math.inf))
                 until = until if file.seekable else stop or until
                 pieces = download(offset, until, stop is None)
-                length = min(4 * length, _LONGEST_RANGE) if window.connections == 1 else MIB
+                length = (
+                    min(4 * length, _LONGEST_RANGE) if window.connections == 1 else _FIRST_RANGE
+                )
             async with aclosing(pieces):
                 while True:
                     with window.waiting():

@@ -37,9 +37,7 @@ def speed(bench: Bench) -> bool:
     megabytes = shards[0].stat().st_size / 1e6
     with _slow_link(bench) as slow:
         for count, setting, target in ((1, "0 workers", 5), (len(shards), "4 workers", 3)):
-            print(
-                f"{count} x {megabytes:.0f} MB of JPEGs, slow link (MB/s: median, lowest to highest)"
-            )
+            print(f"{count} x {megabytes:.0f} MB of JPEGs, slow link (MB/s)")
             peers, scale = [("webdataset", setting)], megabytes / data.PHOTOS_PER_SHARD
             met &= slow.race("photos", shards[:count], peers, target, scale)
     return met
