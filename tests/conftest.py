@@ -13,7 +13,7 @@ import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
 from loader.stages import pacing, shuffle_pool
-from loader.stores import client
+from loader.stores import client, ranges, window
 from run import OFFLINE
 
 os.environ.update(OFFLINE)
@@ -88,6 +88,10 @@ def recut(monkeypatch):
             monkeypatch.setattr(parser, "slice_bytes", rng.choice([37, 211, 512, 1500, 1 << 20]))
         monkeypatch.setattr(pacing, "CHUNK_RECORDS", rng.choice([1, 3, 10, 1024]))
         monkeypatch.setattr(shuffle_pool, "CHUNK_RECORDS", rng.choice([1, 5, 1024]))
+        monkeypatch.setattr(ranges, "_FIRST_RANGE", rng.choice([300, 1 << 20]))
+        monkeypatch.setattr(ranges, "_SHORTEST_PARALLEL_RANGE", 1)
+        ahead = rng.choice([0, 4000, 1 << 20])
+        monkeypatch.setattr(window.Window, "ahead", lambda self, **_: ahead)
         block_bytes = rng.choice([40, 300, 1 << 20])
         monkeypatch.setattr(
             ParquetShard,

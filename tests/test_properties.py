@@ -80,7 +80,8 @@ def random_pipeline(rng, site):
     if kind != "items":
         for i, (name, length) in enumerate(zip(names, lengths, strict=True)):
             write(site.folder / name, range(100 * i, 100 * i + length))
-    urls = [site.url(n) for n in names] if rng.random() < 0.4 else [site.folder / n for n in names]
+    mode = rng.choice([None, None, None, "ok", "ok", "reset-once", "503", "redirect", "chunked"])
+    urls = [site.url(name, mode) if mode else site.folder / name for name in names]
     order = {
         "cycle_length": rng.choice([None, None, 1, 2, 4]),
         "block_length": rng.choice([1, 1, 3]),
@@ -98,7 +99,8 @@ def random_pipeline(rng, site):
                 num_parallel_calls=rng.choice([None, 1, 2]),
                 buffer_output_elements=rng.choice([None, 1, 50]),
                 prefetch_input_elements=rng.choice([None, 0, 5]),
-                max_buffer_bytes=rng.choice([1, 1 << 28]),
+                max_buffer_bytes=rng.choice([1 if mode != "chunked" else 1 << 20, 1 << 28]),
+                cache=rng.choice([None, None, site.folder / "cache"]),
             )
         for stage in stages:
             stream = stage(stream, rng)

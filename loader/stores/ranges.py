@@ -43,7 +43,7 @@ async def read_in_ranges(
             planned = until
 
     try:
-        while True:
+        while offset < end():
             began, fetched = offset, bool(ahead)
             if fetched:
                 until, pieces = ahead[0][0], _drained(ahead[0][1])
@@ -67,7 +67,7 @@ async def read_in_ranges(
                 ahead.popleft()
             elif stop is None and not file.seekable:
                 return
-            if offset == began or offset >= end():
+            if offset == began:
                 return
             fetch_ahead(offset)
     finally:
