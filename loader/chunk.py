@@ -35,6 +35,10 @@ class Block(ABC):
     @abstractmethod
     def rows(self) -> list[Any]: ...
 
+    def permuted(self, order: Indices) -> Block:
+        """A `take` of every record once. It frees no memory, so it may be put off."""
+        return self.take(order)
+
     def concat(self, others: Sequence[Block]) -> Block:
         rows = list(self.rows())
         for other in others:

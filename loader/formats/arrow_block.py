@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,13 @@ def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
 class ArrowBlock(ColumnBlock):
     """Where Arrow cannot do a step (unlike schemas, a column over 2 GiB), rows do it."""
 
-    __slots__ = ("_batch", "_tuples")
+    __slots__ = ("_batch", "_order", "_tuples")
 
-    def __init__(self, batch: pa.RecordBatch, tuples: bool = False) -> None:
+    def __init__(
+        self, batch: pa.RecordBatch, tuples: bool = False, order: Indices | None = None
+    ) -> None:
         self._batch, self._tuples = batch, tuples
+        self._order = order  # a permutation that the next copy of the rows will apply
 
     def __len__(self) -> int:
         return int(self._batch.num_rows)
@@ -44,26 +48,48 @@ class ArrowBlock(ColumnBlock):
     def nbytes(self) -> int:
         return int(self._batch.nbytes)
 
+    def _indices(self) -> Indices:
+        return np.arange(len(self)) if self._order is None else self._order
+
     def slice(self, start: int, stop: int) -> Block:
+        if self._order is not None:
+            return self.take(np.arange(start, min(stop, len(self))))
         return ArrowBlock(self._batch.slice(start, min(stop, len(self)) - start), self._tuples)
 
     def take(self, indices: Indices) -> Block:
+        stored = indices if self._order is None else self._order[indices]
         try:
-            return ArrowBlock(pc.take(self._batch, _arrow_indices(indices)), self._tuples)
+            return ArrowBlock(pc.take(self._batch, _arrow_indices(stored)), self._tuples)
         except pa.ArrowNotImplementedError:
             return ListBlock(self.rows()).take(indices)
 
+    def permuted(self, order: Indices) -> Block:
+        return ArrowBlock(self._batch, self._tuples, self._indices()[order])
+
     def concat(self, others: Sequence[Block]) -> Block:
-        batches = [other._batch for other in others if isinstance(other, ArrowBlock)]
-        if len(batches) < len(others):
+        blocks = [block for block in (self, *others) if isinstance(block, ArrowBlock)]
+        if len(blocks) <= len(others):
             return super().concat(others)
         try:
-            return ArrowBlock(pa.concat_batches([self._batch, *batches]), self._tuples)
+            batch = pa.concat_batches([block._batch for block in blocks])
         except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
             return super().concat(others)
+        if all(block._order is None for block in blocks):
+            return ArrowBlock(batch, self._tuples)
+        starts = accumulate(map(len, blocks), initial=0)
+        orders = [block._indices() + start for block, start in zip(blocks, starts, strict=False)]
+        return ArrowBlock(batch, self._tuples, np.concatenate(orders))
+
+    def _arranged(self, values: Any) -> Any:
+        if self._order is None:
+            return values
+        if isinstance(values, np.ndarray):
+            return values[self._order]
+        return ListBlock(values).take(self._order).rows()
 
     def rows(self) -> list[Any]:
-        rows = zip(*(column.to_pylist() for column in self._batch.columns), strict=True)
+        columns = [self._arranged(column.to_pylist()) for column in self._batch.columns]
+        rows = zip(*columns, strict=True)
         if self._tuples:
             return list(rows)
         names = self._batch.schema.names
@@ -83,7 +109,7 @@ class ArrowBlock(ColumnBlock):
         numbers = {str(place): n for place, n in enumerate(layout)} if tuples else layout
         columns = [self._batch.column(number) for number in numbers.values()]
         schema = pa.schema(self._batch.field(n).with_name(name) for name, n in numbers.items())
-        return ArrowBlock(pa.RecordBatch.from_arrays(columns, schema=schema), tuples)
+        return ArrowBlock(pa.RecordBatch.from_arrays(columns, schema=schema), tuples, self._order)
 
     @property
     def features(self) -> dict[str, Any]:
@@ -93,7 +119,7 @@ class ArrowBlock(ColumnBlock):
         return {name: json.loads(feature) for name, feature in marked if feature}
 
     def columns(self) -> Any:
-        return self._shaped([_column(column) for column in self._batch.columns])
+        return self._shaped([self._arranged(_column(column)) for column in self._batch.columns])
 
 
 def _arrow_indices(indices: Indices) -> pa.Array:

@@ -40,7 +40,7 @@ async def read_parquet(reading: Reading, start: Position) -> Chunks:
         await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row = shard.first_rows[group]
-            blocks = shard.decode(group, pieces, window.piece_bytes)
+            blocks = shard.decode(group, pieces, window.block_bytes)
             while block := await reading.threads.call(next, blocks, None):
                 if row + len(block) > done:
                     unseen = block.slice(max(0, done - row), len(block))

@@ -26,7 +26,7 @@ from loader.tasks import Threads
 _CPU_THREADS = min(8, os.cpu_count() or 1)
 _SHARDS_AHEAD = 2
 _UNORDERED_CYCLE_LENGTH = 4
-_PIECES_QUEUED = 2
+_CHUNKS_QUEUED = 2
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ class Files(Source):
             return context.shard_shuffle.cycle_length
         return 1 if self.in_order else _UNORDERED_CYCLE_LENGTH
 
+    def _queue_bytes(self, window: Window) -> int:
+        if self.buffer_output_elements:
+            return window.share // 4
+        is_parquet = all(shard.format == "parquet" for shard in self.shards)
+        return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.piece_bytes)
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
         shards = self.shards
         if context.shard_shuffle:
@@ -83,11 +89,6 @@ class Files(Source):
         ahead = self.prefetch_input_elements
         ahead = _SHARDS_AHEAD if ahead is None else ahead
         window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(shards)))
-        queued = (
-            window.share // 4
-            if self.buffer_output_elements
-            else _PIECES_QUEUED * window.piece_bytes
-        )
         options = Interleaving(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -95,7 +96,7 @@ class Files(Source):
             parallel_calls=self.num_parallel_calls or cycle,
             inputs_ahead=ahead,
             records_ahead=self.buffer_output_elements or math.inf,
-            bytes_ahead=queued,
+            bytes_ahead=self._queue_bytes(window),
             on_consumed=window.consumed,
         )
 

@@ -239,7 +239,7 @@ class _Ring:
         if len(parts) > 1:
             order = np.empty(length, dtype=np.intp)
             order[np.argsort(weave.seats(length), kind="stable")] = np.arange(length)
-            block = block.take(order)
+            block = block.permuted(order)
         head, self._phase = weave.turned(length)
         self._seats.rotate(-head)
         return Chunk(block, trail)

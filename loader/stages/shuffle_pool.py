@@ -23,7 +23,7 @@ def pool_for(block: Block, buffer_size: int) -> Pool:
     if not isinstance(block, ColumnBlock):
         return RowPool()
     fitting = _ROUND_BYTES * len(block) // max(1, block.nbytes)
-    return ColumnPool(max(1, min(max(buffer_size // 4, CHUNK_RECORDS), fitting)))
+    return ColumnPool(max(1, min(max(buffer_size // 4, 2 * CHUNK_RECORDS), fitting)))
 
 
 class RowPool:
@@ -41,18 +41,25 @@ class RowPool:
 
 class _Segment:
     def __init__(self, numbers: Indices, block: Block) -> None:
-        self.numbers, self._block = numbers, block
-        self._held = np.ones(len(numbers), dtype=bool)
+        self.numbers, self.block = numbers, block
+        self.count = len(numbers)
+        self._held = np.ones(self.count, dtype=bool)
 
     def remove(self, numbers: Indices) -> Block:
         indices = np.searchsorted(self.numbers, numbers)
-        removed = self._block.take(indices)
+        removed = self.block.take(indices)
         self._held[indices] = False
-        held = np.flatnonzero(self._held)
-        if 2 * len(held) < len(self.numbers):  # the rows that have left still take up memory
-            self.numbers, self._block = self.numbers[held], self._block.take(held)
-            self._held = self._held[held]
+        self.count -= len(indices)
+        if 2 * self.count < len(self.numbers):
+            self.compact()
         return removed
+
+    def compact(self) -> None:
+        """Let go of the rows that have left."""
+        if self.count < len(self.numbers):
+            held = np.flatnonzero(self._held)
+            self.numbers, self.block = self.numbers[held], self.block.take(held)
+            self._held = self._held[held]
 
 
 class ColumnPool:
@@ -72,6 +79,12 @@ class ColumnPool:
 
     def _seal(self) -> None:
         if self._loose:
+            # A small buffer joins the new rows: gathering from one block is one copy, not three.
+            if sum(segment.count for segment in self._segments) <= self._loose_count:
+                for segment in self._segments:
+                    segment.compact()
+                self._loose[:0] = [(segment.numbers, segment.block) for segment in self._segments]
+                self._segments = []
             numbers, blocks = zip(*self._loose, strict=True)
             self._segments.append(_Segment(np.concatenate(numbers), concat(blocks)))
             self._loose, self._loose_count = [], 0
@@ -79,11 +92,17 @@ class ColumnPool:
     def remove(self, numbers: Sequence[int]) -> Block:
         self._seal()
         wanted = np.array(numbers)
+        removed = (
+            self._segments[0].remove(wanted) if len(self._segments) == 1 else self._gather(wanted)
+        )
+        self._segments = [segment for segment in self._segments if segment.count]
+        return removed
+
+    def _gather(self, wanted: Indices) -> Block:
         ascending = np.sort(wanted)
         parts = []
         for segment in self._segments:
             low, high = np.searchsorted(ascending, (segment.numbers[0], segment.numbers[-1] + 1))
             if low < high:
                 parts.append(segment.remove(ascending[low:high]))
-        self._segments = [segment for segment in self._segments if len(segment.numbers)]
-        return concat(parts).take(np.searchsorted(ascending, wanted))
+        return concat(parts).permuted(np.searchsorted(ascending, wanted))

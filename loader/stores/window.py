@@ -26,6 +26,8 @@ class Window:
         self.share = budget // open_shards
         piece = min(self.share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
         self.piece_bytes = max(piece, _SMALLEST_PIECE)
+        # Large blocks keep the threads decoding while the loop is busy with the stages below.
+        self.block_bytes = max(self.piece_bytes, min(4 * self.piece_bytes, self.share // 16))
         self.connections = 1  # for each shard
         self._cycle_length = cycle_length
         self._consumed = 0
@@ -44,7 +46,8 @@ class Window:
             return 0
         # A reader takes a few pieces unasked. More means a long record, or a skip on resume.
         taken = max(self._consumed, delivered - _PIECES_PER_SHARD // 2 * self.piece_bytes)
-        earned = min(16 * taken, 20 * MIB + taken // 4) // self._cycle_length
+        cycle = self._cycle_length
+        earned = min(16 * taken, 20 * MIB + taken // (4 * cycle)) // cycle
         room = self.share // 2 - _PIECES_PER_SHARD // 2 * self.piece_bytes
         return max(0, min(max(earned, needed), room))
 

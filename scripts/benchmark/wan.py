@@ -1,6 +1,7 @@
 """The parts that run on the fault server's slow link: 50 ms, and 20 MB/s a connection."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -52,11 +53,14 @@ def _bytes_to_resume(slow: Bench, shards: list[Path], records: int) -> int:
     for step, _ in enumerate(stream, 1):
         if step * 50 >= records * 0.9:
             break
-    stream.load_state_dict(stream.state_dict())
-    counter("_reset")
-    with closing(iter(stream)) as batches:
-        next(batches)
-        return counter("_stats")
+    state, fetched = stream.state_dict(), []
+    for _ in range(slow.rounds):
+        stream.load_state_dict(state)
+        counter("_reset")
+        with closing(iter(stream)) as batches:
+            next(batches)
+            fetched.append(counter("_stats"))
+    return statistics.median_low(fetched)
 
 
 def resume(bench: Bench) -> bool:
