@@ -23,11 +23,16 @@ async def read_in_ranges(
 ) -> Bytes:
     """The range being read waits for its reader. Those after it are fetched into memory."""
     offset = start
-    length = _LONGEST_RANGE if stop and window.connections == 1 else _FIRST_RANGE
     ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
 
     def end() -> float:
         return min(math.inf if file.size is None else file.size, stop or math.inf)
+
+    def length_alone() -> int:
+        """Of a range with none ahead: no more than the reader has shown that it wants."""
+        if window.connections > 1:
+            return _FIRST_RANGE
+        return _LONGEST_RANGE if stop else min(max(_FIRST_RANGE, offset - start), _LONGEST_RANGE)
 
     def fetch_ahead(planned: int) -> None:
         if file.size is None or not file.seekable:
@@ -48,12 +53,9 @@ async def read_in_ranges(
             if fetched:
                 until, pieces = ahead[0][0], _drained(ahead[0][1])
             else:
-                until = int(min(offset + length, stop or math.inf))
+                until = int(min(offset + length_alone(), stop or math.inf))
                 until = until if file.seekable else stop or until
                 pieces = download(offset, until, stop is None)
-                length = (
-                    min(4 * length, _LONGEST_RANGE) if window.connections == 1 else _FIRST_RANGE
-                )
             async with aclosing(pieces):
                 while True:
                     with window.waiting():

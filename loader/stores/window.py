@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MIB = 1 << 20
-_SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, MIB
+_SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, MIB // 2
 _ALL_PIECES = 4 * MIB  # more is no faster: it only falls out of the processor's cache
 # An open shard holds about this many pieces: in the socket's buffer, the decompressor, the
 # parser and the queue.
