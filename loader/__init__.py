@@ -2,8 +2,9 @@
 
 from loader.arguments import AUTOTUNE
 from loader.errors import FetchError, FormatError, LoaderError, StateError
+from loader.integrations.lockstep import lockstep
 from loader.load import load_dataset
-from loader.sources import from_items, read
+from loader.sources import from_items, mix, read
 from loader.stream import Stream
 
 IterableDataset = Stream
@@ -18,5 +19,7 @@ __all__ = [
     "Stream",
     "from_items",
     "load_dataset",
+    "lockstep",
+    "mix",
     "read",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,29 +92,53 @@ class ColumnBlock(Block):
     def columns(self) -> Any:
         """A dict or tuple like `layout`: writable arrays for numbers, lists for the rest."""
 
+    @abstractmethod
+    def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
+        """A column's values end to end, and each row's count, if all are lists of integers."""
+
 
 def concat(blocks: Sequence[Block]) -> Block:
     return blocks[0] if len(blocks) == 1 else blocks[0].concat(blocks[1:])
 
 
+class Reach(NamedTuple):
+    """How far the source had got when it gave the newest record that an output depends on.
+
+    A position tells where reading must begin again, which behind a shuffle is further back.
+    """
+
+    lap: int = 0  # the pass of `repeat`
+    order: str = ""  # the seed that permuted this pass's pieces
+    opened: int = 0
+    seated: int = 0  # how many of those are still open
+    drawn: tuple[int, ...] = ()  # from each stream of a mix
+
+
 @dataclass(frozen=True, slots=True)
 class Trail:
-    """For record `i` of a chunk: the position just after it, and words for where it came from.
+    """For record `i` of a chunk: the position after it, words for its origin, and its reach.
 
-    Both are computed only when asked. They outlive the chunk and are called from the
+    All are computed only when asked. They outlive the chunk and are called from the
     consumer's thread, so they close over small values that never change, not over records.
     """
 
     after: Callable[[int], Position]
     origin: Callable[[int], str]
+    reach: Callable[[int], Reach] = lambda i: Reach()
 
     def through(self, index: Callable[[int], int]) -> Trail:
         """The trail of a chunk whose record `i` stands for record `index(i)` of this one."""
-        return Trail(lambda i: self.after(index(i)), lambda i: self.origin(index(i)))
+        return Trail(
+            lambda i: self.after(index(i)),
+            lambda i: self.origin(index(i)),
+            lambda i: self.reach(index(i)),
+        )
 
     def counted(self, before: int) -> Trail:
         """Add a running count of records to each position."""
-        return Trail(lambda i: {"count": before + i + 1, "upstream": self.after(i)}, self.origin)
+        return Trail(
+            lambda i: {"count": before + i + 1, "upstream": self.after(i)}, self.origin, self.reach
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,11 @@ def derive(*parts: object) -> int:
     return int(digest(parts), 16)
 
 
+def later_passes(passes: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Leaves first passes out, which so have the order that there is without `repeat`."""
+    return [(depth, number) for depth, number in enumerate(passes) if number]
+
+
 def random_bits(seed: int, counters: NDArray[np.int64]) -> NDArray[np.uint64]:
     """Give 64 random bits for each counter: that output of SplitMix64, started at `seed`."""
     bits: NDArray[np.uint64] = (counters + 1).astype(np.uint64)

@@ -12,8 +12,10 @@ from loader.arguments import Autotune
 from loader.formats import FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
 from loader.formats.parser import FormatOptions
+from loader.runtime.parallel import has_workers
 from loader.shards.source import Files
 from loader.stages.items import Items
+from loader.stages.mix import WEIGHT_UNITS, Mix
 from loader.stores import scheme_of
 from loader.stores.base import Address, StoreOptions
 from loader.stream import Stream
@@ -92,6 +94,42 @@ def from_items(iterable: Iterable[Any]) -> Stream:
     return Stream(Items(iterable))
 
 
+def mix(
+    streams: Iterable[Stream],
+    weights: Iterable[float] | None = None,
+    *,
+    seed: int = 0,
+    stop: str = "first",
+) -> Stream:
+    """Draw each record from one of `streams`, at random by `weights`.
+
+    It ends when the `"first"` stream runs out, or when `"all"` have. None is restarted: `repeat`
+    those that should be.
+    """
+    given = list(streams) if not isinstance(streams, Stream) else [None]
+    runs = [stream._runs for stream in given if isinstance(stream, Stream)]
+    if len(runs) < len(given):
+        raise TypeError("mix takes a list of streams")
+    if not runs:
+        raise ValueError("mix needs at least one stream")
+    if len({run.placement for run in runs}) > 1:
+        raise ValueError("distribute all the streams alike, or call distribute on the mix")
+    if any(has_workers(run.plan) for run in runs):
+        raise ValueError("call parallel on the mix, not on its streams")
+    if any(run.loaded for run in runs):
+        raise ValueError("call load_state_dict on the finished pipeline, not on a part of a mix")
+    shares = [_positive("a weight", w) for w in ([1] * len(runs) if weights is None else weights)]
+    if len(shares) != len(runs):
+        raise ValueError(f"there are {len(runs)} streams and {len(shares)} weights")
+    plan = Mix(
+        plans=tuple(run.plan for run in runs),
+        weights=tuple(max(1, round(share / max(shares) * WEIGHT_UNITS)) for share in shares),
+        seed=arguments.integer("seed", seed, None),
+        stop=arguments.choice("stop", stop, ("first", "all")),
+    )
+    return Stream(plan, max(run.epoch for run in runs), runs[0].placement)
+
+
 def store_options(
     read_timeout: float = _READ_TIMEOUT,
     retries: int = _RETRIES,
@@ -112,7 +150,7 @@ def store_options(
     if isinstance(token, str) and not (token := token.strip()).isprintable():
         raise ValueError("token must be one line of text")
     return StoreOptions(
-        read_timeout=_seconds("read_timeout", read_timeout),
+        read_timeout=_positive("read_timeout", read_timeout),
         retries=arguments.integer("retries", retries, 0),
         headers=dict(headers or {}),
         token=None if token is True else token,
@@ -146,9 +184,9 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _seconds(name: str, value: Any) -> float:
+def _positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+        raise TypeError(f"{name} must be a number, not {value!r}")
     if not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be positive and finite, not {value}")
     return float(value)

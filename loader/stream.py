@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from loader import arguments
+from loader import arguments, extras
 from loader.arguments import AUTOTUNE, Autotune
 from loader.decoders import RecordDecoder, images
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
-from loader.runtime.progress import Progress
-from loader.runtime.state import Fingerprint, State, require_determinism
+from loader.runtime.parallel import Parallel, has_workers
+from loader.runtime.ranks import Placement
+from loader.runtime.runs import Runs
 from loader.stages import columns
-from loader.stages.base import Stage, source_of
+from loader.stages.base import Stage, source_of, with_source
 from loader.stages.batch import Batch
 from loader.stages.calls import Call
 from loader.stages.collate import uncollate
 from loader.stages.decode import Decode
 from loader.stages.flat_map import FlatMap
 from loader.stages.map import Filter, Map, RandomMap, merge_result
+from loader.stages.pack import BOUNDARY_FIELDS, Pack
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import MAX_BUFFER_SIZE, Shuffle
 from loader.stages.slicing import Skip, Take
+from loader.stats import Stats
+
+if TYPE_CHECKING:
+    from loader.integrations.torch import TorchDataset
+
+_ENGINES = {"process": "loader.runtime.workers.process", "ray": "loader.integrations.ray"}
 
 
 class Stream:
@@ -35,19 +44,21 @@ class Stream:
     `async for`, and it can be iterated any number of times.
     """
 
-    def __init__(self, plan: Stage, epoch: int = 0) -> None:
-        self._plan, self._epoch = plan, epoch
-        self._loaded: State | None = None
-        self._latest: Progress | None = None
+    def __init__(self, plan: Stage, epoch: int = 0, placement: Placement | None = None) -> None:
+        self._runs = Runs(plan, placement, epoch)
+
+    @property
+    def _plan(self) -> Stage:
+        return self._runs.plan
 
     def _with(self, plan: Stage) -> Stream:
-        if self._loaded:
+        if self._runs.loaded:
             warnings.warn(
                 "the loaded state stays with the stream that it was loaded into; "
                 "call load_state_dict on the finished pipeline",
                 stacklevel=3,
             )
-        return Stream(plan, self._epoch)
+        return Stream(plan, self._runs.epoch, self._runs.placement)
 
     def shuffle(
         self, *, buffer_size: int = 1000, seed: int = 0, max_buffer_input_shards: int = 10
@@ -78,7 +89,7 @@ class Stream:
             arguments.integer("batch_size", batch_size),
             arguments.integer("seed", seed, None),
         )
-        plan = Batch(self._plan, size) if batched else self._plan
+        plan = Batch(self._plan, size, is_undone=True) if batched else self._plan
         plan = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
         return self._with(FlatMap(plan, Call(call.label, uncollate)) if batched else plan)
 
@@ -156,49 +167,81 @@ class Stream:
         depth = DEFAULT_DEPTH if n is AUTOTUNE else arguments.integer("n", n)
         return self._with(Prefetch(self._plan, depth))
 
+    def pack(self, length: int, field: str, *, pad: int | None = None) -> Stream:
+        """Join the token sequences in `field`, and cut them into rows of `length`.
+
+        `segment_ids` and `position_ids` mark the documents. The last row may be short, unless
+        `pad` gives a token to fill it with.
+        """
+        if not isinstance(field, str):
+            raise TypeError(f"field must be a string, not {field!r}")
+        if field in BOUNDARY_FIELDS:
+            raise ValueError(f"pack makes a field {field!r} of its own; rename that column first")
+        pad = None if pad is None else arguments.integer("pad", pad, None)
+        return self._with(Pack(self._plan, arguments.integer("length", length), field, pad))
+
+    def distribute(self, rank: int | None = None, world_size: int | None = None) -> Stream:
+        """Keep this rank's share. By default, torch.distributed or the environment tells which."""
+        if self._runs.placement:
+            raise ValueError("this stream is distributed already")
+        stream = self._with(self._plan)
+        stream._runs.placement = Placement.of(rank, world_size)
+        return stream
+
+    def reshard(self, pieces: int | None = None) -> Stream:
+        """Split each shard into `pieces`. By default: row groups, or 64 MiB of other formats."""
+        pieces = None if pieces is None else arguments.integer("pieces", pieces)
+        return self._with(with_source(self._plan, lambda source: source.resharded(pieces)))
+
+    def parallel(self, workers: int, *, engine: str = "process") -> Stream:
+        """Run all the stages so far in `workers` processes or Ray actors, each on its share."""
+        workers = arguments.integer("workers", workers)
+        if has_workers(self._plan):
+            raise ValueError("this stream is parallel already")
+        run = extras.imported(_ENGINES[arguments.choice("engine", engine, _ENGINES)]).run
+        # Ready records wait in the iterator's queue, so a step never waits for the loop.
+        return self._with(Prefetch(Parallel(self._plan, workers, run), depth=2))
+
+    def to_torch(self) -> TorchDataset:
+        """An IterableDataset that splits itself among a DataLoader's workers."""
+        torch = extras.imported("loader.integrations.torch")
+        if not isinstance(self._runs, torch.SharedRuns):
+            self._runs = torch.SharedRuns(self._runs)
+        dataset: TorchDataset = torch.TorchDataset(self._runs)
+        return dataset
+
     @property
     def num_shards(self) -> int:
-        """May list files."""
+        """Over all ranks, and counting the pieces of `reshard`. May list files."""
         return len(source_of(wait_for(self._plan.listed)).shard_names())
 
     def set_epoch(self, n: int) -> None:
-        """Add `n` to every seed. A loaded state of another epoch is dropped."""
-        epoch = arguments.integer("n", n, 0)
-        if epoch == self._epoch:
-            return
-        if self._loaded and epoch < self._epoch:
-            warnings.warn(
-                f"set_epoch({epoch}) drops the loaded state, which is from epoch {self._epoch}; "
-                'start the loop at state["epoch"]',
-                stacklevel=2,
-            )
-        self._epoch, self._loaded = epoch, None
-        if self._latest and self._latest.finished:
-            self._latest = None
+        """Add `n` to every seed, and deal anew. A loaded state of another epoch is dropped."""
+        self._runs.set_epoch(arguments.integer("n", n, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what the latest iterator has handed out."""
-        return (self._latest or Progress(self._plan, self._epoch, self._loaded)).state_dict()
+        return self._runs.latest().state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Set the state's epoch, and make the next iteration continue where it was taken."""
-        require_determinism(self._plan)
-        loaded = State.from_dict(state)
-        Fingerprint.of(wait_for(self._plan.listed)).check(loaded.fingerprint)
-        self._epoch, self._loaded, self._latest = loaded.epoch, loaded, None
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Set the state's epoch, and make the next iteration continue where it was taken.
 
-    def _start(self) -> Progress:
-        self._latest, self._loaded = Progress(self._plan, self._epoch, self._loaded), None
-        return self._latest
+        With the list of all ranks' states, the counts of ranks and workers may have changed.
+        """
+        self._runs.load(state)
+
+    def stats(self) -> Stats:
+        """What the latest iterator has handed out, and what a mix has drawn from each stream."""
+        return self._runs.latest().stats()
 
     def __iter__(self) -> StreamIterator:
-        return StreamIterator(self._start())
+        return StreamIterator(self._runs.start())
 
     def __aiter__(self) -> AsyncStreamIterator:
-        return AsyncStreamIterator(self._start())
+        return AsyncStreamIterator(self._runs.start())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_latest": None}
+        return {"_runs": copy.copy(self._runs)}
 
     def __repr__(self) -> str:
         kinds = [type(stage).__name__ for stage in self._plan.lineage()]

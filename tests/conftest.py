@@ -2,8 +2,10 @@ import json
 import os
 import random
 import urllib.request
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +14,7 @@ import faultserver
 import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
+from loader.runtime.workers import parcels, process
 from loader.stages import pacing, shuffle_pool
 from loader.stores import client, ranges, window
 from run import OFFLINE
@@ -100,6 +103,14 @@ def recut(monkeypatch):
         )
 
     return recut
+
+
+@pytest.fixture
+def light_workers(monkeypatch):
+    """Run the workers of `parallel` as tasks, for tests that start hundreds. They still pickle."""
+    monkeypatch.setattr(process, "run", parcels.parcels)
+    uncaught = SimpleNamespace(catch_warnings=lambda record: nullcontext([]))
+    monkeypatch.setattr(parcels, "warnings", uncaught)
 
 
 @pytest.fixture

@@ -160,3 +160,20 @@ def saved(stream):
 def resumed(stream, state):
     stream.load_state_dict(state)
     return stream
+
+
+def on_ranks(stream, count, epoch=0):
+    """The stream as each of `count` ranks has it."""
+    streams = [stream.distribute(rank, count) for rank in range(count)]
+    for each in streams:
+        each.set_epoch(epoch)
+    return streams
+
+
+def flat(lists):
+    return [item for items in lists for item in items]
+
+
+def all_ids(lengths, step=1000):
+    """Those of `write_shards`."""
+    return [step * shard + row for shard, length in enumerate(lengths) for row in range(length)]

@@ -124,8 +124,8 @@ def test_a_malformed_state_is_refused():
     for bad in (None, [], {}, "text", {"format": 1}, {**state, "position": 3}, {**state, "x": {1}}):
         with pytest.raises(loader.StateError):
             twelve().load_state_dict(bad)
-    with pytest.raises(loader.StateError, match="format 2"):
-        twelve().load_state_dict({**state, "format": 2})
+    with pytest.raises(loader.StateError, match="format 3"):
+        twelve().load_state_dict({**state, "format": 3})
 
 
 @pytest.mark.parametrize("kind", ["tar", "jsonl.gz", "csv", "parquet"])

@@ -121,6 +121,20 @@ class ArrowBlock(ColumnBlock):
     def columns(self) -> Any:
         return self._shaped([self._arranged(_column(column)) for column in self._batch.columns])
 
+    def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
+        if self._tuples or name not in self._batch.schema.names:
+            return None
+        column = self._batch.column(name)
+        kind = getattr(column.type, "value_type", pa.null())
+        fits = pa.types.is_integer(kind) and not pa.types.is_uint64(kind)
+        if not fits or pa.types.is_dictionary(column.type) or column.null_count:
+            return None
+        if self._order is not None:
+            column = column.take(_arrow_indices(self._order))
+        if (values := column.flatten()).null_count:
+            return None
+        return _column(values), _column(pc.list_value_length(column))
+
 
 def _arrow_indices(indices: Indices) -> pa.Array:
     # pa.array() would import pandas, where it is installed, to see if it was given a Series.

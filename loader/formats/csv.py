@@ -36,6 +36,7 @@ class _OutOfLines(Exception):
 
 
 class CsvParser(LineParser):
+    has_boundaries = False  # a newline may stand between quotes
     extensions = ("csv", "tsv")
     slice_bytes = 32 << 10
 

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from abc import abstractmethod
 from itertools import accumulate
 from typing import Any, ClassVar
@@ -9,13 +10,14 @@ from typing import Any, ClassVar
 import msgspec
 
 from loader.errors import FormatError
-from loader.formats.parser import Parser
+from loader.formats.parser import Boundary, Parser
 
 
 class LineParser(Parser):
     """Lines end in LF, CRLF or CR, as in a file that Python opens as text."""
 
     unit = "line"
+    has_boundaries = True
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -24,6 +26,10 @@ class LineParser(Parser):
         except UnicodeDecodeError:
             return False
         return b"\0" not in head
+
+    def boundary(self, data: bytes, offset: int) -> Boundary | None:
+        ending = re.search(rb"\n|\r(?=[^\n])", data)
+        return ending and Boundary(ending.end(), ending.end())
 
     @abstractmethod
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:

@@ -1,7 +1,7 @@
 """Parquet: which bytes a row group needs, and how to decode them."""
 
 import io
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
@@ -103,6 +103,19 @@ class ParquetShard:
         except (pa.ArrowException, OSError, ValueError) as error:
             cause = f"cannot decode {part}: {str(error).strip()}"
             raise FormatError(cause, self._shard, position) from None
+
+    def rows_of(self, cuts: Iterable[tuple[int, int]]) -> Span:
+        """The rows of a piece. It is cut between row groups, unless there are too few."""
+        low, high = 0, self.first_rows[-1]
+        for part, parts in cuts:
+            edges = self.first_rows[
+                bisect_left(self.first_rows, low) : bisect_right(self.first_rows, high)
+            ]
+            rows: Sequence[int] = sorted({low, *edges, high})
+            if len(rows) <= parts:
+                rows = range(low, high + 1)
+            low, high = (rows[-((1 - len(rows)) * edge // parts)] for edge in (part, part + 1))
+        return low, high
 
     def spans(self, group: int) -> list[Span]:
         spans = []

@@ -27,6 +27,11 @@ class Parsed(NamedTuple):
     numbers: list[int]
 
 
+class Boundary(NamedTuple):
+    at: int
+    seen: int  # a parser that comes from before needs the bytes up to here to close its record
+
+
 class Parser(ABC):
     """`feed` it bytes, then `finish`. Either may raise; `drain` still gives the good records."""
 
@@ -34,10 +39,13 @@ class Parser(ABC):
     unit: ClassVar[str] = "record"  # what `Parsed.numbers` counts
     has_fields: ClassVar[bool] = True
     slice_bytes: ClassVar[int] = 256 << 10  # parsed in a millisecond or two
+    has_boundaries: ClassVar[bool] = False
+    guesses_boundaries: ClassVar[bool] = False
 
     def __init__(self, shard: str, path: str, options: FormatOptions) -> None:
         self.shard, self.path, self.options = shard, path, options
         self.compressed = False
+        self.counts_from_the_start = True
         self.out = Parsed([], [], [])
         self.jump(0, 0)
 
@@ -49,6 +57,13 @@ class Parser(ABC):
     @abstractmethod
     def parse(self, data: bytes, final: bool) -> int:
         """Add the records in `data`, which starts at `self.offset`. Return the bytes used."""
+
+    def boundary(self, data: bytes, offset: int) -> Boundary | None:
+        """A place between records in `data`, which is from anywhere in the file, at `offset`.
+
+        More data gives the same place, and a later `offset` never an earlier one.
+        """
+        return None
 
     @property
     def needs_head(self) -> bool:
@@ -90,7 +105,7 @@ class Parser(ABC):
 
     def error(self, cause: str, offset: int, number: int | None = None) -> FormatError:
         position = f"{'decompressed ' if self.compressed else ''}byte {offset}"
-        if number is not None:
+        if number is not None and self.counts_from_the_start:
             position = f"{self.unit} {number} ({position})"
         return FormatError(cause, self.shard, position)
 

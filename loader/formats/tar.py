@@ -6,8 +6,9 @@ its last file ends, which is before any long-name or PAX header of the next samp
 
 from typing import Any
 
+from loader.errors import FormatError
 from loader.formats import tar_headers
-from loader.formats.parser import Parser
+from loader.formats.parser import Boundary, Parser
 from loader.formats.tar_headers import BLOCK
 
 _ZERO_BLOCK = bytes(BLOCK)
@@ -24,10 +25,29 @@ class TarParser(Parser):
     extensions = ("tar",)
     unit = "sample"
     slice_bytes = 1 << 20
+    has_boundaries = guesses_boundaries = True
 
     @staticmethod
     def recognises(head: bytes) -> bool:
         return len(head) >= BLOCK and tar_headers.checksum_is_right(head[:BLOCK])
+
+    def boundary(self, data: bytes, offset: int) -> Boundary | None:
+        """The end of the sample that follows the first file, whose long name may be out of view."""
+        at = -offset % BLOCK
+        while at + BLOCK <= len(data):
+            kind, size, _ = tar_headers.header_if_any(data[at : at + BLOCK]) or (None, 0, "")
+            at += BLOCK + (0 if kind in _WITHOUT_DATA else size + BLOCK - 1 & -BLOCK)
+            if kind in _FILES:
+                break
+        scout = TarParser(self.shard, self.path, self.options)
+        scout.counts_from_the_start = False
+        scout.jump(offset + at, 0)
+        try:
+            scout.feed(data[at:])
+        except FormatError:
+            if not scout.out.ends:
+                raise
+        return Boundary(scout.out.ends[0] - offset, len(data)) if scout.out.ends else None
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)

@@ -44,6 +44,13 @@ def any_header(block: bytes) -> Header:
     return block[_KIND], size, name
 
 
+def header_if_any(block: bytes) -> Header | None:
+    try:
+        return any_header(block) if _number(block[_CHECKSUM]) else None
+    except ValueError:
+        return None
+
+
 def usual_headers(data: bytes) -> dict[int, Header]:
     """By offset, the blocks that are sound headers as the common writers spell them.
 

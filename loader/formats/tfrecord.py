@@ -2,9 +2,10 @@
 
 import struct
 
+import numpy as np
 from google_crc32c import value as crc32c
 
-from loader.formats.parser import Parser
+from loader.formats.parser import Boundary, Parser
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -18,10 +19,21 @@ def _masked_crc(data: bytes) -> int:
 class TFRecordParser(Parser):
     extensions = ("tfrecord", "tfrecords", "tfrec")
     has_fields = False
+    has_boundaries = guesses_boundaries = True
 
     @staticmethod
     def recognises(head: bytes) -> bool:
         return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _masked_crc(head[:8])
+
+    def boundary(self, data: bytes, offset: int) -> Boundary | None:
+        if len(data) < _HEADER.size:
+            return None
+        # At every offset: a length below 2**40, with a checksum that is not mere padding.
+        words = np.ndarray(len(data) - 3, "<u4", data, strides=1)
+        for at in np.flatnonzero((words[4:-4] < 256) & (words[8:] != 0)).tolist():
+            if self.recognises(data[at : at + _HEADER.size]):
+                return Boundary(at, at)
+        return None
 
     def parse(self, data: bytes, final: bool) -> int:
         records, ends, numbers = self.out

@@ -10,7 +10,7 @@ from loader.chunk import Chunk
 from loader.read_ahead import ReadAhead
 from loader.runtime.loop_thread import LoopThread
 from loader.runtime.progress import Handing, Progress
-from loader.stages.prefetch import Prefetch
+from loader.stats import Stats
 
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
@@ -23,18 +23,17 @@ class _Iterator:
         self._handing: Handing
         self._ended = False
         self._error: BaseException | None = None
-        # A final prefetch is the queue that the iterator has anyway.
-        plan = progress.plan
-        self._plan = plan.upstream if isinstance(plan, Prefetch) else plan
-        self._depth = plan.depth if isinstance(plan, Prefetch) else 0
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what this iterator has handed out."""
         return self._progress.state_dict()
 
+    def stats(self) -> Stats:
+        return self._progress.stats()
+
     def _begin(self, chunk: Chunk) -> Any:
         self._rows = chunk.block.rows()[::-1]
-        self._handing = self._progress.handing = Handing(chunk.trail)
+        self._handing = self._progress.hand(chunk.trail)
         return self._rows.pop()
 
     def _end(self) -> None:
@@ -71,7 +70,7 @@ class StreamIterator(_Iterator):
 
     def _started(self) -> LoopThread[Chunk]:
         if not self._thread:
-            self._thread = LoopThread(self._progress.chunks(self._plan), self._depth)
+            self._thread = LoopThread(self._progress.chunks(), self._progress.depth)
             self._finalizer = weakref.finalize(self, self._thread.close)
         return self._thread
 
@@ -118,7 +117,7 @@ class AsyncStreamIterator(_Iterator):
 
     def _started(self) -> ReadAhead[Chunk]:
         if not self._queue:
-            self._queue = ReadAhead(self._progress.chunks(self._plan), self._depth)
+            self._queue = ReadAhead(self._progress.chunks(), self._progress.depth)
             task = self._queue.task
             _running.add(task)
             task.add_done_callback(_running.discard)

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _JOIN_SECONDS = 5.0
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
+def new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         return asyncio.new_event_loop()
     import uvloop
@@ -48,7 +48,7 @@ class LoopThread(Generic[T]):
     def _run(self, chunks: AsyncGenerator[T, None]) -> None:
         ending = None
         try:
-            with asyncio.Runner(loop_factory=_new_loop) as runner:
+            with asyncio.Runner(loop_factory=new_loop) as runner:
                 runner.run(self._produce(chunks))
         except BaseException as error:
             ending = error

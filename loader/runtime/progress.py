@@ -1,49 +1,98 @@
 """One iteration: where it starts, and the last record that its consumer was handed."""
 
+from collections.abc import Iterator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
-from loader.chunk import Chunks, Trail
+from loader.chunk import Chunks, Position, Trail
+from loader.dealing import Job
+from loader.runtime.binding import bound
+from loader.runtime.checkpoint import Checkpoint
+from loader.runtime.jobs import reach_of
 from loader.runtime.loop_thread import wait_for
-from loader.runtime.state import Fingerprint, State, require_determinism
-from loader.stages.base import Context, Stage
+from loader.runtime.state import Fingerprint, Layout, State, require_determinism
+from loader.stages.base import Context, Stage, source_of
+from loader.stages.mix import Mix
+from loader.stages.prefetch import Prefetch
+from loader.stats import Stats
 
 
 class Handing:
     """How far a consumer has got in one chunk."""
 
-    __slots__ = ("index", "trail")
+    __slots__ = ("earlier", "index", "trail")
 
-    def __init__(self, trail: Trail) -> None:
-        self.trail, self.index = trail, 0
+    def __init__(self, trail: Trail, earlier: int) -> None:
+        self.trail, self.index, self.earlier = trail, 0, earlier
+
+
+class _Outset(NamedTuple):
+    listed: Stage
+    fingerprint: Fingerprint
+    position: Position
 
 
 class Progress:
     """A stream keeps this, not the iterator, so that a dropped iterator is finalised."""
 
-    def __init__(self, plan: Stage, epoch: int, start: State | None = None) -> None:
-        self.plan, self.epoch, self.start = plan, epoch, start
-        self.handing: Handing | None = None
+    def __init__(self, plan: Stage, epoch: int, layout: Layout, loaded: Checkpoint | None) -> None:
+        self._plan, self._epoch, self._layout, self._loaded = plan, epoch, layout, loaded
+        self._outset: _Outset | None = None
+        self._handing: Handing | None = None
         self.finished = False
-        self._fingerprint = start.fingerprint if start else None
+        # A final prefetch is the queue that the iterator has anyway.
+        self.depth = plan.depth if isinstance(plan, Prefetch) else 0
 
-    def state_dict(self) -> dict[str, Any]:
-        require_determinism(self.plan)
-        if handing := self.handing:
-            position = handing.trail.after(handing.index)
-        else:
-            position = self.start.position if self.start else None
-        fingerprint = self._fingerprint or Fingerprint.of(wait_for(self.plan.listed))
-        return State(fingerprint, self.epoch, position).to_dict()
+    async def outset(self) -> _Outset:
+        if not self._outset:
+            listed, loaded = await self._plan.listed(), self._loaded
+            fingerprint = Fingerprint.of(
+                listed, self._layout.is_shared or bool(loaded and loaded.is_dealt)
+            )
+            position = loaded and await loaded.start(listed, fingerprint, self._layout)
+            self._outset = _Outset(listed, fingerprint, position)
+        return self._outset
 
-    async def chunks(self, plan: Stage) -> Chunks:
-        """Run `plan`: this iteration's, with or without a final prefetch."""
-        listed = await plan.listed()
-        fingerprint = Fingerprint.of(listed)
-        if self.start:
-            fingerprint.check(self.start.fingerprint)
-        self._fingerprint = fingerprint
-        position = self.start.position if self.start else None
-        async with aclosing(listed.chunks(Context(self.epoch), position)) as chunks:
+    async def chunks(self) -> Chunks:
+        listed, _, position = await self.outset()
+        listed = listed.upstream if isinstance(listed, Prefetch) else listed
+        plan = await bound(listed, self._epoch, self._layout.is_shared)
+        context = Context(self._epoch, job=Job(self._layout.consumer))
+        async with aclosing(plan.chunks(context, position)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    def hand(self, trail: Trail) -> Handing:
+        """Note that the first record of a chunk is being handed out."""
+        self._handing = Handing(trail, self._handed())
+        return self._handing
+
+    def _handed(self) -> int:
+        return handing.earlier + handing.index + 1 if (handing := self._handing) else 0
+
+    def _position(self) -> Position:
+        if handing := self._handing:
+            return handing.trail.after(handing.index)
+        return self._loaded and (self._outset or wait_for(self.outset)).position
+
+    def state_dict(self) -> dict[str, Any]:
+        require_determinism(self._plan)
+        fingerprint = (self._outset or wait_for(self.outset)).fingerprint
+        return State(fingerprint, self._epoch, self._layout, self._position()).to_dict()
+
+    def stats(self) -> Stats:
+        stats = Stats(records=self._handed())
+        if isinstance(source := source_of(self._plan), Mix):
+            counts = zip([0] * len(source.plans), *_drawn(self._position()), strict=True)
+            stats["sources"] = list(map(sum, counts))
+        return stats
+
+
+def _drawn(position: Position) -> Iterator[tuple[int, ...]]:
+    """What each worker in this position has drawn from the streams of a mix."""
+    if position and "jobs" in position:
+        if reach := reach_of(position["jobs"][0]):
+            yield reach.drawn
+    elif position:
+        for inner in position.get("inputs") or [position["upstream"]]:
+            yield from _drawn(inner)

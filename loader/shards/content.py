@@ -9,7 +9,7 @@ from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sni
 from loader.stores.base import Bytes, ShardFile
 from loader.tasks import Threads
 
-_HEAD_BYTES = 512  # enough for any format to recognise itself
+HEAD_BYTES = 512  # enough for any format to recognise itself
 _WORTH_A_THREAD = 16 << 10
 _INPUT_BYTES = 256 << 10
 
@@ -45,11 +45,11 @@ class Content:
         try:
             async for piece in stored:
                 head += piece
-                if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else _HEAD_BYTES):
+                if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else HEAD_BYTES):
                     break
         except FetchError as error:
             failure = error
-        self.compression = NONE if self._is_plain(head[:_HEAD_BYTES]) else sniff(head)
+        self.compression = NONE if self._is_plain(head[:HEAD_BYTES]) else sniff(head)
         return _chained(head, failure, stored)
 
     async def _decompressed(self, stored: Bytes, start: int) -> Bytes:

@@ -23,6 +23,7 @@ _NOT_DATA = re.compile(
 class Shard:
     address: Address
     format: str
+    pieces: int = 1  # that `reshard` makes of it
 
 
 def is_bookkeeping(path: str) -> bool:

@@ -1,49 +1,71 @@
 """Reading a Parquet shard by row group. A position is [version, rows handed out]."""
 
 import os
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 
 from loader import tasks
 from loader.chunk import Chunk, Chunks, Position, Trail
+from loader.dealing import Cuts
 from loader.errors import FetchError
 from loader.formats.parquet import ParquetShard, Piece, Span, footer_length, merged
 from loader.shards.reading import Reading
+from loader.stores.base import ShardFile
 from loader.stores.window import Window
 
 _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 
 
-async def read_parquet(reading: Reading, start: Position) -> Chunks:
+class _Tailed:
+    """A file whose last bytes are in hand."""
+
+    def __init__(self, file: ShardFile, tail: bytes, size: int) -> None:
+        self._file, self._tail, self._size = file, tail, size
+
+    async def fetch(self, span: Span) -> Piece:
+        first, stop = span
+        tail_start = self._size - len(self._tail)
+        if first >= tail_start:
+            return tail_start, self._tail
+        pieces = [piece async for piece in self._file.read(first, min(stop, tail_start))]
+        return first, b"".join([*pieces, self._tail[: max(0, stop - tail_start)]])
+
+    async def shard(self, threads: tasks.Threads, columns: Sequence[str] | None) -> ParquetShard:
+        address, size = self._file.address, self._size
+        length = footer_length(address.name, self._tail, size)
+        footer = (await self.fetch((size - length, size)))[1][-length:]
+        folder = os.path.dirname(address.url) if address.scheme == "file" else None
+        return await threads.call(ParquetShard, address.name, footer, size, columns, folder)
+
+
+async def count_row_groups(file: ShardFile, threads: tasks.Threads) -> int:
+    """Those that have rows."""
+    tail, size = b"", 0
+    async for piece in file.read(-_TAIL_BYTES):
+        tail, size = (tail + piece)[-_TAIL_BYTES:], size + len(piece)
+    shard = await _Tailed(file, tail, file.size or size).shard(threads, None)
+    return len(set(shard.first_rows)) - 1
+
+
+async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     file, name, window = reading.file, reading.file.address.name, reading.window
     tail = await _read_tail(reading)
-    size = file.size or len(tail)
-
-    async def fetch(span: Span) -> Piece:
-        first, stop = span
-        tail_start = size - len(tail)
-        if first >= tail_start:
-            return tail_start, tail
-        pieces = [piece async for piece in file.read(first, min(stop, tail_start))]
-        return first, b"".join([*pieces, tail[: max(0, stop - tail_start)]])
-
-    length = footer_length(name, tail, size)
-    footer = (await fetch((size - length, size)))[1][-length:]
-    folder = os.path.dirname(file.address.url) if file.address.scheme == "file" else None
-    shard = await reading.threads.call(
-        ParquetShard, name, footer, size, reading.options.columns, folder
-    )
-    done = start[1] if start else 0
-    for groups, spans in _fetch_plan(shard, done, window):
-        pieces = await tasks.in_parallel(fetch, spans, window.connections)
+    tailed = _Tailed(file, tail, file.size or len(tail))
+    shard = await tailed.shard(reading.threads, reading.options.columns)
+    done, stop = shard.rows_of(cuts)
+    done = max(done, start[1] if start else 0)
+    for groups, spans in _fetch_plan(shard, done, stop, window):
+        pieces = await tasks.in_parallel(tailed.fetch, spans, window.connections)
         await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row = shard.first_rows[group]
             blocks = shard.decode(group, pieces, window.block_bytes)
             while block := await reading.threads.call(next, blocks, None):
+                if stop <= row < shard.first_rows[group + 1]:
+                    return
                 if row + len(block) > done:
-                    unseen = block.slice(max(0, done - row), len(block))
+                    unseen = block.slice(max(0, done - row), stop - row)
                     yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
                 row += len(block)
         del pieces  # before the next row group's are fetched
@@ -69,10 +91,11 @@ async def _read_tail(reading: Reading) -> bytes:
 
 
 def _fetch_plan(
-    shard: ParquetShard, row: int, window: Window
+    shard: ParquetShard, row: int, stop_row: int, window: Window
 ) -> Iterator[tuple[range, list[Span]]]:
-    """The row groups from `row` on. Small ones share a fetch, more of them each time."""
-    group, count = bisect_right(shard.first_rows, row) - 1, len(shard.first_rows) - 1
+    """The row groups of these rows. Small ones share a fetch, more of them each time."""
+    group = bisect_right(shard.first_rows, row) - 1
+    count = bisect_left(shard.first_rows, stop_row) if row < stop_row else 0
     most_groups = 1
     while group < count:
         stop, spans = group + 1, shard.spans(group)

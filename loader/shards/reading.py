@@ -3,7 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
-from loader.formats.parser import FormatOptions
+from loader.errors import FormatError
+from loader.formats import PARSERS
+from loader.formats.parser import FormatOptions, Parser
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.tasks import Threads
@@ -12,6 +14,7 @@ from loader.tasks import Threads
 @dataclass(frozen=True)
 class Reading:
     file: ShardFile
+    uncached: ShardFile
     format: str
     compression: str | None
     options: FormatOptions
@@ -19,3 +22,10 @@ class Reading:
     window: Window
     whole_file_bytes: int  # the most that it may hold once `seated`
     seated: asyncio.Event  # set when the interleave has a place for this shard
+
+    def parser(self) -> Parser:
+        address = self.file.address
+        parser = PARSERS[self.format](address.name, address.path, self.options)
+        if self.options.columns and not parser.has_fields:
+            raise FormatError(f"columns= does not apply to {self.format} files", address.name)
+        return parser

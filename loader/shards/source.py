@@ -3,20 +3,24 @@
 import asyncio
 import math
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
-from loader import seeds
 from loader.chunk import Chunks, Position
+from loader.dealing import Piece, Stock
 from loader.formats.parser import FormatOptions
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
+from loader.shards.piece_reader import read_piece, version_in
 from loader.shards.reading import Reading
-from loader.shards.stream_reader import read_stream
+from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.base import Context, Source, Stage
 from loader.stages.interleave import Interleaving, interleave
+from loader.stages.sharded import Sharded
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.window import Window
@@ -27,10 +31,11 @@ _CPU_THREADS = min(8, os.cpu_count() or 1)
 _SHARDS_AHEAD = 2
 _UNORDERED_CYCLE_LENGTH = 4
 _CHUNKS_QUEUED = 2
+_ANY_SIZE = 1 << 30
 
 
 @dataclass(frozen=True)
-class Files(Source):
+class Files(Sharded):
     patterns: tuple[str | Address, ...] = field(repr=False)
     format: str | None
     compression: str | None
@@ -45,25 +50,57 @@ class Files(Source):
     cache: str | None
     cache_max_bytes: int
     max_buffer_bytes: int
+    is_resharded: bool = False
+    pieces_each: int | None = None
     shards: tuple[Shard, ...] = field(default=(), repr=False)
+    unskipped: Sequence[Piece] | None = field(default=None, repr=False)
 
     @property
     def deterministic(self) -> bool:
         return self.in_order
 
     async def listed(self) -> Stage:
-        shards = []
+        if self.shards:
+            return self
+        shards: list[Shard] = []
         async with Stores(self.store_options) as stores:
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format)
-        return replace(self, shards=tuple(map(numbered_if_a_pipe, shards, count())))
+            shards = list(map(numbered_if_a_pipe, shards, count()))
+            if self.is_resharded:
+                shards = await resharded(stores, shards, self.compression, self.pieces_each)
+        return replace(self, shards=tuple(shards))
+
+    def resharded(self, pieces: int | None) -> Source:
+        return replace(self, is_resharded=True, pieces_each=pieces)
 
     def shard_names(self) -> list[str]:
-        return [shard.address.path for shard in self.shards]
+        return [shard.address.path for shard in self.shards for _ in range(shard.pieces)]
+
+    def shard_sizes(self) -> list[int | None]:
+        return [shard.address.size for shard in self.shards]
+
+    @cached_property
+    def stock(self) -> Stock:
+        pieces = self.unskipped
+        if pieces is None:
+            pieces = [p for i, shard in enumerate(self.shards) for p in Piece(i).cut(shard.pieces)]
+        sizes = self.shard_sizes()
+        known = [size for size in sizes if size is not None]
+        usual = sum(known) // len(known) if known else _ANY_SIZE
+        return Stock(pieces, [usual if size is None else size for size in sizes], self._by_range)
+
+    def only(self, pieces: Sequence[Piece]) -> Self:
+        return replace(self, unskipped=pieces)
+
+    def _by_range(self, shard: int) -> bool:
+        return splits_by_range(self.shards[shard], self.compression, may_guess=self.is_resharded)
 
     def signature(self) -> list[Any]:
         formats = sorted({shard.format for shard in self.shards})
-        return ["read", formats, self.cycle_length, self.block_length]
+        return ["read", formats, self.cycle_length, self.block_length] + [
+            "reshard"
+        ] * self.is_resharded
 
     def _cycle_length(self, context: Context) -> int:
         if self.cycle_length:
@@ -79,16 +116,13 @@ class Files(Source):
         return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.piece_bytes)
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        shards = self.shards
-        if context.shard_shuffle:
-            order = seeds.permutation(
-                context.seed(context.shard_shuffle.seed, "shards"), len(shards)
-            )
-            shards = tuple(shards[index] for index in order.tolist())
-        cycle = min(self._cycle_length(context), len(shards))
+        pieces, limit, reach = self.hand(context)
+        if not pieces:
+            return
+        cycle = min(self._cycle_length(context), len(pieces))
         ahead = self.prefetch_input_elements
         ahead = _SHARDS_AHEAD if ahead is None else ahead
-        window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(shards)))
+        window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(pieces)))
         options = Interleaving(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -101,10 +135,12 @@ class Files(Source):
         )
 
         def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
-            shard = shards[index]
-            file = stores[shard.address.scheme].file(shard.address, position and position[0])
+            number, cuts, floor = pieces[index]
+            shard, position = self.shards[number], position or floor
+            file = stores[shard.address.scheme].file(shard.address, version_in(position))
             reading = Reading(
                 file=through_cache(file),
+                uncached=file,
                 format=shard.format,
                 compression=self.compression,
                 options=self.format_options,
@@ -113,16 +149,17 @@ class Files(Source):
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 seated=seated,
             )
-            if shard.format != "parquet":
-                return read_stream(reading, position)
-            from loader.shards.parquet_reader import read_parquet  # pyarrow is slow to import
+            return read_piece(reading, cuts, self._by_range(number), position, warn)
 
-            return read_parquet(reading, position)
+        def warn(message: str) -> None:
+            if not any(context.passes) and next(warned) == 0:
+                warnings.warn(message, stacklevel=1)
 
+        warned = count()
         with Threads(_CPU_THREADS) as threads:
             async with Stores(self.store_options, window) as stores:
                 through_cache = await self._cache(stores, window)
-                async with aclosing(interleave(len(shards), open_shard, options, start)) as chunks:
+                async with aclosing(interleave(limit, open_shard, options, start, reach)) as chunks:
                     async for chunk in chunks:
                         yield chunk
 

@@ -3,42 +3,51 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from typing import Protocol
 
 from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
 from loader.errors import FormatError, LoaderError
-from loader.formats import PARSERS
 from loader.formats.compression import NONE, split_suffix
 from loader.formats.parser import Parser
 from loader.shards.content import Content
 from loader.shards.reading import Reading
+from loader.stores.base import Bytes
+
+
+class _Input(Protocol):
+    @property
+    def compression(self) -> str | None: ...
+
+    def read(self, start: int) -> Bytes: ...
 
 
 async def read_stream(reading: Reading, start: Position) -> Chunks:
-    file = reading.file
-    name, path = file.address.name, file.address.path
-    parser = PARSERS[reading.format](name, path, reading.options)
-    if reading.options.columns and not parser.has_fields:
-        raise FormatError(f"columns= does not apply to {reading.format} files", name)
+    file, parser = reading.file, reading.parser()
     _, compression, offset, number = start or (None, None, 0, 0)
-    compression = compression or reading.compression or split_suffix(path)[1]
+    compression = compression or reading.compression or split_suffix(file.address.path)[1]
     content = Content(
         file, compression, parser.recognises, reading.threads, reading.window.piece_bytes
     )
     if start:
         await _read_head(parser, content)
         parser.jump(offset, number)
+    async with aclosing(parsed(reading, parser, content, offset)) as chunks:
+        async for chunk in chunks:
+            yield chunk
 
+
+async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int) -> Chunks:
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
             records, ends, numbers = parser.drain()
             if records:
-                trail = _trail(parser, [file.version, content.compression], ends, numbers)
+                trail = _trail(parser, [reading.file.version, content.compression], ends, numbers)
                 yield Chunk(ListBlock(records), trail, ends[-1] - offset)
                 offset = ends[-1]
             await asyncio.sleep(0)
 
 
-async def _parse(parser: Parser, content: Content, offset: int) -> AsyncGenerator[None, None]:
+async def _parse(parser: Parser, content: _Input, offset: int) -> AsyncGenerator[None, None]:
     """Feed the parser, pausing whenever it may have records, and once more before an error."""
     try:
         async with aclosing(content.read(offset)) as pieces:
@@ -76,5 +85,7 @@ async def _read_head(parser: Parser, content: Content) -> None:
 
 
 def _trail(parser: Parser, file: list[Position], ends: list[int], numbers: list[int]) -> Trail:
-    place = f"{parser.shard}, {parser.unit}"
-    return Trail(lambda i: [*file, ends[i], numbers[i]], lambda i: f"{place} {numbers[i]}")
+    place, labels = f"{parser.shard}, {parser.unit}", numbers
+    if not parser.counts_from_the_start:
+        place, labels = f"{place} ending at byte", ends
+    return Trail(lambda i: [*file, ends[i], numbers[i]], lambda i: f"{place} {labels[i]}")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from loader import seeds
 from loader.chunk import Chunks, Position
+from loader.dealing import Job
 from loader.errors import StateError
 
 
@@ -29,11 +30,12 @@ class Context:
     passes: tuple[int, ...] = ()  # of each `repeat` below, outermost first
     shard_shuffle: ShardShuffle | None = None
     replayed: bool = False  # on resume, a stage below asks again for records it has had
+    job: Job = Job()  # noqa: RUF009 (frozen)
 
     def seed(self, seed: int, *purpose: object) -> int:
-        # A first pass has the order that the pipeline has without `repeat`.
-        later_passes = [(depth, number) for depth, number in enumerate(self.passes) if number]
-        return seeds.derive(seed + self.epoch, later_passes, *purpose)
+        job = self.job
+        whose = () if job.is_everything else (job.consumer, job.generation)
+        return seeds.derive(seed + self.epoch, seeds.later_passes(self.passes), *purpose, *whose)
 
 
 class Stage(ABC):
@@ -65,6 +67,13 @@ class Source(Stage):
     def shard_names(self) -> list[str]:
         """One name for each shard of a listed plan, the same wherever it is served from."""
 
+    def shard_sizes(self) -> list[int | None]:
+        """What the listing has told. The deal depends on it."""
+        return []
+
+    def resharded(self, pieces: int | None) -> Source:
+        return self
+
 
 @dataclass(frozen=True)
 class Transform(Stage):
@@ -72,6 +81,8 @@ class Transform(Stage):
 
     # Whether a batch above may change its size between saving and resuming.
     allows_rebatching: ClassVar[bool] = False
+    # Whether it gives one record for each that it gets, in the same order.
+    is_one_to_one: ClassVar[bool] = False
 
     def lineage(self) -> Iterator[Stage]:
         yield self
@@ -88,6 +99,21 @@ def source_of(plan: Stage) -> Source:
     *_, source = plan.lineage()
     assert isinstance(source, Source)
     return source
+
+
+def steps_of(plan: Stage) -> list[Transform]:
+    """The stages below the source, in the order in which records go through them."""
+    return [stage for stage in plan.lineage() if isinstance(stage, Transform)][::-1]
+
+
+def chained(source: Stage, steps: Sequence[Transform]) -> Stage:
+    for step in steps:
+        source = replace(step, upstream=source)
+    return source
+
+
+def with_source(plan: Stage, change: Callable[[Source], Source]) -> Stage:
+    return chained(change(source_of(plan)), steps_of(plan))
 
 
 def replay_error() -> StateError:

@@ -17,6 +17,7 @@ class Batch(Transform):
     size: int
     drop_last: bool = False
     collate: Callable[[list[Any]], Any] | None = None
+    is_undone: bool = False  # by the batched map that it feeds
 
     def signature(self) -> list[Any]:
         return ["batch", self.size, self.drop_last]
@@ -60,4 +61,4 @@ class Batch(Transform):
 def _grouped(groups: list[Block], trail: Trail, ends: range) -> Chunk:
     last = trail.through(lambda i: ends[i] - 1)
     origin = lambda i: f"the batch that ends at {last.origin(i)}"  # noqa: E731
-    return Chunk(ListBlock(groups), Trail(last.after, origin))
+    return Chunk(ListBlock(groups), replace(last, origin=origin))

@@ -18,7 +18,7 @@ from loader.stages.calls import Call
 class Fields(Transform):
     call: Call
 
-    allows_rebatching = True
+    allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:
         return ["map"]

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from loader import seeds
-from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.chunk import Chunk, Chunks, ListBlock, Position, Reach, Trail
 from loader.stages.base import Context, Transform, replay_error
 from loader.stages.calls import Call
 from loader.stages.collate import uncollate
@@ -65,7 +65,11 @@ class _Output:
             run = run_of(row)
             return run.trail.origin(run.input_index)
 
-        return Chunk(ListBlock(rows), Trail(after, origin))
+        def reach(row: int) -> Reach:
+            run = run_of(row)
+            return run.trail.reach(run.input_index)
+
+        return Chunk(ListBlock(rows), Trail(after, origin, reach))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from loader import seeds, tasks
-from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail, concat
+from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Reach, Trail, concat
 from loader.errors import StateError
 from loader.read_ahead import ReadAhead
 
@@ -108,15 +108,17 @@ class _Weave(NamedTuple):
 
 
 class _Ring:
-    def __init__(self, count: int, opener: Opener, options: Interleaving, start: Position) -> None:
-        self._count, self._opener, self._options = count, opener, options
+    def __init__(
+        self, count: int, opener: Opener, options: Interleaving, start: Position, reach: Reach
+    ) -> None:
+        self._count, self._opener, self._options, self._reach = count, opener, options, reach
         self._calls = asyncio.Semaphore(options.parallel_calls)
         self._arrival = asyncio.Event()
         start = start or {
             "next": 0,
             "phase": 0,
             "finished": "",
-            "ring": [None] * min(options.cycle_length, count),
+            "ring": [None] * options.cycle_length,
         }
         self._next, self._phase, self._finished = start["next"], start["phase"], start["finished"]
         self._seats = deque(seat and self._open(*seat) for seat in start["ring"])
@@ -228,7 +230,7 @@ class _Ring:
         length = weave.length([member.available if member else 0 for member in members])
         length = min(length, 2 * CHUNK_RECORDS)
         seats = [member.seat() if member else None for member in members]
-        trail = _trail(weave, seats, {"next": self._next, "finished": self._finished})
+        trail = _trail(weave, seats, {"next": self._next, "finished": self._finished}, self._reach)
         parts = []
         for member, count in zip(members, weave.counts(length), strict=True):
             if member and member.chunk and count:
@@ -248,7 +250,9 @@ class _Ring:
         await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
 
 
-def _trail(weave: _Weave, seats: list[_Seat | None], progress: dict[str, Position]) -> Trail:
+def _trail(
+    weave: _Weave, seats: list[_Seat | None], progress: dict[str, Position], base: Reach
+) -> Trail:
     def position_of(seat: _Seat, count: int) -> Position:
         given = seat.trail.after(seat.used + count - 1) if seat.trail and count else seat.position()
         return [seat.input_index, given]
@@ -265,13 +269,20 @@ def _trail(weave: _Weave, seats: list[_Seat | None], progress: dict[str, Positio
         assert seat and seat.trail
         return seat.trail.origin(seat.used + weave.counts(i)[number])
 
-    return Trail(after, origin)
+    reach = Reach(base.lap, base.order, progress["next"], len(seats) - seats.count(None))
+    return Trail(after, origin, lambda i: reach)
 
 
-async def interleave(count: int, opener: Opener, options: Interleaving, start: Position) -> Chunks:
-    """The records of inputs 0 to `count` - 1."""
+async def interleave(
+    count: int,
+    opener: Opener,
+    options: Interleaving,
+    start: Position,
+    reach: Reach = Reach(),  # noqa: B008 (a tuple)
+) -> Chunks:
+    """The records of inputs 0 to `count` - 1. Fewer inputs give the same order while they last."""
     async with (
-        aclosing(_Ring(count, opener, options, start)) as ring,
+        aclosing(_Ring(count, opener, options, start, reach)) as ring,
         aclosing(ring.in_order() if options.deterministic else ring.as_ready()) as chunks,
     ):
         async for chunk in chunks:

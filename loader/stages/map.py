@@ -31,7 +31,7 @@ def merge_result(record: Any, result: Any) -> Any:
 class Map(Transform):
     call: Call
 
-    allows_rebatching = True
+    allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:
         return ["map"]
@@ -47,7 +47,7 @@ class RandomMap(Transform):
     call: Call
     seed: int
 
-    allows_rebatching = True
+    allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:
         return ["random map", self.seed]

@@ -15,7 +15,7 @@ DEFAULT_DEPTH = 4
 class Prefetch(Transform):
     depth: int
 
-    allows_rebatching = True
+    allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:
         return []

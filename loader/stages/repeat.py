@@ -1,12 +1,16 @@
-"""`repeat`: several passes, each with its own seeds."""
+"""`repeat`: several passes, each with its own seeds and its own deal."""
 
 import asyncio
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 from loader import seeds
-from loader.chunk import Chunk, Chunks, Position, Trail
+from loader.chunk import Chunk, Chunks, Position, Reach, Trail
 from loader.stages.base import Context, Transform
+
+# An empty share says little about the next one, but an empty stream must not spin for ever.
+_MOST_EMPTY_SHARES = 64
 
 
 @dataclass(frozen=True)
@@ -19,25 +23,36 @@ class Repeat(Transform):
         return ["repeat", self.times]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        start = start or {"pass": 0, "earlier": "", "upstream": None}
-        number, earlier, position = start["pass"], start["earlier"], start["upstream"]
-        while self.times is None or number < self.times:
-            chunk = None
-            this_pass = replace(context, passes=(*context.passes, number))
+        job = context.job
+        times = job.until.lap + 1 if job.until else self.times
+        patience = 1 if job.is_everything else _MOST_EMPTY_SHARES
+        lap = dict(start or {"pass": job.first_pass, "earlier": "", "upstream": None})
+        position, empty = lap.pop("upstream"), 0
+        while times is None or lap["pass"] < times:
+            trail = None
+            this_pass = replace(context, passes=(*context.passes, lap["pass"]))
             async with self.inputs(this_pass, position) as inputs:
                 async for chunk in inputs:
-                    yield Chunk(chunk.block, _in_pass(chunk.trail, number, earlier))
-            if chunk:
-                position = chunk.trail.after(len(chunk) - 1)
-            if position is None and self.times is None:
-                return  # an empty stream would spin for ever
+                    trail, last = _in_pass(chunk.trail, lap), len(chunk) - 1
+                    yield Chunk(chunk.block, trail)
+            if trail:
+                position = trail.after(last)["upstream"]
+            empty = empty + 1 if position is None else 0
+            if times is None and empty == patience:
+                return
             # Carries the shards' versions on, for a shuffle buffer that spans two passes.
-            earlier = seeds.digest([earlier, position])
-            number, position = number + 1, None
+            earlier = seeds.digest([lap["earlier"], position])
+            lap, position = {**lap, "pass": lap["pass"] + 1, "earlier": earlier}, None
+            if trail and (drawn := trail.reach(last).drawn):
+                lap["drawn"] = drawn
             await asyncio.sleep(0)
 
 
-def _in_pass(trail: Trail, number: int, earlier: str) -> Trail:
-    return Trail(
-        lambda i: {"pass": number, "earlier": earlier, "upstream": trail.after(i)}, trail.origin
-    )
+def _in_pass(trail: Trail, lap: dict[str, Any]) -> Trail:
+    def reach(i: int) -> Reach:
+        found = trail.reach(i)
+        if "drawn" not in lap:
+            return found
+        return found._replace(drawn=tuple(map(add, found.drawn, lap["drawn"])))
+
+    return Trail(lambda i: {**lap, "upstream": trail.after(i)}, trail.origin, reach)

@@ -9,15 +9,16 @@ A resume works out that set, reads again from its oldest member, and keeps only 
 import asyncio
 import heapq
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loader import seeds
-from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail
+from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Position, Reach, Trail
 from loader.stages.base import Context, ShardShuffle, Transform, replay_error
 from loader.stages.shuffle_pool import Pool, pool_for
 
@@ -72,15 +73,15 @@ class _History:
         recent._trails = self._trails[stale:]
         return recent
 
+    def find(self, number: int) -> tuple[Trail, int]:
+        first, trail = self._trails[self._index(number)]
+        return trail, number - first
+
     def before(self, number: int) -> Position:
         if number == self._first:
             return self._start
-        first, trail = self._trails[self._index(number - 1)]
-        return trail.after(number - 1 - first)
-
-    def origin(self, number: int) -> str:
-        first, trail = self._trails[self._index(number)]
-        return trail.origin(number - first)
+        trail, index = self.find(number - 1)
+        return trail.after(index)
 
 
 class _Buffer:
@@ -126,7 +127,11 @@ class _Buffer:
         if self._pool and len(self._due) >= (1 if final else self._pool.round):
             due, self._due = self._due, []
             first_count = self._count - len(due) + 1
-            yield from self._emit(due, range(first_count, self._count + 1), [0] * len(due))
+            block, oldest = self._pool.remove(due), self._pool.oldest()
+            # Before each of these left, the oldest was it or one that was there afterwards.
+            anchors = cache(lambda: np.minimum.accumulate([oldest, *due[:0:-1]])[::-1].tolist())
+            counts = range(first_count, self._count + 1)
+            yield from self._emit(block, due, counts, [0] * len(due), lambda i: anchors()[i])
             self._history = self._history.since(self._count - 3 * self._keys.size - 1)
 
     def drain(self) -> Iterator[Chunk]:
@@ -137,30 +142,42 @@ class _Buffer:
             return
         held = self._keys.held_after(self._count)
         order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))].tolist()
-        step = max(self._pool.round, CHUNK_RECORDS)
+        step, oldest = max(self._pool.round, CHUNK_RECORDS), int(held[0])
         for done in range(self._start["drained"] if self._start else 0, len(order), step):
             numbers = order[done : done + step]
             drained = range(done + 1, done + len(numbers) + 1)
-            yield from self._emit(numbers, [self._count] * len(numbers), drained)
+            block, counts = self._pool.remove(numbers), [self._count] * len(numbers)
+            yield from self._emit(block, numbers, counts, drained, lambda i: oldest)
 
     def _emit(
-        self, numbers: list[int], counts: range | list[int], drained: range | list[int]
+        self,
+        block: Block,
+        numbers: list[int],
+        counts: Sequence[int],
+        drained: Sequence[int],
+        anchor: Callable[[int], int],
     ) -> Iterator[Chunk]:
-        keys, history = self._keys, self._history
+        history = self._history
+        before_anchor = lru_cache(maxsize=1)(history.before)
 
         def after(i: int) -> Position:
             return {
                 "count": counts[i],
                 "drained": drained[i],
-                "upstream": history.before(int(keys.held_after(counts[i])[0])),
+                "upstream": before_anchor(anchor(i)),
                 # Covers the versions of the shards that were opened after "upstream".
                 "check": seeds.digest(history.before(counts[i])),
             }
 
-        assert self._pool
-        chunk = Chunk(
-            self._pool.remove(numbers), Trail(after, lambda i: history.origin(numbers[i]))
-        )
+        def origin(i: int) -> str:
+            trail, index = history.find(numbers[i])
+            return trail.origin(index)
+
+        def reach(i: int) -> Reach:
+            trail, index = history.find(counts[i] - 1)
+            return trail.reach(index)
+
+        chunk = Chunk(block, Trail(after, origin, reach))
         for start in range(0, len(numbers), 2 * CHUNK_RECORDS):
             yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
 

@@ -18,6 +18,9 @@ class Pool(Protocol):
 
     def remove(self, numbers: Sequence[int]) -> Block: ...
 
+    def oldest(self) -> int:
+        """The lowest number held, just after a removal that has left some."""
+
 
 def pool_for(block: Block, buffer_size: int) -> Pool:
     if not isinstance(block, ColumnBlock):
@@ -38,6 +41,9 @@ class RowPool:
     def remove(self, numbers: Sequence[int]) -> Block:
         return ListBlock(list(map(self._rows.pop, numbers)))
 
+    def oldest(self) -> int:
+        return next(iter(self._rows))
+
 
 class _Segment:
     def __init__(self, numbers: Indices, block: Block) -> None:
@@ -53,6 +59,9 @@ class _Segment:
         if 2 * self.count < len(self.numbers):
             self.compact()
         return removed
+
+    def oldest(self) -> int:
+        return int(self.numbers[self._held.argmax()])
 
     def compact(self) -> None:
         """Let go of the rows that have left."""
@@ -97,6 +106,9 @@ class ColumnPool:
         )
         self._segments = [segment for segment in self._segments if segment.count]
         return removed
+
+    def oldest(self) -> int:
+        return self._segments[0].oldest()
 
     def _gather(self, wanted: Indices) -> Block:
         ascending = np.sort(wanted)

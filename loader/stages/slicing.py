@@ -1,4 +1,7 @@
-"""`take` and `skip`. A later `shuffle` must not change which records they select."""
+"""`take` and `skip`. A later `shuffle` must not change which records they select.
+
+Their counts are for a whole rank, and its workers divide them.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +13,7 @@ from loader.stages.base import Context, Transform
 @dataclass(frozen=True)
 class Take(Transform):
     count: int
+    unit: int = 1  # workers take whole batches of this size
 
     allows_rebatching = True
 
@@ -18,14 +22,15 @@ class Take(Transform):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         taken, upstream = (start["count"], start["upstream"]) if start else (0, None)
-        if taken == self.count:
+        quota = context.job.consumer.portion(self.count, self.unit)
+        if taken >= quota:
             return
         async with self.inputs(replace(context, shard_shuffle=None), upstream) as inputs:
             async for chunk in inputs:
-                part = chunk.slice(0, self.count - taken)
+                part = chunk.slice(0, quota - taken)
                 last = Chunk(part.block, part.trail.counted(taken))
                 taken += len(last)
-                if taken == self.count:
+                if taken == quota:
                     break
                 yield last
             else:
@@ -41,7 +46,7 @@ class Skip(Transform):
         return ["skip", self.count]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        remaining = self.count if start is None else 0
+        remaining = context.job.consumer.portion(self.count) if start is None else 0
         async with self.inputs(replace(context, shard_shuffle=None), start) as inputs:
             async for chunk in inputs:
                 if remaining < len(chunk):

@@ -19,7 +19,7 @@ class Address:
     url: str = field(repr=False)  # may hold secrets
     name: str  # for errors and records: no password, no query
     path: str  # for fingerprints and file types: no host either
-    # What a listing has told, where it fixes the content.
+    # What a listing has told. A tag fixes the content; a size alone only guides the deal.
     tag: str | None = None
     size: int | None = None
     redirects: bool = False  # the file lies behind a signed URL

@@ -24,7 +24,15 @@ def _path_of(url: str) -> str:
 
 def _address(path: str) -> Address:
     absolute = os.path.abspath(path)
-    return Address("file", absolute, path, absolute.replace(os.sep, "/"))
+    return Address("file", absolute, path, absolute.replace(os.sep, "/"), size=_file_size(path))
+
+
+def _file_size(path: str) -> int | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _refuse(error: OSError) -> None:
@@ -48,8 +56,9 @@ class LocalStore(Store):
 
     async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
         path = _path_of(url)
-        if os.path.isfile(path):  # noqa: ASYNC240 (a thread for each name of a pattern costs more)
-            return Listing([_address(path)])
+        # On the loop, as a thread for each name of a pattern costs more.
+        if (address := _address(path)).size is not None:
+            return Listing([address])
         return await self.threads.call(self._search, path)
 
     @staticmethod

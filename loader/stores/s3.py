@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode
 from xml.etree import ElementTree
@@ -24,6 +25,8 @@ from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_ur
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.window import Window
 from loader.tasks import Threads
+
+_Sizes = dict[str, int | None]  # by key
 
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "InvalidTokenId"}
 _BUSY = {"RequestTimeout", "SlowDown"}
@@ -106,16 +109,17 @@ class S3Store(HttpStore):
                 return Listing([address])
             raise
         found, unfiltered = globs.select(keys, pattern)
-        return Listing([self.address(f"s3://{bucket}/{key}") for key in found], unfiltered)
+        files = [replace(self.address(f"s3://{bucket}/{key}"), size=keys[key]) for key in found]
+        return Listing(files, unfiltered)
 
-    async def _keys(self, bucket: str, prefix: str, shallow: bool, name: str) -> Sequence[str]:
+    async def _keys(self, bucket: str, prefix: str, shallow: bool, name: str) -> _Sizes:
         query = {"list-type": "2", "encoding-type": "url", "prefix": prefix}
         if shallow:
             query["delimiter"] = "/"
-        keys = []
+        keys: _Sizes = {}
         while True:
             page, token = await self.client.fetch(_Object(self, bucket, "", query), name, _page)
-            keys += [key for key in page if not key.endswith("/")]  # those stand for folders
+            keys |= {key: size for key, size in page.items() if not key.endswith("/")}  # folders
             if not token:
                 return keys
             query["continuation-token"] = token
@@ -124,15 +128,17 @@ class S3Store(HttpStore):
         return _S3File(address, version, self, _Object(self, *_split(address.url), {}))
 
 
-async def _page(response: aiohttp.ClientResponse) -> tuple[list[str], str | None]:
+async def _page(response: aiohttp.ClientResponse) -> tuple[_Sizes, str | None]:
     root = None
     with suppress(ElementTree.ParseError):
         root = ElementTree.fromstring(await response.read())
     if root is None or not root.tag.endswith("ListBucketResult"):
         raise Interrupted(f"the answer is not an S3 listing, but {response.content_type}")
-    keys = [key.text or "" for key in root.iterfind("{*}Contents/{*}Key")]
-    if root.findtext("{*}EncodingType") == "url":
-        keys = list(map(unquote_plus, keys))
+    decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
+    keys: _Sizes = {}
+    for entry in root.iterfind("{*}Contents"):
+        size = entry.findtext("{*}Size", "")
+        keys[decode(entry.findtext("{*}Key", ""))] = int(size) if size.isdecimal() else None
     if root.findtext("{*}IsTruncated") != "true":
         return keys, None
     if token := root.findtext("{*}NextContinuationToken"):

@@ -1,0 +1,1 @@
+"""torch and Ray. Neither is imported until it is used."""

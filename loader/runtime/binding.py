@@ -1,0 +1,107 @@
+"""From the plan that a user wrote to the one that each consumer runs."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import takewhile
+
+from loader.runtime.jobs import Jobs
+from loader.runtime.parallel import Parallel
+from loader.stages.base import Context, Stage, Transform, chained, source_of, steps_of
+from loader.stages.batch import Batch
+from loader.stages.columns import Fields
+from loader.stages.map import Filter, Map
+from loader.stages.mix import Mix
+from loader.stages.prefetch import Prefetch
+from loader.stages.repeat import Repeat
+from loader.stages.sharded import Sharded
+from loader.stages.shuffle import Shuffle
+from loader.stages.slicing import Skip, Take
+from loader.stages.stride import Stride
+
+# Their position is that of their input, and a `take` adds only a count.
+PASSING = (Map, Fields, Filter, Prefetch, Batch)
+_COSTLY_SKIP = (
+    "a skip that follows flat_map, pack or a batched map cannot be dealt by shard, so every rank "
+    "and worker fetches and processes the whole stream; skip earlier in the pipeline"
+)
+
+
+async def bound(listed: Stage, epoch: int, is_shared: bool) -> Stage:
+    """`is_shared` tells whether there are several consumers."""
+    plan = await _shareable(listed, epoch) if is_shared else listed
+    steps = steps_of(plan)
+    # Stages that hold no records see all jobs as one stream, so that batches stay whole.
+    at = next((i for i, step in enumerate(steps) if isinstance(step, Parallel)), len(steps))
+    while at and isinstance(steps[at - 1], (*PASSING, Take)):
+        at -= 1
+    return chained(source_of(plan), [*steps[:at], Jobs(plan), *steps[at:]])
+
+
+def selecting_steps(plan: Stage) -> list[Transform]:
+    """The steps up to the last `take` or `skip` that picks records from an unshuffled source."""
+    if isinstance(source_of(plan), Mix):
+        return []
+    steps = list(takewhile(_keeps_the_listed_order, steps_of(plan)))
+    while steps and not isinstance(steps[-1], Take | Skip):
+        steps.pop()
+    return steps
+
+
+def _keeps_the_listed_order(step: Transform) -> bool:
+    return step.is_undone if isinstance(step, Batch) else not isinstance(step, Shuffle | Repeat)
+
+
+async def _shareable(plan: Stage, epoch: int) -> Stage:
+    source, steps, selecting = source_of(plan), steps_of(plan), selecting_steps(plan)
+    counting = _with_whole_batches(steps[len(selecting) :])
+    if isinstance(source, Mix):
+        plans = tuple([await _shareable(inner, epoch) for inner in source.plans])
+        return chained(replace(source, plans=plans), counting)
+    if not selecting:
+        return chained(source, counting)
+    if not source.deterministic:
+        raise ValueError("with deterministic=False, consumers cannot agree on a take or a skip")
+    # Every consumer runs the selection, so what does not bear on it is moved after it.
+    deciding = [step for step in selecting if not isinstance(step, Parallel)]
+    while deciding and (deciding[-1].is_one_to_one or isinstance(deciding[-1], Take | Skip)):
+        deciding.pop()
+    kept = {id(step) for step in deciding} | {
+        id(step) for step in selecting if isinstance(step, Take | Skip)
+    }
+    selection = [step for step in selecting if id(step) in kept]
+    moved = [step for step in selecting if id(step) not in kept]
+    assert isinstance(source, Sharded)
+    return chained(await _selected(source, selection, epoch), moved + counting)
+
+
+async def _selected(source: Sharded, steps: list[Transform], epoch: int) -> Stage:
+    """A plan that gives each consumer its share of what these steps give a sole one."""
+    if any(isinstance(step, Take) for step in steps):
+        return Stride(chained(source, steps))
+    if not all(isinstance(step, Map | Fields | Filter | Prefetch | Skip) for step in steps):
+        return Stride(chained(source, steps), _COSTLY_SKIP)
+    # Find where in each shard the skipping ends, and deal the rest.
+    skips = [(i, step) for i, step in enumerate(steps) if isinstance(step, Skip) and step.count]
+    if skips:
+        at, skip = skips[-1]
+        skipped, position = Take(chained(source, steps[:at]), skip.count), {"count": 0}
+        async with aclosing(skipped.chunks(Context(epoch), None)) as chunks:
+            async for chunk in chunks:
+                position = chunk.trail.after(len(chunk) - 1)
+        is_all = position["count"] < skip.count
+        source = source.only([]) if is_all else source.after(position["upstream"])
+    return chained(source, [step for step in steps if not isinstance(step, Skip)])
+
+
+def _with_whole_batches(steps: list[Transform]) -> list[Transform]:
+    """Have workers divide a `take` so that at most one of them ends with a short batch."""
+    sized, unit = [], 1
+    for step in reversed(steps):
+        if isinstance(step, Take):
+            step = replace(step, unit=unit)
+        elif isinstance(step, Batch):
+            unit = step.size
+        elif isinstance(step, Parallel) or not step.is_one_to_one:
+            unit = 1
+        sized.append(step)
+    return sized[::-1]

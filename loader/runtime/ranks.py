@@ -1,0 +1,97 @@
+"""Finding out which rank this process is."""
+
+import os
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from loader import arguments
+
+_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_warned = False
+
+
+class Rank(NamedTuple):
+    rank: int
+    world_size: int
+
+
+def process_group() -> Any:
+    """torch.distributed, if the program has set it up. This never imports torch."""
+    distributed = sys.modules.get("torch.distributed")
+    is_ready = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed if is_ready else None
+
+
+def _from_torch() -> Rank | None:
+    distributed = process_group()
+    return distributed and Rank(distributed.get_rank(), distributed.get_world_size())
+
+
+def from_environment() -> Rank | None:
+    # A batch script is one process, however many tasks its job has room for.
+    is_batch_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
+    for names in _VARIABLES[:-1] if is_batch_script else _VARIABLES:
+        rank, size = (os.environ.get(name, "").strip() for name in names)
+        if size == "1" and not rank:
+            return Rank(0, 1)
+        if size:
+            if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+                raise ValueError(
+                    f"{names[0]}={rank!r} and {names[1]}={size!r} do not name a rank; "
+                    "pass rank and world_size to distribute"
+                )
+            return Rank(int(rank), int(size))
+    return None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What `distribute` was told, and what it found."""
+
+    rank: int | None
+    world_size: int | None
+    found: Rank | None
+
+    @classmethod
+    def of(cls, rank: int | None, world_size: int | None) -> "Placement":
+        rank = None if rank is None else arguments.integer("rank", rank, 0)
+        world_size = None if world_size is None else arguments.integer("world_size", world_size)
+        is_told = rank is not None and world_size is not None
+        placement = cls(rank, world_size, None if is_told else _from_torch() or from_environment())
+        placement.now()
+        return placement
+
+    def now(self) -> Rank:
+        """A process group may have been set up since the stream was built."""
+        rank, size = self.rank, self.world_size
+        if rank is None or size is None:
+            found = _from_torch() or self.found or from_environment()
+            if not found and (rank or (size or 1) > 1):
+                raise ValueError("pass both rank and world_size: this is no distributed job")
+            found = found or Rank(0, 1)
+            rank, size = found.rank if rank is None else rank, size or found.world_size
+        if rank >= size:
+            raise ValueError(f"rank must be below world_size ({size}), not {rank}")
+        return Rank(rank, size)
+
+
+def warn_if_one_of_many() -> None:
+    global _warned
+    found = None
+    with suppress(ValueError):
+        found = _from_torch() or from_environment()
+    if found and found.world_size > 1 and not _warned:
+        _warned = True
+        warnings.warn(
+            f"this is one of {found.world_size} ranks, and each will read the whole stream; call "
+            "distribute() to share it, or distribute(rank=0, world_size=1) if that is meant",
+            stacklevel=4,
+        )

@@ -1,0 +1,58 @@
+"""Reading a piece of a shard in the cheapest way that the shard allows."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from functools import partial
+
+from loader.chunk import Chunks, Position
+from loader.dealing import Cuts, stride_of
+from loader.formats.compression import NONE, sniff
+from loader.shards.content import HEAD_BYTES
+from loader.shards.range_reader import read_range
+from loader.shards.reading import Reading
+from loader.shards.stream_reader import read_stream
+from loader.stages.stride import strided
+
+
+def version_in(position: Position) -> str | None:
+    if isinstance(position, dict):  # of a stride
+        position = position["upstream"]
+    return position[0] if position else None
+
+
+def read_piece(
+    reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
+) -> Chunks:
+    if reading.format == "parquet":
+        from loader.shards.parquet_reader import read_parquet  # pyarrow is slow to import
+
+        return read_parquet(reading, cuts, start)
+    return _read_cut(reading, cuts, by_range, start, warn) if cuts else read_stream(reading, start)
+
+
+async def _read_cut(
+    reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
+) -> Chunks:
+    if by_range and (size := await _plain_size(reading)) is not None:
+        chunks = read_range(reading, cuts, size, start)
+    else:
+        sharers = stride_of(cuts)[1]
+        warn(
+            f"{reading.file.address.name} cannot be split, so {sharers} readers share it by "
+            f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
+            "at least as many shards as ranks x workers, or reshard() for plain tar and TFRecord"
+        )
+        if isinstance(start, list):  # where a `skip` of the whole shard ended
+            start = {"count": 0, "upstream": start}
+        chunks = strided(partial(read_stream, reading), cuts, start)
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            yield chunk
+
+
+async def _plain_size(reading: Reading) -> int | None:
+    """The size, if it is told and the bytes are not compressed under a plain name."""
+    # Not through the cache, which may know more than another machine's: all must decide alike.
+    head = b"".join([piece async for piece in reading.uncached.read(0, HEAD_BYTES)])
+    is_plain = reading.compression == NONE or reading.parser().recognises(head)
+    return reading.uncached.size if is_plain or sniff(head) == NONE else None

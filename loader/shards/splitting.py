@@ -1,0 +1,56 @@
+"""Which shards can be split, and into how many pieces `reshard` splits them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from loader import tasks
+from loader.formats import PARSERS
+from loader.formats.compression import NONE, split_suffix
+from loader.shards.listing import Shard
+from loader.stores import Stores
+
+PIECE_BYTES = 64 << 20
+_LOOK_UPS_AT_ONCE = 16
+
+
+def splits_by_range(shard: Shard, compression: str | None, *, may_guess: bool) -> bool:
+    """As far as its name tells."""
+    if shard.address.scheme == "pipe":
+        return False
+    if shard.format == "parquet":
+        return True
+    parser = PARSERS[shard.format]
+    is_plain = (compression or split_suffix(shard.address.path)[1] or NONE) == NONE
+    return is_plain and parser.has_boundaries and (may_guess or not parser.guesses_boundaries)
+
+
+async def resharded(
+    stores: Stores, shards: Sequence[Shard], compression: str | None, pieces: int | None
+) -> list[Shard]:
+    async def split(shard: Shard) -> Shard:
+        if not splits_by_range(shard, compression, may_guess=True):
+            whole.append(shard)
+            return shard
+        if pieces and shard.format != "parquet":
+            return replace(shard, pieces=pieces)
+        file = stores[shard.address.scheme].file(shard.address, None)
+        if shard.format == "parquet":
+            from loader.shards.parquet_reader import count_row_groups
+
+            groups = max(1, await count_row_groups(file, stores.threads))
+            return replace(shard, pieces=min(pieces or groups, groups))
+        if (size := shard.address.size) is None:
+            await file.identify()
+            size = file.size
+        return replace(shard, pieces=max(1, -(-(size or 0) // PIECE_BYTES)))
+
+    whole: list[Shard] = []
+    found = await tasks.in_parallel(split, shards, _LOOK_UPS_AT_ONCE)
+    if whole:
+        warnings.warn(
+            f"reshard leaves {len(whole)} shard(s) whole, such as {whole[0].address.name}: "
+            "CSV, compressed shards and commands cannot be split",
+            stacklevel=1,
+        )
+    return found

@@ -1,0 +1,64 @@
+"""`mix`: a source whose records are drawn at random from other plans."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loader import seeds
+from loader.chunk import Chunks, Indices, Position
+from loader.stages.base import Context, Source, Stage, source_of, with_source
+from loader.stages.merge import merge
+
+WEIGHT_UNITS = 1 << 40  # weights are integers, so that no rounding differs between machines
+
+
+@dataclass(frozen=True)
+class Mix(Source):
+    plans: tuple[Stage, ...]
+    weights: tuple[int, ...]
+    seed: int
+    stop: str
+
+    @property
+    def deterministic(self) -> bool:
+        return all(source_of(plan).deterministic for plan in self.plans)
+
+    async def listed(self) -> Stage:
+        return replace(self, plans=tuple([await plan.listed() for plan in self.plans]))
+
+    def resharded(self, pieces: int | None) -> Source:
+        plans = (with_source(plan, lambda source: source.resharded(pieces)) for plan in self.plans)
+        return replace(self, plans=tuple(plans))
+
+    def shard_names(self) -> list[str]:
+        return [name for plan in self.plans for name in source_of(plan).shard_names()]
+
+    def shard_sizes(self) -> list[int | None]:
+        return [size for plan in self.plans for size in source_of(plan).shard_sizes()]
+
+    def signature(self) -> list[Any]:
+        def described(plan: Stage) -> list[Any]:
+            stages = filter(None, (stage.signature() for stage in plan.lineage()))
+            return [len(source_of(plan).shard_names()), *stages]
+
+        return ["mix", self.weights, self.seed, self.stop, *map(described, self.plans)]
+
+    def _depth(self) -> int:
+        inner = (source_of(plan) for plan in self.plans)
+        return max((source._depth() + 1 for source in inner if isinstance(source, Mix)), default=0)
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        # A mix within a mix, with one seed, must not draw the same numbers.
+        seed = context.seed(self.seed, "mix", self._depth())
+        weights = np.array(self.weights, dtype=np.uint64)
+
+        def draw(steps: np.ndarray, alive: list[int]) -> Indices:
+            bounds = weights[alive].cumsum()
+            lots = seeds.random_bits(seed, steps) % bounds[-1]
+            picks: Indices = np.take(alive, np.searchsorted(bounds, lots, side="right"))
+            return picks
+
+        openers = [partial(plan.chunks, context) for plan in self.plans]
+        return merge(openers, draw, start, stop_at_first=self.stop == "first")

@@ -1,0 +1,177 @@
+"""`pack`: documents of tokens, laid end to end and cut into rows of one length.
+
+A row's position is the one before the document that holds its last token, and the count of that
+document's tokens used.
+"""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loader import seeds
+from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
+from loader.stages.base import Context, Transform, replay_error
+from loader.stages.calls import Call
+
+Integers: TypeAlias = NDArray[np.int64]
+
+BOUNDARY_FIELDS = ("segment_ids", "position_ids")
+_CHUNK_TOKENS = 1 << 17
+
+
+class _Documents(NamedTuple):
+    """One chunk of the input, without its tokens."""
+
+    ends: Integers  # counted over all tokens, like `first`
+    first: int
+    before: Callable[[], Position]
+    trail: Trail
+
+    def holding(self, token: int) -> int:
+        return int(np.searchsorted(self.ends, token, side="right"))
+
+    def position(self, token: int) -> Position:
+        index = self.holding(token)
+        return {
+            "used": token + 1 - (int(self.ends[index - 1]) if index else self.first),
+            "upstream": self.trail.after(index - 1) if index else self.before(),
+            "check": seeds.digest(self.trail.after(index)),
+        }
+
+
+class _Tape:
+    """The tokens that are not in a row yet. They are counted from the first row of this run."""
+
+    def __init__(self, stage: "Pack") -> None:
+        self._stage = stage
+        self._tokens: list[Integers] = []
+        self._documents: list[_Documents] = []
+        self._cut = self.end = 0
+
+    def add(self, tokens: Integers, documents: _Documents) -> None:
+        if len(tokens):
+            self._tokens.append(tokens)
+            self._documents.append(documents)
+            self.end += len(tokens)
+
+    def rows(self, *, final: bool = False) -> Iterator[Chunk]:
+        length, first = self._stage.length, self._cut
+        stop = self.end if final else self.end - self.end % length
+        if stop > first:
+            tokens = np.concatenate(self._tokens, dtype=np.int64)
+            ends = np.concatenate([documents.ends for documents in self._documents])
+            step = length * max(1, _CHUNK_TOKENS // length)
+            for low in range(first, stop, step):
+                high = min(low + step, stop)
+                starts = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high)] - low
+                rows = self._stage.rows(tokens[low - first : high - first], starts)
+                yield Chunk(ListBlock(rows), _trail(self._documents, low, high, length))
+            self._cut, self._tokens = stop, [tokens[stop - first :]]
+            self._documents = [each for each in self._documents if each.ends[-1] > stop]
+
+
+def _trail(inputs: list[_Documents], low: int, high: int, length: int) -> Trail:
+    def last_of(row: int) -> tuple[_Documents, int]:
+        token = min(low + (row + 1) * length, high) - 1
+        return inputs[bisect_right(inputs, token, key=lambda each: each.ends[-1])], token
+
+    def ask(row: int, question: str) -> Any:
+        documents, token = last_of(row)
+        return getattr(documents.trail, question)(documents.holding(token))
+
+    return Trail(
+        lambda row: _Documents.position(*last_of(row)),
+        lambda row: f"the packed row that ends in {ask(row, 'origin')}",
+        lambda row: ask(row, "reach"),
+    )
+
+
+@dataclass(frozen=True)
+class Pack(Transform):
+    length: int
+    field: str
+    pad: int | None
+
+    def signature(self) -> list[Any]:
+        return ["pack", self.length, self.field]
+
+    def rows(self, tokens: Integers, starts: Integers) -> list[dict[str, Integers]]:
+        """Cut up whole rows, or one short row. Documents begin at the offsets `starts`."""
+        width = min(self.length, len(tokens))
+        begins = np.zeros(len(tokens), dtype=bool)
+        begins[starts] = begins[::width] = True
+        offsets = np.flatnonzero(begins)
+        lengths = np.diff(offsets, append=len(tokens))
+        numbers = np.arange(1, len(offsets) + 1)
+        segments = numbers - np.searchsorted(offsets, offsets - offsets % width)
+        places = np.arange(len(tokens)) - offsets.repeat(lengths)
+        columns = [tokens, segments.repeat(lengths), places]
+        if self.pad is not None and width < self.length:
+            missing, width = (0, self.length - width), self.length
+            fills = zip(columns, (self.pad, 0, 0), strict=True)
+            columns = [np.pad(column, missing, constant_values=fill) for column, fill in fills]
+        names = (self.field, *BOUNDARY_FIELDS)
+        rows = zip(*(column.reshape(-1, width) for column in columns), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def _document(self, record: Any) -> NDArray[np.integer[Any]]:
+        if not isinstance(record, Mapping):
+            raise TypeError(f"a {type(record).__name__} record has no named fields")
+        if self.field not in record:
+            raise KeyError(f"no field {self.field!r}; the record has {', '.join(map(str, record))}")
+        tokens = np.asarray(record[self.field])
+        if tokens.ndim != 1 or (tokens.size and tokens.dtype.kind not in "iu"):
+            found = f"{type(record[self.field]).__name__} ({tokens.dtype}, shape {tokens.shape})"
+            raise TypeError(f"{self.field!r} must be a flat sequence of integers, not {found}")
+        if tokens.dtype == np.uint64 and tokens.max(initial=0) >> np.uint64(63):
+            raise OverflowError(f"{self.field!r} has a token that does not fit int64")
+        return tokens
+
+    def _tokens(self, block: Block, trail: Trail) -> tuple[Any, Any, Exception | None]:
+        """The tokens and lengths of the documents before the first bad one, and its error."""
+        if isinstance(block, ColumnBlock) and (found := block.integer_lists(self.field)):
+            return *found, None
+        documents: list[Any] = []
+        failure = None
+        for record in block.rows():
+            try:
+                documents.append(self._document(record))
+            except Exception as error:
+                Call("pack", self._document).explain(error, trail, len(documents), record)
+                failure = error
+                break
+        tokens = np.concatenate(documents or [[]], dtype=np.int64, casting="unsafe")
+        return tokens, list(map(len, documents)), failure
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        upstream = start and start["upstream"]
+        before: Callable[[], Position] = lambda: upstream  # noqa: E731
+        tape = _Tape(self)
+        async with self.inputs(replace(context, replayed=True), upstream) as inputs:
+            async for chunk in inputs:
+                tokens, lengths, failure = self._tokens(chunk.block, chunk.trail)
+                used = 0
+                if start and len(lengths):
+                    used = start["used"]
+                    if used > lengths[0] or seeds.digest(chunk.trail.after(0)) != start["check"]:
+                        raise replay_error()
+                    start = None
+                first = tape.end - used
+                ends = first + np.cumsum(lengths, dtype=np.int64)
+                tape.add(tokens[used:], _Documents(ends, first, before, chunk.trail))
+                for rows in tape.rows():
+                    yield rows
+                    await asyncio.sleep(0)
+                if failure is not None:
+                    raise failure
+                before = partial(chunk.trail.after, len(chunk) - 1)
+        if start:
+            raise replay_error()
+        for rows in tape.rows(final=True):
+            yield rows
