@@ -98,6 +98,11 @@ class SharedRuns(Runs):
         return super().latest()
 
 
+def _failing(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
 class TorchDataset(IterableDataset):  # type: ignore[misc]
     """It shares its epoch and its state with the stream that it came from."""
 
@@ -105,7 +110,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._runs = runs
 
     def __iter__(self) -> Iterator[Any]:
-        return StreamIterator(self._runs.start())
+        try:
+            return StreamIterator(self._runs.start())
+        except StateError as error:
+            return _failing(error)  # raised here, it would kill a persistent worker unexplained
 
     def set_epoch(self, n: int) -> None:
         self._runs.set_epoch(arguments.integer("n", n, 0))

@@ -27,7 +27,7 @@ class Repeat(Transform):
         times = job.until.lap + 1 if job.until else self.times
         patience = 1 if job.is_everything else _MOST_EMPTY_SHARES
         lap = dict(start or {"pass": job.first_pass, "earlier": "", "upstream": None})
-        position, empty = lap.pop("upstream"), 0
+        position, drawn, empty = lap.pop("upstream"), lap.pop("drawn", None), 0
         while times is None or lap["pass"] < times:
             trail = None
             this_pass = replace(context, passes=(*context.passes, lap["pass"]))
@@ -36,23 +36,28 @@ class Repeat(Transform):
                     trail, last = _in_pass(chunk.trail, lap), len(chunk) - 1
                     yield Chunk(chunk.block, trail)
             if trail:
-                position = trail.after(last)["upstream"]
+                end = trail.after(last)
+                position, drawn = end["upstream"], end.get("drawn")
             empty = empty + 1 if position is None else 0
             if times is None and empty == patience:
                 return
             # Carries the shards' versions on, for a shuffle buffer that spans two passes.
             earlier = seeds.digest([lap["earlier"], position])
             lap, position = {**lap, "pass": lap["pass"] + 1, "earlier": earlier}, None
-            if trail and (drawn := trail.reach(last).drawn):
-                lap["drawn"] = drawn
+            if drawn:
+                lap["drawn before"] = drawn
             await asyncio.sleep(0)
 
 
 def _in_pass(trail: Trail, lap: dict[str, Any]) -> Trail:
     def reach(i: int) -> Reach:
         found = trail.reach(i)
-        if "drawn" not in lap:
+        if "drawn before" not in lap:
             return found
-        return found._replace(drawn=tuple(map(add, found.drawn, lap["drawn"])))
+        return found._replace(drawn=tuple(map(add, found.drawn, lap["drawn before"])))
 
-    return Trail(lambda i: {**lap, "upstream": trail.after(i)}, trail.origin, reach)
+    def after(i: int) -> Position:
+        counts = {"drawn": drawn} if (drawn := reach(i).drawn) else {}
+        return {**lap, **counts, "upstream": trail.after(i)}
+
+    return Trail(after, trail.origin, reach)
