@@ -7,12 +7,11 @@ depend on how many workers any rank has. Saved states depend on these exact resu
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from math import prod
-from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from loader import seeds
 from loader.chunk import Position, Reach
@@ -40,7 +39,7 @@ class Consumer(NamedTuple):
         return (rounds + (self.worker < extra)) * unit + rest * (self.worker == extra)
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True, gc=False):
     shard: int
     cuts: Cuts = ()
     floor: Position = None  # what comes before it was skipped
@@ -48,7 +47,7 @@ class Piece(NamedTuple):
     def cut(self, parts: int) -> list["Piece"]:
         if parts == 1:
             return [self]
-        return [self._replace(cuts=(*self.cuts, (part, parts))) for part in range(parts)]
+        return [Piece(self.shard, (*self.cuts, (part, parts)), self.floor) for part in range(parts)]
 
 
 def stride_of(cuts: Cuts) -> tuple[int, int]:
@@ -100,31 +99,38 @@ class Stock:
     def deal(
         self, pieces: Sequence[Piece], loads: Sequence[int], turn: Turn, at_any_cost: bool = False
     ) -> list[list[Piece]]:
-        """One hand for each load: the heaviest piece first, to whoever has the least."""
+        """One hand for each load: the heaviest piece first, to whoever has the least.
+
+        The pieces are sorted by shard, and so is each hand.
+        """
         takers = len(loads)
         if takers == 1:
             return [list(pieces)]
         if len(pieces) < takers:
             pieces = self._cut(pieces, takers, at_any_cost)
-        shards = [list(group) for _, group in groupby(pieces, attrgetter("shard"))]
-        weights = np.array([self.weight(siblings[0]) for siblings in shards], dtype=np.int64)
+        weights = list(map(self.weight, pieces))
+        shards = np.array([piece.shard for piece in pieces], dtype=np.int64)
+        firsts = np.searchsorted(shards, shards)  # a shard's pieces stay next to each other
+        priorities = np.array(weights, dtype=np.int64)[firsts]
         if turn.number:  # a fifth of noise regroups shards of like size, and keeps the balance
-            bits = seeds.random_bits(turn.seed, np.arange(len(shards), dtype=np.int64))
-            weights = weights * (4096 + (bits >> np.uint64(54)).astype(np.int64))
-        heap = [(load, (taker - turn.number) % takers, taker) for taker, load in enumerate(loads)]
-        heapq.heapify(heap)
+            noise = seeds.random_bits(turn.seed, shards) >> np.uint64(54)
+            priorities *= 4096 + noise.astype(np.int64)
+        order = np.argsort(-priorities, kind="stable")
+        is_last = np.diff(shards[order], append=-1) != 0
+        # Load and seat in one integer. The seats move on by one with each turn.
+        heap = sorted(load * takers + (n - turn.number) % takers for n, load in enumerate(loads))
+        seats, served = [0] * len(pieces), []  # those served wait until all have had this shard
+        for index, ends_its_shard in zip(order.tolist(), is_last.tolist(), strict=True):
+            least = heapq.heappop(heap)
+            seats[index] = least % takers
+            served.append(least + weights[index] * takers)
+            if ends_its_shard or not heap:
+                while served:
+                    heapq.heappush(heap, served.pop())
         hands: list[list[Piece]] = [[] for _ in loads]
-        for index in np.argsort(-weights, kind="stable").tolist():
-            served = []  # they wait until everyone has a piece of this shard
-            for piece in shards[index]:
-                load, seat, taker = heapq.heappop(heap)
-                hands[taker].append(piece)
-                served.append((load + self.weight(piece), seat, taker))
-                if not heap:
-                    heap, served = sorted(served), []
-            for entry in served:
-                heapq.heappush(heap, entry)
-        return [sorted(hand, key=attrgetter("shard", "cuts")) for hand in hands]
+        for piece, seat in zip(pieces, seats, strict=True):
+            hands[seat].append(piece)
+        return [hands[(taker - turn.number) % takers] for taker in range(takers)]
 
     def _cut(self, pieces: Sequence[Piece], takers: int, at_any_cost: bool) -> list[Piece]:
         cheap = [self.is_cheap_to_cut(piece.shard) for piece in pieces]

@@ -28,7 +28,8 @@ _BY_EXTENSION = {
 def format_of(path: str) -> str | None:
     """The format that a file's name announces."""
     name, _ = split_suffix(path)
-    name = re.sub(r"([-_.]\d+(-of-\d+)?)$", "", name)
+    if name[-1:].isdigit():
+        name = re.sub(r"([-_.]\d+(-of-\d+)?)$", "", name)
     if "." in name and (found := _BY_EXTENSION.get(name.rpartition(".")[2])):
         return found
     return "tfrecord" if re.search(r"tfrecords?$", name) else None

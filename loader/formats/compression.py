@@ -64,6 +64,7 @@ _CODECS = {
     "bz2": _Codec(_bz2, rb"BZh[1-9]", ("bz2", "tbz2", "tbz")),
     "xz": _Codec(_xz, rb"\xfd7zXZ\x00", ("xz", "txz")),
 }
+_BY_SUFFIX = {suffix: name for name, codec in _CODECS.items() for suffix in codec.suffixes}
 NONE = "none"
 COMPRESSIONS = (*_CODECS, NONE)
 MAGIC_BYTES = 6
@@ -73,9 +74,8 @@ def split_suffix(path: str) -> tuple[str, str | None]:
     """A file's lower-case name without its compression suffix, and that compression."""
     name = path.rpartition("/")[2].lower()
     stem, _, suffix = name.rpartition(".")
-    for compression, codec in _CODECS.items():
-        if stem and suffix in codec.suffixes:
-            return (f"{stem}.tar" if suffix.startswith("t") else stem), compression
+    if stem and suffix in _BY_SUFFIX:
+        return (f"{stem}.tar" if suffix.startswith("t") else stem), _BY_SUFFIX[suffix]
     return name, None
 
 

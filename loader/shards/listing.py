@@ -3,9 +3,10 @@
 import re
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
 
 import bracex
+from msgspec import Struct
+from msgspec.structs import replace
 
 from loader.errors import FetchError, FormatError
 from loader.formats import FORMATS, format_of
@@ -19,8 +20,7 @@ _NOT_DATA = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Shard:
+class Shard(Struct, frozen=True, gc=False):
     address: Address
     format: str
     pieces: int = 1  # that `reshard` makes of it
@@ -35,18 +35,21 @@ async def list_shards(stores: Stores, pattern: str | Address, format: str | None
     if isinstance(pattern, Address):
         return [Shard(pattern, format or _format_of(pattern))]
     store = stores[scheme_of(pattern)]
-    shown = store.address(pattern).name
-    files = []
-    for url in [pattern] if store.is_literal(pattern) else _expand_braces(pattern, shown):
+    shards, urls = [], [pattern]
+    if "{" in pattern and not store.is_literal(pattern):
+        urls = _expand_braces(pattern, store.address(pattern).name)
+    for url in urls:
         found, unfiltered = await store.list(url, format_of)
+        known = format
         if unfiltered:
-            found = _data_files(found, format, store.address(url).name)
+            found, known = _data_files(found, format, store.address(url).name)
         if not found:
-            name = store.address(url).name
+            name, shown = store.address(url).name, store.address(pattern).name
             part = "" if name == shown else f" {name}, which is part of"
             raise FetchError(f"no shard matches{part} {shown}")
-        files += found
-    return [Shard(file, format or _format_of(file)) for file in files]
+        for file in found:
+            shards.append(Shard(file, known or _format_of(file)))
+    return shards
 
 
 def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
@@ -57,8 +60,6 @@ def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
 
 
 def _expand_braces(pattern: str, shown: str) -> list[str]:
-    if "{" not in pattern:
-        return [pattern]
     # bracex finds out only after it has produced a range's every member.
     ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)\}", pattern)
     if all(abs(int(last) - int(first)) < MAX_BRACE_EXPANSION for first, last in ranges):
@@ -76,8 +77,10 @@ def _format_of(file: Address) -> str:
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
 
 
-def _data_files(files: list[Address], format: str | None, folder: str) -> list[Address]:
-    """The shards among everything that a folder holds."""
+def _data_files(
+    files: list[Address], format: str | None, folder: str
+) -> tuple[list[Address], str | None]:
+    """The shards among everything that a folder holds, and their format."""
     files = [file for file in files if not is_bookkeeping(file.path)]
     formats = [format_of(file.path) for file in files]
     counts = Counter(filter(None, formats))
@@ -87,10 +90,10 @@ def _data_files(files: list[Address], format: str | None, folder: str) -> list[A
         raise FormatError(cause, folder)
     format = format or next(iter(counts), None)
     if format not in counts:
-        return files
+        return files, format
     if unknown := [file.name for file, found in zip(files, formats, strict=True) if not found]:
         warnings.warn(
             f"{folder}: not reading {len(unknown)} file(s) of unknown format, such as {unknown[0]}",
             stacklevel=1,
         )
-    return [file for file, found in zip(files, formats, strict=True) if found == format]
+    return [file for file, found in zip(files, formats, strict=True) if found == format], format

@@ -84,7 +84,9 @@ class Files(Sharded):
     def stock(self) -> Stock:
         pieces = self.unskipped
         if pieces is None:
-            pieces = [p for i, shard in enumerate(self.shards) for p in Piece(i).cut(shard.pieces)]
+            pieces = list(map(Piece, range(len(self.shards))))
+            if self.is_resharded:
+                pieces = [part for p in pieces for part in p.cut(self.shards[p.shard].pieces)]
         sizes = self.shard_sizes()
         known = [size for size in sizes if size is not None]
         usual = sum(known) // len(known) if known else _ANY_SIZE
@@ -135,8 +137,8 @@ class Files(Sharded):
         )
 
         def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
-            number, cuts, floor = pieces[index]
-            shard, position = self.shards[number], position or floor
+            piece = pieces[index]
+            shard, position = self.shards[piece.shard], position or piece.floor
             file = stores[shard.address.scheme].file(shard.address, version_in(position))
             reading = Reading(
                 file=through_cache(file),
@@ -149,7 +151,7 @@ class Files(Sharded):
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 seated=seated,
             )
-            return read_piece(reading, cuts, self._by_range(number), position, warn)
+            return read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
 
         def warn(message: str) -> None:
             if not any(context.passes) and next(warned) == 0:

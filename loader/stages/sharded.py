@@ -29,7 +29,7 @@ class Sharded(Source):
         """What a sole consumer has still to read at this position of an unshuffled pass."""
         pieces = self.stock.pieces
         begun = sorted(filter(None, position["ring"]), key=lambda seat: seat[0])
-        rest = [pieces[index]._replace(floor=floor) for index, floor in begun]
+        rest = [Piece(pieces[index].shard, pieces[index].cuts, floor) for index, floor in begun]
         return self.only([*rest, *pieces[position["next"] :]])
 
     def hand(self, context: Context) -> Hand:

@@ -19,12 +19,13 @@ _STORES = {
     "pipe": "pipe.PipeStore",
 }
 _THREADS = 8
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 
 
 def scheme_of(url: str) -> str:
     if url.startswith("pipe:"):
         return "pipe"
-    match = re.match(r"([A-Za-z][A-Za-z0-9+.-]+)://", url)
+    match = _SCHEME.match(url)
     scheme = match[1].lower() if match else "file"
     if scheme not in _STORES or scheme == "pipe":
         known = "file://, http://, https://, s3://, hf:// or pipe:"

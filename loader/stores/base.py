@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from loader import seeds
 from loader.errors import FetchError, StateError
 from loader.stores.window import Window
@@ -13,16 +15,20 @@ from loader.tasks import Threads
 Bytes: TypeAlias = AsyncGenerator[bytes, None]
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
+class Address(Struct, frozen=True, gc=False):
+    """A Struct, like all that exists once for each shard: the collector need not visit it."""
+
     scheme: str
-    url: str = field(repr=False)  # may hold secrets
+    url: str  # may hold secrets
     name: str  # for errors and records: no password, no query
     path: str  # for fingerprints and file types: no host either
     # What a listing has told. A tag fixes the content; a size alone only guides the deal.
     tag: str | None = None
     size: int | None = None
     redirects: bool = False  # the file lies behind a signed URL
+
+    def __repr__(self) -> str:
+        return f"Address({self.name!r})"
 
 
 class Listing(NamedTuple):

@@ -7,6 +7,7 @@ with the first one's. That works with weak ETags and with servers that ignore If
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -37,6 +38,14 @@ class _NoSuffixRanges(Exception):
     """The server knows ranges, but not those counted from the end. Carries the real start."""
 
 
+@lru_cache  # `urlsplit` on each of 100,000 shards would take most of a second
+def _site(scheme: str, host: str) -> str:
+    parts = urlsplit(f"{scheme}://{host}")
+    if not parts.hostname:
+        raise ValueError(f"the {parts.scheme}:// URL has no host")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
 class HttpStore(Store):
     def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
         super().__init__(options, threads, window)
@@ -44,11 +53,9 @@ class HttpStore(Store):
 
     @classmethod
     def address(cls, url: str) -> Address:
-        parts = urlsplit(url)
-        if not parts.hostname:
-            raise ValueError(f"the {parts.scheme}:// URL has no host")
-        name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        return Address("http", url, name, unquote(parts.path))
+        scheme, _, rest = url.partition("#")[0].partition("?")[0].partition("://")
+        host, slash, path = rest.partition("/")
+        return Address("http", url, _site(scheme, host) + slash + path, unquote(slash + path))
 
     def file(self, address: Address, version: str | None) -> ShardFile:
         return HttpFile(address, version, self, _WebResource(address.url, self.options.headers))

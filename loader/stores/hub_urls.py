@@ -42,7 +42,7 @@ def _page(url: str) -> re.Match[str] | None:
 
 
 def is_file_page(url: str) -> bool:
-    return bool(_page(url))
+    return ("/resolve/" in url or "/blob/" in url) and bool(_page(url))
 
 
 def parse(url: str) -> tuple[Repository, str]:

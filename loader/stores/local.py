@@ -42,7 +42,7 @@ def _refuse(error: OSError) -> None:
 def _walk(root: str) -> Iterator[str]:
     for folder, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__", "_temporary"))]
-        yield from (os.path.join(folder, name) for name in files)
+        yield from map(os.path.join(folder, "").__add__, files)
 
 
 class LocalStore(Store):
@@ -67,8 +67,9 @@ class LocalStore(Store):
             return Listing([*map(_address, sorted(_walk(path)))], unfiltered=True)
         if os.path.lexists(path):
             return Listing([_address(path)])
-        found = {name for name in glob.glob(path, recursive=True) if not os.path.isdir(name)}
-        return Listing([*map(_address, sorted(found))], PurePath(path).name in ("*", "**"))
+        found = map(_address, sorted(set(glob.glob(path, recursive=True))))
+        files = [file for file in found if file.size is not None or not os.path.isdir(file.url)]
+        return Listing(files, PurePath(path).name in ("*", "**"))
 
     def file(self, address: Address, version: str | None) -> ShardFile:
         return LocalFile(address, version, self)
