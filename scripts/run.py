@@ -1,6 +1,7 @@
-"""Set up a virtual environment, then run the demo, the checks or the benchmark in it.
+"""Set up a virtual environment, then run a demo, the checks or the benchmark in it.
 
     python3 scripts/run.py demo [URL]
+    python3 scripts/run.py elastic
     python3 scripts/run.py check [pytest arguments]
     python3 scripts/run.py benchmark [--help]
 
@@ -16,7 +17,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PEERS = ["torch==2.13.0", "webdataset==1.0.2", "datasets==5.2.0", "aiohttp", "requests"]
+TORCH = "torch==2.13.0"
+PEERS = [TORCH, "webdataset==1.0.2", "datasets==5.2.0", "aiohttp", "pillow", "requests"]
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -80,6 +82,12 @@ def demo(arguments: list[str]) -> None:
     run(programs / "python", ROOT / "scripts/demo.py", *arguments, cwd=None)
 
 
+def elastic(arguments: list[str]) -> None:
+    programs = environment(".venv", "--editable", ".[demo]", TORCH)
+    nginx()
+    run(programs / "python", ROOT / "scripts/elastic_demo.py", *arguments)
+
+
 def check(arguments: list[str]) -> None:
     programs = environment(".venv", "--editable", ".[dev]")
     nginx()
@@ -93,7 +101,7 @@ def check(arguments: list[str]) -> None:
 
 
 def benchmark(arguments: list[str]) -> None:
-    programs = environment(".venv", "--editable", ".[demo]")
+    programs = environment(".venv", "--editable", ".[demo]", TORCH)
     peers = environment(".venv-peers", *PEERS)
     nginx()
     debian_package("dataset-fashion-mnist", Path("/usr/share/datasets/fashion-mnist").is_dir())
@@ -105,7 +113,7 @@ def benchmark(arguments: list[str]) -> None:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("shardloader needs Python 3.11 or later.")
-    commands = {"demo": demo, "check": check, "benchmark": benchmark}
+    commands = {"demo": demo, "elastic": elastic, "check": check, "benchmark": benchmark}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     try:

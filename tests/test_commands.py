@@ -65,6 +65,13 @@ def test_the_demo_trains_stops_and_resumes():
     assert float(done.stdout.partition("Test accuracy: ")[2].partition("%")[0]) > 90
 
 
+def test_the_elastic_demo_accounts_for_every_record(nginx_url):
+    done = run(sys.executable, ROOT / "scripts/elastic_demo.py")
+    assert done.returncode == 0, done.stderr
+    assert "1,797 of 1,797 records were trained on 2 times" in done.stdout
+    assert "in epoch 0" in done.stdout and "resumed at step 0," not in done.stdout
+
+
 def test_the_demo_reports_on_a_url(site):
     write_shards(site.folder, "jsonl.gz", [5, 7])
     done = run(sys.executable, ROOT / "scripts/demo.py", site.url("{000,001}.jsonl.gz"))

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import nginx
-from benchmark import data, loopback, wan
+from benchmark import data, loopback, scale, wan
 from benchmark.harness import SCRIPTS, Bench
 
 PARTS = {
@@ -15,6 +15,8 @@ PARTS = {
     "state": loopback.state,
     "wan": wan.speed,
     "resume": wan.resume,
+    "waiting": scale.waiting,
+    "planning": scale.planning,
 }
 
 
