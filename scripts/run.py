@@ -97,7 +97,7 @@ def check(arguments: list[str]) -> None:
     run(programs / "ruff", "format", "--check")
     run(programs / "mypy")
     run(programs / "lint-imports")
-    run(programs / "pytest", *arguments)
+    run(programs / "pytest", "--numprocesses=2", "--dist=loadfile", *arguments)
 
 
 def benchmark(arguments: list[str]) -> None:

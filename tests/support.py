@@ -29,6 +29,11 @@ COMPRESS = {
     "xz": lzma.compress,
 }
 KINDS = ["tar", "jsonl", "csv", "tsv", "txt", "tfrecord", "parquet"]
+TORCH_WARNINGS = (
+    "ignore:'set_vital' is deprecated",
+    "ignore:This DataLoader will create",
+    "ignore:This process .* is multi-threaded",
+)
 
 
 def tar_bytes(members, format=tarfile.USTAR_FORMAT):

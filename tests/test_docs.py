@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import encode, write
+from support import TORCH_WARNINGS, encode, write
 from training import write_image_shards
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,6 +18,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, site, hub, monkeypatch):
     hub.push("owner/name", {f"data/{n}.parquet": encode("parquet", [1]) for n in ("train", "test")})
@@ -28,7 +29,9 @@ def test_example(code, site, hub, monkeypatch):
         Path(f"train-{shard:02}.tar").rename(f"train-{shard:04}.tar")
     for shard in range(2):
         write(Path(f"docs-{shard}.jsonl.gz"), range(1000 * shard, 1000 * shard + 50))
-    exec(code.replace("https://example.com/", site.url("")), {})
+    names = {}
+    exec(code.replace("https://example.com/", site.url("")), names)
+    names.clear()  # a DataLoader left to the collector takes ten seconds to stop
 
 
 def test_links_between_pages_lead_somewhere():

@@ -196,7 +196,7 @@ async def main():
 try:
     {loop}
 except KeyboardInterrupt:
-    print(threading.active_count(), stream.state_dict()["format"])
+    print(threading.active_count(), stream.state_dict()["epoch"])
 """
     with start(site, body, "stall") as process:
         while not site.stats()["faults"]:
@@ -204,7 +204,7 @@ except KeyboardInterrupt:
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate()
-    assert (output, complaints(errors)) == ("1 1\n", [])
+    assert (output, complaints(errors)) == ("1 0\n", [])
 
 
 def test_fork_in_the_middle_of_an_epoch(site):

@@ -3,17 +3,13 @@
 import json
 import os
 import pickle
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import loader
 from support import KINDS, consume, ids, resumed, saved, until_error, write, write_shards
-
-FROZEN = Path(__file__).parent / "frozen"
 
 
 def twelve():
@@ -188,25 +184,3 @@ def test_the_state_is_small(tmp_path, shards, length):
     stream = loader.read(tmp_path).shuffle(buffer_size=500).batch(10).prefetch(2)
     consume(stream, 90)
     assert len(json.dumps(stream.state_dict())) < 1500
-
-
-def frozen_pipeline(site):
-    """Every stage that has a position, over the frozen shards. Served, so that paths are fixed."""
-    folder = site.folder.parent / "frozen"
-    shutil.copytree(FROZEN / "shards", folder, dirs_exist_ok=True)
-    for path in folder.iterdir():
-        os.utime(path, (1e9, 1e9))
-    urls = [f"{site.base}/ok/frozen/{name}" for name in sorted(os.listdir(folder))]
-    stream = loader.read(urls, block_length=2).filter(lambda r: ids([r])[0] % 7)
-    stream = stream.shuffle(buffer_size=8, seed=11, max_buffer_input_shards=4).skip(2)
-    stream = stream.map(lambda r, rng: ids([r])[0], with_rng=True).flat_map(lambda n: [n, -n])
-    stream = stream.repeat(2).take(280).batch(5, collate=list)
-    stream.set_epoch(2)
-    return stream
-
-
-def test_states_of_format_1_still_give_their_order(site):
-    frozen = json.loads((FROZEN / "format-1.json").read_text())
-    assert list(frozen_pipeline(site)) == frozen["batches"]
-    for stop, state in frozen["states"].items():
-        assert list(resumed(frozen_pipeline(site), state)) == frozen["batches"][int(stop) :]

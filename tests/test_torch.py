@@ -10,13 +10,9 @@ from torch.utils.data import DataLoader, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import loader
-from support import all_ids, flat, id_of, on_ranks, write, write_shards
+from support import TORCH_WARNINGS, all_ids, flat, id_of, on_ranks, write, write_shards
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:'set_vital' is deprecated",
-    "ignore:This DataLoader will create",
-    "ignore:This process .* is multi-threaded",
-)
+pytestmark = pytest.mark.filterwarnings(*TORCH_WARNINGS)
 LENGTHS = [30, 12, 25, 40, 9, 18]
 
 
@@ -124,6 +120,7 @@ def test_a_state_that_would_be_wrong_is_an_error(numbers):
     assert dataset.state_dict() == state
     with pytest.raises(loader.StateError, match="make a new DataLoader"):
         lists(batches)
+    batches._iterator._shutdown_workers()  # left to the collector, this takes ten seconds
 
 
 def test_the_state_of_one_worker_is_refused_on_another_layout(numbers):
@@ -137,5 +134,7 @@ def test_the_state_of_one_worker_is_refused_on_another_layout(numbers):
 def test_our_workers_go_under_a_dataloader_without_any(numbers):
     dataset = numbers.batch(4).parallel(2).to_torch()
     assert sorted(flat(lists(DataLoader(dataset, None)))) == all_ids(LENGTHS)
+    batches = iter(DataLoader(dataset, None, num_workers=2))
     with pytest.raises(ValueError, match="num_workers=0"):
-        lists(DataLoader(dataset, None, num_workers=2))
+        next(batches)
+    batches._shutdown_workers()

@@ -35,8 +35,8 @@ class SharedRuns(Runs):
         self.marks[_LOADS] = self._loads = int(bool(self.loaded))
         self._moved_on = False  # the loaded state is of the epoch before the one that is set
         self._is_loaded_here = False  # by StatefulDataLoader, in a worker
-        if not self.placement:
-            warn_if_one_of_many()
+        # Here, or each worker would warn in each epoch.
+        self._has_warned = bool(runs.placement) or runs._has_warned or warn_if_one_of_many()
 
     def consumer(self) -> Consumer:
         consumer, info = super().consumer(), get_worker_info()
@@ -76,7 +76,6 @@ class SharedRuns(Runs):
         return super().start()
 
     def _follow_the_parent(self, worker: int) -> None:
-        self.placement = self.placement or Placement(0, 1, None)  # the parent has warned
         if self.marks[_LOADS] != self._loads:
             raise StateError(
                 "a state was loaded after these persistent workers had started, and cannot reach "

@@ -15,7 +15,6 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
-_warned = False
 
 
 class Rank(NamedTuple):
@@ -83,15 +82,15 @@ class Placement:
         return Rank(rank, size)
 
 
-def warn_if_one_of_many() -> None:
-    global _warned
+def warn_if_one_of_many() -> bool:
     found = None
     with suppress(ValueError):
         found = _from_torch() or from_environment()
-    if found and found.world_size > 1 and not _warned:
-        _warned = True
-        warnings.warn(
-            f"this is one of {found.world_size} ranks, and each will read the whole stream; call "
-            "distribute() to share it, or distribute(rank=0, world_size=1) if that is meant",
-            stacklevel=4,
-        )
+    if not found or found.world_size == 1:
+        return False
+    warnings.warn(
+        f"this is one of {found.world_size} ranks, and each will read the whole stream; call "
+        "distribute() to share it, or distribute(rank=0, world_size=1) if that is meant",
+        stacklevel=4,
+    )
+    return True

@@ -18,6 +18,7 @@ class Runs:
         self.loaded: Checkpoint | None = None
         self._listed = plan  # as it was when a state was loaded
         self._latest: Progress | None = None
+        self._has_warned = False
 
     def consumer(self) -> Consumer:
         return Consumer(*self.placement.now()) if self.placement else Consumer()
@@ -30,8 +31,8 @@ class Runs:
         return self._latest or self._next()
 
     def start(self) -> Progress:
-        if not self.placement:
-            warn_if_one_of_many()
+        if not (self.placement or self._has_warned):
+            self._has_warned = warn_if_one_of_many()
         self._latest, self.loaded = self._next(), None
         return self._latest
 

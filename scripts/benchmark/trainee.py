@@ -46,7 +46,7 @@ def network(workload: str) -> Any:
 
     if workload == "dense":
         return nn.Sequential(nn.Flatten(), nn.Linear(3 * 784, 128), nn.ReLU(), nn.Linear(128, 10))
-    widths = (3, 32, 64, 128, 256) if workload == "photos" else (3, 64, 128, 256)
+    widths = (3, 16, 32, 64) if workload == "photos" else (3, 32, 64, 128)
     layers = []
     for before, after in pairwise(widths):
         layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
