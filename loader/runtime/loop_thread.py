@@ -5,6 +5,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sized
 from contextlib import aclosing, closing, suppress
 from typing import Generic, TypeVar
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 # A user's function cannot be interrupted. If it takes longer, the thread ends after it.
 _JOIN_SECONDS = 5.0
+_SLOW_STEP_SECONDS, _HEAD_START_SECONDS = 0.01, 0.001
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -38,6 +40,7 @@ class LoopThread(Generic[T]):
         self._results: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
         self._taken = self._allowed = 0  # records; only the consumer writes them
         self._stopping = False
+        self._last_get = time.monotonic()
         self._demand = asyncio.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[None] | None = None
@@ -68,10 +71,14 @@ class LoopThread(Generic[T]):
                 else:
                     return
 
-    def _allow(self, ahead: int) -> None:
+    def _allow(self, ahead: int, *, at_leisure: bool = False) -> None:
         if self._taken + ahead > self._allowed:
             self._allowed = self._taken + ahead
-            self._call(self._demand.set)
+            self._call(self._refill_soon if at_leisure else self._demand.set)
+
+    def _refill_soon(self) -> None:
+        """At once, it would take the GIL before the consumer has got to its step's native code."""
+        asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, self._demand.set)
 
     def _call(self, callback: Callable[[], object]) -> None:
         # With no loop yet, `_produce` will see the change when it starts.
@@ -86,6 +93,7 @@ class LoopThread(Generic[T]):
                 "an iterator does not survive fork; in the child, iterate over the stream again, "
                 "after load_state_dict to continue"
             )
+        is_slow = time.monotonic() - self._last_get > _SLOW_STEP_SECONDS
         self._allow(max(1, self._depth))
         result = self._results.get()
         if isinstance(result, BaseException):
@@ -93,7 +101,8 @@ class LoopThread(Generic[T]):
         if result:
             self._taken += len(result)
             if self._depth:
-                self._allow(self._depth)
+                self._allow(self._depth, at_leisure=is_slow)
+        self._last_get = time.monotonic()
         return result
 
     def close(self) -> None:
