@@ -30,6 +30,11 @@ def integer_or_default(name: str, value: Any, minimum: int = 1) -> int | None:
     return None if value is None or value is AUTOTUNE else integer(name, value, minimum)
 
 
+def flag_or_default(name: str, value: Any) -> None:
+    if not isinstance(value, bool | None):
+        raise TypeError(f"{name} must be True, False or None, not {value!r}")
+
+
 def function(name: str, value: Any) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")

@@ -50,6 +50,13 @@ class Piece(Struct, frozen=True, gc=False):
         return [Piece(self.shard, (*self.cuts, (part, parts)), self.floor) for part in range(parts)]
 
 
+def range_of(cuts: Cuts, size: int) -> tuple[int, int]:
+    low, high = 0, size
+    for part, parts in cuts:
+        low, high = (low + (high - low) * edge // parts for edge in (part, part + 1))
+    return low, high
+
+
 def stride_of(cuts: Cuts) -> tuple[int, int]:
     """Cuts as the first record's index and the step to the next."""
     first, step = 0, 1

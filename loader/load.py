@@ -1,18 +1,29 @@
 """`load_dataset`, as in Hugging Face `datasets`."""
 
+import os
 import re
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from loader.dataset import Dataset
+from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.runtime.loop_thread import wait_for
+from loader.shards.listing import is_metadata, list_shards
+from loader.shards.media_folders import classes_of
+from loader.shards.source import Files
 from loader.sources import read, store_options
 from loader.stores import Stores, hub_urls
 from loader.stores.base import Address, StoreOptions
 from loader.stream import Stream
 
-_BUILDERS = ("csv", "json", "parquet", "text", "webdataset")
+_FOLDER_BUILDERS = {"imagefolder": "Image", "audiofolder": "Audio", "videofolder": "Video"}
+_BUILDERS = ("arrow", "csv", "json", "parquet", "text", "webdataset", *_FOLDER_BUILDERS)
 _ACCESS_OPTIONS = ("read_timeout", "retries", "headers", "token", "anonymous")
 _MOST_CARD_BYTES = 16 << 20
+
+_Splits = dict[str, list[Any]]
 
 
 def load_dataset(
@@ -24,47 +35,104 @@ def load_dataset(
     revision: str | None = None,
     token: str | bool | None = None,
     streaming: bool = False,
+    data_dir: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
     **options: Any,
-) -> Stream | dict[str, Stream]:
-    """Stream a Hub data set (`"owner/name"`), or `data_files` in the format that `path` names.
+) -> Any:
+    """Load a Hub data set (`"owner/name"`), or files in the format that `path` names.
 
-    Without `split`, return a dict of streams. Further options are those of `read`.
+    Return a `Stream` with `streaming`, and else a `Dataset`, which is built in `cache_dir`.
+    Without `split`, return a dict of them. Further options are those of `read`.
     """
     from loader.shards import layout
 
-    if not streaming:
-        raise ValueError("load_dataset only streams: pass streaming=True")
     options["token"] = token
-    files: dict[str, list[Any]]
-    if path in _BUILDERS:
-        if data_files is None:
-            raise ValueError(f"load_dataset({path!r}) needs data_files")
-        options["format"] = path
-        files = _only(split, layout.patterns_by_split(data_files))
-    else:
+    access = store_options(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
+    folder = None if data_dir is None else os.fsdecode(data_dir)
+    if path not in _BUILDERS:
         repository = _repository(path, revision)
-        access = store_options(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
-        addresses, card = wait_for(lambda: _look_up(repository, access))
-        try:
-            config = layout.choose_config(layout.configs_of(card), name)
-            patterns = config.get("data_files") if data_files is None else data_files
-            splits = layout.splits_of(addresses, patterns, str(config.get("data_dir") or ""))
-            paths = {key: layout.readable(found) for key, found in _only(split, splits).items()}
-        except layout.CardError as error:
-            raise FormatError(str(error), repository.shown()) from None
-        files = {key: [addresses[path] for path in found] for key, found in paths.items()}
-        options.setdefault("delimiter", config.get("sep") or config.get("delimiter"))
-    streams = {key: read(urls, **options) for key, urls in files.items()}
-    return streams if split is None else streams[str(split)]
+        splits = _hub_splits(repository, name, data_files, folder, split, access, options)
+    elif data_files is not None:
+        if folder is not None:
+            raise ValueError("pass data_files or data_dir, not both")
+        splits = layout.patterns_by_split(data_files)
+    elif folder is not None:
+        splits = wait_for(lambda: _folder_splits(folder, path, access))
+    else:
+        raise ValueError(f"load_dataset({path!r}) needs data_files or data_dir")
+    if path in _BUILDERS:
+        options["format"] = "files" if path in _FOLDER_BUILDERS else path
+    loaded = {}
+    for key, urls in _only(split, splits).items():
+        files = _with_classes(read(urls, **options)._plan, splits)
+        loaded[key] = Stream(files) if streaming else _built(files, cache_dir, key)
+    return loaded if split is None else loaded[str(split)]
 
 
-def _only(split: str | None, splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
+def _only(split: str | None, splits: _Splits) -> _Splits:
     if split is None:
         return splits
     if str(split) not in splits:
         hint = "; for a part of one, use take and skip" if "[" in str(split) else ""
         raise ValueError(f"there is no split {split!r}; choose from {', '.join(splits)}{hint}")
     return {str(split): splits[str(split)]}
+
+
+def _with_classes(files: Any, splits: _Splits) -> Files:
+    """All splits number their labels alike, even if one lacks a class."""
+    assert isinstance(files, Files)
+    listed = ([url.path for url in urls if isinstance(url, Address)] for urls in splits.values())
+    classes = {name for paths in listed for name in classes_of(filter(media_kind, paths))}
+    return replace(files, classes=sorted(classes)) if classes else files
+
+
+def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -> Dataset:
+    from loader.tables.built import built, default_folder
+
+    cache = default_folder() if cache_dir is None else Path(cache_dir).expanduser()
+    return Dataset._of(built(files, cache, f"Building {split}"))
+
+
+async def _folder_splits(folder: str, builder: str, access: StoreOptions) -> _Splits:
+    from loader.shards import layout
+
+    kind = _FOLDER_BUILDERS.get(builder)
+    async with Stores(access) as stores:
+        shards = await list_shards(stores, folder, "files" if kind else builder)
+        root = len(stores[shards[0].address.scheme].address(folder).path.rstrip("/")) + 1
+    addresses = {
+        shard.address.path[root:]: shard.address
+        for shard in shards
+        if not kind or media_kind(shard.address.path) == kind or is_metadata(shard.address.path)
+    }
+    if not addresses:
+        raise FormatError(f"it holds no files for {builder}", shards[0].address.name)
+    splits = layout.splits_of(addresses, None, "")
+    return {key: [addresses[path] for path in found] for key, found in splits.items()}
+
+
+def _hub_splits(
+    repository: hub_urls.Repository,
+    name: str | None,
+    data_files: Any,
+    folder: str | None,
+    split: str | None,
+    access: StoreOptions,
+    options: dict[str, Any],
+) -> _Splits:
+    """Also adds the card's settings to `options`."""
+    from loader.shards import layout
+
+    addresses, card = wait_for(lambda: _look_up(repository, access))
+    try:
+        config = layout.choose_config(layout.configs_of(card), name)
+        patterns = config.get("data_files") if data_files is None and not folder else data_files
+        splits = layout.splits_of(addresses, patterns, folder or str(config.get("data_dir") or ""))
+        splits |= {key: layout.readable(found) for key, found in _only(split, splits).items()}
+    except layout.CardError as error:
+        raise FormatError(str(error), repository.shown()) from None
+    options.setdefault("delimiter", config.get("sep") or config.get("delimiter"))
+    return {key: [addresses[path] for path in found] for key, found in splits.items()}
 
 
 def _repository(path: str, revision: str | None) -> hub_urls.Repository:

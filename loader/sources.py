@@ -54,8 +54,7 @@ def read(
 
     docs/reading.md describes the options.
     """
-    if deterministic is not None and not isinstance(deterministic, bool):
-        raise TypeError(f"deterministic must be True, False or None, not {deterministic!r}")
+    arguments.flag_or_default("deterministic", deterministic)
     format_options = FormatOptions(
         columns=None if columns is None else _distinct(arguments.field_names("columns", columns)),
         max_record_bytes=arguments.integer("max_record_bytes", max_record_bytes),
@@ -79,6 +78,7 @@ def read(
         buffer_output_elements=optional("buffer_output_elements", buffer_output_elements),
         prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
         in_order=deterministic is not False,
+        follows_the_default=deterministic is None,
         store_options=store_options(read_timeout, retries, headers, token, anonymous),
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
@@ -91,7 +91,7 @@ def from_items(iterable: Iterable[Any]) -> Stream:
     """Stream items that are in memory. Those of a one-shot iterator are kept as they come."""
     if not isinstance(iterable, Iterable):
         raise TypeError(f"from_items needs an iterable, not {type(iterable).__name__}")
-    return Stream(Items(iterable))
+    return Stream(Items.of(iterable))
 
 
 def mix(

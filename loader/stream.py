@@ -5,25 +5,30 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from loader import arguments, extras
 from loader.arguments import AUTOTUNE, Autotune
-from loader.decoders import RecordDecoder, images
+from loader.decoders import Decoder, RecordDecoder, images
+from loader.example_parser import ExampleParser
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.parallel import Parallel, has_workers
 from loader.runtime.ranks import Placement
 from loader.runtime.runs import Runs
 from loader.stages import columns
-from loader.stages.base import Stage, source_of, with_source
+from loader.stages.base import Stage, source_of, with_default_order, with_source
 from loader.stages.batch import Batch
 from loader.stages.calls import Call
 from loader.stages.collate import uncollate
 from loader.stages.decode import Decode
 from loader.stages.flat_map import FlatMap
+from loader.stages.generator import Generated
+from loader.stages.interleave import INPUTS_AHEAD, Interleaving
 from loader.stages.map import Filter, Map, RandomMap, merge_result
+from loader.stages.nested import Nested
 from loader.stages.pack import BOUNDARY_FIELDS, Pack
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
@@ -34,6 +39,7 @@ from loader.stats import Stats
 if TYPE_CHECKING:
     from loader.integrations.torch import TorchDataset
 
+_DEFAULT_CYCLE_LENGTH = 4  # not the count of CPUs, as it decides the order
 _ENGINES = {"process": "loader.runtime.workers.process", "ray": "loader.integrations.ray"}
 
 
@@ -58,7 +64,22 @@ class Stream:
                 "call load_state_dict on the finished pipeline",
                 stacklevel=3,
             )
-        return Stream(plan, self._runs.epoch, self._runs.placement)
+        stream = Stream(plan, self._runs.epoch, self._runs.placement)
+        stream._runs.deterministic = self._runs.deterministic
+        return stream
+
+    @staticmethod
+    def from_generator(
+        fn: Callable[..., Any], gen_kwargs: Mapping[str, Any] | None = None
+    ) -> Stream:
+        """Stream what `fn(**gen_kwargs)` yields. It is plain or async.
+
+        Lists among `gen_kwargs` are shards: `fn` is called for each item, in a list of one.
+        """
+        arguments.function("fn", fn)
+        if not isinstance(gen_kwargs, Mapping | None):
+            raise TypeError(f"gen_kwargs must be a dict, not {type(gen_kwargs).__name__}")
+        return Stream(Generated(fn, dict(gen_kwargs or {})))
 
     def shuffle(
         self, *, buffer_size: int = 1000, seed: int = 0, max_buffer_input_shards: int = 10
@@ -101,20 +122,82 @@ class Stream:
         """Replace each record by the items of `fn(record)`, a plain or async iterable."""
         return self._with(FlatMap(self._plan, Call.of("flat_map", fn)))
 
+    def interleave(
+        self,
+        fn: Callable[..., Any],
+        cycle_length: int | Autotune | None = None,
+        block_length: int = 1,
+        *,
+        num_parallel_calls: int | Autotune | None = None,
+        buffer_output_elements: int | Autotune | None = None,
+        prefetch_input_elements: int | Autotune | None = None,
+        deterministic: bool | None = None,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Stream:
+        """Have the streams `fn(record, *args, **kwargs)` take turns, as in tf.data."""
+        arguments.flag_or_default("deterministic", deterministic)
+        optional = arguments.integer_or_default
+        cycle = optional("cycle_length", cycle_length) or _DEFAULT_CYCLE_LENGTH
+        block = arguments.integer("block_length", block_length)
+        ahead = optional("prefetch_input_elements", prefetch_input_elements, 0)
+        options = Interleaving(
+            cycle_length=cycle,
+            block_length=block,
+            deterministic=self._runs.deterministic if deterministic is None else deterministic,
+            parallel_calls=optional("num_parallel_calls", num_parallel_calls) or cycle,
+            inputs_ahead=INPUTS_AHEAD if ahead is None else ahead,
+            records_ahead=optional("buffer_output_elements", buffer_output_elements) or 2 * block,
+        )
+        function = partial(_with_more, fn, tuple(args), dict(kwargs or {}))
+        call = replace(Call.of("interleave", fn), function=function)
+        return self._with(Nested(self._plan, call, _inner_plan, options, deterministic is None))
+
+    def with_options(self, *, deterministic: bool | None = None) -> Stream:
+        """Set the default for every `read` and `interleave` of the pipeline, before or after."""
+        arguments.flag_or_default("deterministic", deterministic)
+        if deterministic is None:
+            return self._with(self._plan)
+        stream = self._with(with_default_order(self._plan, deterministic))
+        stream._runs.deterministic = deterministic
+        return stream
+
     def decode(
         self,
         image: str | None = "rgb8",
         *,
+        audio: bool = True,
+        video: bool = True,
         class_names: bool = False,
+        allow_pickle: bool = False,
+        decoders: Mapping[str, Decoder | None] | None = None,
         num_parallel_calls: int | Autotune | None = None,
     ) -> Stream:
-        """Decode images, `cls`, `txt`, `json`, `npy` and `npz` fields, and the Hub's images.
+        """Decode each field by the extension in its name, and the Hub's media columns.
 
-        With `class_names`, the Hub's class labels become their names.
+        `decoders` has your own functions of the bytes, by extension or field name.
         """
-        spec = None if image is None else arguments.choice("image", image, images.SPECS)
-        call = Call.of("decode", RecordDecoder(spec, class_names), num_parallel_calls)
-        return self._with(Decode(self._plan, call))
+        if not isinstance(decoders, Mapping | None):
+            raise TypeError("decoders must be a dict from extensions to functions")
+        for name, own in (decoders or {}).items():
+            if own is not None:
+                arguments.function(f"decoders[{name!r}]", own)
+        decoder = RecordDecoder(
+            None if image is None else arguments.choice("image", image, images.SPECS),
+            audio=audio,
+            video=video,
+            class_names=class_names,
+            allow_pickle=allow_pickle is True,
+            own=decoders or {},
+        )
+        return self._with(Decode(self._plan, Call.of("decode", decoder, num_parallel_calls)))
+
+    def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
+        """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.
+
+        `features` gives, by name, a dtype or a dict of `dtype`, `shape` and `default`.
+        """
+        return self._with(Map(self._plan, Call("parse_example", ExampleParser(features))))
 
     def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
         return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))
@@ -246,3 +329,18 @@ class Stream:
     def __repr__(self) -> str:
         kinds = [type(stage).__name__ for stage in self._plan.lineage()]
         return f"<Stream {' -> '.join(reversed(kinds))}>"
+
+
+def _with_more(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], record: Any
+) -> Any:
+    return function(record, *args, **kwargs)
+
+
+def _inner_plan(stream: Any) -> Stage:
+    if not isinstance(stream, Stream):
+        kind = type(stream).__name__
+        raise TypeError(f"the function must return a Stream, not {kind}; try loader.from_items")
+    if stream._runs.placement or has_workers(stream._plan):
+        raise ValueError("call distribute and parallel on the outer stream")
+    return stream._plan

@@ -214,9 +214,9 @@ class TestLines:
         records = read("a.txt", "\ufeff a \r\n\nb\u2028c\rlast")
         assert [record["text"] for record in records] == [" a ", "", "b\u2028c", "last"]
 
-    def test_one_json_array_does_not_pass_for_a_record(self, read):
-        with pytest.raises(loader.FormatError, match="one JSON object on each line"):
-            list(read("a.json", '[{"a": 1}, {"a": 2}]'))
+    def test_a_json_file_of_one_indented_object_says_what_it_should_be(self, read):
+        with pytest.raises(loader.FormatError, match="one array, or one JSON object on each line"):
+            list(read("a.json", '{\n  "data": [{"a": 1}, {"a": 2}]\n}'))
 
 
 class TestCsv:

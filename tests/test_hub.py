@@ -230,7 +230,6 @@ def test_mistakes_in_load_dataset_name_the_choices(hub):
         (["me/x", "small"], {"split": "train[:5]"}, "train, extra"),
         (["squad"], {}, "owner/name"),
         (["csv"], {}, "data_files"),
-        (["me/x"], {"streaming": False}, "streaming=True"),
     ]:
         with pytest.raises(ValueError, match=words):
             loader.load_dataset(*arguments, **{"streaming": True, **options})
@@ -241,7 +240,7 @@ def test_mistakes_in_load_dataset_name_the_choices(hub):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"a.jpg": "", "b.jpg": "", "metadata.csv": "a\n1"}, "~parquet"),
+        ({"a.pdf": "", "b.pdf": "", "metadata.csv": "a\n1"}, "~parquet"),
         ({"README.md": "---\nconfigs: [\n---"}, "YAML"),
         ({"README.md": "---\nconfigs: [3]\n---"}, "not a list of configs"),
         ({"README.md": "---\nconfigs: [{field: rows}]\n---"}, "`field`"),

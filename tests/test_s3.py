@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import botocore.session
+import numpy as np
 import pytest
 from botocore.config import Config
 
@@ -22,7 +23,7 @@ from loader.sources import store_options
 from loader.stores import Stores
 from loader.stores.s3 import _Object
 from servers import answering, send, send_file
-from support import COMPRESS, consume, encode, ids, resumed, saved, until_error
+from support import COMPRESS, consume, encode, ids, on_ranks, resumed, saved, until_error
 
 KEY, SECRET, REGION = "test-key", "test-secret-" + "value", "eu-west-2"
 INSTALLED = Path(__file__).resolve().parent.parent / ".venv-minio/bin"
@@ -244,3 +245,25 @@ async def test_the_addresses_of_aws_itself(monkeypatch):
         "https://plain.s3.eu-north-1.amazonaws.com/a%20b%2B",
         "https://s3.eu-north-1.amazonaws.com/with.dot/a%20b%2B",
     ]
+
+
+def test_the_config_for_s3_images_and_a_folder_of_pictures(put, minio, tmp_path):
+    minio.create_bucket(Bucket="your-bucket")
+    samples = [{"png": np.full((4, 4, 3), n, np.uint8), "cls": n} for n in range(70)]
+    for path in map(Path, loader.write(samples, tmp_path / "%d.tar", max_count=35)):
+        put(f"images/{path.name}", path.read_bytes(), "your-bucket")
+    batches = list(loader.from_config(INSTALLED.parent.parent / "configs/s3-images.toml"))
+    assert sorted(n for _, labels in batches for n in labels) == list(range(70))
+    assert all((images[:, 0, 0, 0] == labels).all() for images, labels in batches)
+
+    for name, sample in zip(["cat/a b.png", "dog/a.png"], loader.read(tmp_path), strict=False):
+        put(f"pets/{name}", sample["png"])
+    put("pets/metadata.csv", b"file_name,age\ncat/a b.png,3\ndog/a.png,4\n")
+    pets = loader.read("s3://data/pets/").decode()
+    assert [(r["label"], r["age"], r["image"][0, 0, 0]) for r in pets] == [(0, 3, 0), (1, 4, 1)]
+
+
+def test_a_listing_tells_the_sizes_that_balance_the_shares(put):
+    for name, length in zip("abcd", [10, 10, 10, 40], strict=True):
+        put(f"uneven/{name}.jsonl", encode("jsonl", range(length)))
+    assert [len(list(rank)) for rank in on_ranks(loader.read("s3://data/uneven/"), 2)] == [40, 30]

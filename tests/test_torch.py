@@ -129,6 +129,7 @@ def test_the_state_of_one_worker_is_refused_on_another_layout(numbers):
     worker = batches.state_dict()["_snapshot"]["_worker_snapshots"]["worker_1"]
     with pytest.raises(loader.StateError, match="worker 1 of 2"):
         numbers.to_torch().load_state_dict(worker["dataset_state"])
+    batches._iterator._shutdown_workers()
 
 
 def test_our_workers_go_under_a_dataloader_without_any(numbers):

@@ -2,35 +2,38 @@
 
 import base64
 import json
-import sys
+import math
 from typing import Annotated, Any
 
 import typer
 
-from loader.sources import read
+from loader.cli import common
 
-_PREVIEW_BYTES = 48
+_PREVIEW_BYTES, _PREVIEW_VALUES = 48, 256
 
 
 def head(
-    urls: Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns.")],
+    urls: common.Urls,
     count: Annotated[int, typer.Option("-n", "--count", min=0, help="How many records.")] = 10,
-    format: Annotated[str | None, typer.Option(help="If the name does not tell.")] = None,
-    compression: Annotated[str | None, typer.Option(help="If the name does not tell.")] = None,
+    format: common.Format = None,
+    compression: common.Compression = None,
     columns: Annotated[str | None, typer.Option(help="Fields, separated by commas.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Print binary values whole.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Print bytes and arrays whole.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="As it is without this.")] = True,
 ) -> None:
     """Print the first records as JSON lines."""
     names = columns.split(",") if columns else None
-    stream = read(urls, format=format, compression=compression, columns=names)
+    stream = common.stream_of(urls, format=format, compression=compression, columns=names)
     for record in stream.take(count):
         line = json.dumps(record, ensure_ascii=False, default=lambda value: _as_json(value, full))
-        # A lone surrogate becomes its JSON escape.
-        sys.stdout.buffer.write(line.encode(errors="backslashreplace") + b"\n")
-        sys.stdout.buffer.flush()
+        common.say(line)
 
 
 def _as_json(value: Any, full: bool) -> Any:
+    if hasattr(value, "tolist"):
+        shape = tuple(value.shape)
+        is_short = full or math.prod(shape) <= _PREVIEW_VALUES
+        return value.tolist() if is_short else {"shape": shape, "dtype": str(value.dtype)}
     if not isinstance(value, bytes):
         return str(value)  # dates and decimals
     try:

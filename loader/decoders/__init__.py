@@ -1,23 +1,37 @@
 """Turning a record's encoded fields into values, by the extension in each field's name."""
 
+import gzip
 import io
 import json
+import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
-from loader.decoders import features, images
+from loader import extras
+from loader.decoders import features, images, media
 from loader.errors import FormatError
 
+Decoder: TypeAlias = Callable[[bytes], Any]
 
-def _npy(data: bytes) -> Any:
-    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+MOST_INFLATED_BYTES = 512 << 20
+# By extension: what Hugging Face `datasets` calls such a column.
+MEDIA = {
+    **dict.fromkeys(images.EXTENSIONS, "Image"),
+    **dict.fromkeys(media.AUDIO_EXTENSIONS, "Audio"),
+    **dict.fromkeys(media.VIDEO_EXTENSIONS, "Video"),
+}
 
 
-def _npz(data: bytes) -> dict[str, Any]:
-    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as arrays:
+def _npy(data: bytes, allow_pickle: bool = False) -> Any:
+    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=allow_pickle)
+
+
+def _npz(data: bytes, allow_pickle: bool = False) -> dict[str, Any]:
+    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=allow_pickle) as arrays:
         return dict(arrays)
 
 
@@ -25,40 +39,90 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
+def _torch_pickle(data: bytes) -> Any:
+    return extras.imported("torch").load(io.BytesIO(data), map_location="cpu", weights_only=False)
+
+
+def _inflated(data: bytes) -> bytes:
+    with gzip.open(io.BytesIO(data)) as file:
+        parts = []
+        while part := file.read(1 << 20):
+            parts.append(part)
+            if len(parts) << 20 > MOST_INFLATED_BYTES:
+                raise ValueError(f"it inflates to over {MOST_INFLATED_BYTES} bytes")
+    return b"".join(parts)
+
+
+_DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(("txt", "text", "transcript"), _text),
     **dict.fromkeys(("cls", "cls2"), int),
     **dict.fromkeys(("json", "jsn"), json.loads),
+    **dict.fromkeys(("mp", "msg", "msgpack"), msgspec.msgpack.decode),
     "npy": _npy,
     "npz": _npz,
+}
+_UNPICKLERS: dict[str, Decoder] = {
+    **dict.fromkeys(("pkl", "pickle", "pyd"), pickle.loads),
+    **dict.fromkeys(("pth", "pt"), _torch_pickle),
+    "npy": partial(_npy, allow_pickle=True),
+    "npz": partial(_npz, allow_pickle=True),
 }
 
 
 class RecordDecoder:
-    def __init__(self, image: str | None, class_names: bool) -> None:
-        self._decoders, self._class_names = dict(_DECODERS), class_names
-        self._hub_image = None
-        if image:
-            self._decoders |= dict.fromkeys(images.EXTENSIONS, images.ImageDecoder(image))
-            self._hub_image = partial(images.ImageDecoder(image), upright=True)
+    def __init__(
+        self,
+        image: str | None,
+        *,
+        audio: bool,
+        video: bool,
+        class_names: bool,
+        allow_pickle: bool,
+        own: Mapping[str, Decoder | None],
+    ) -> None:
+        by_kind: dict[str, Decoder | None] = {
+            "Image": images.ImageDecoder(image) if image else None,
+            "Audio": media.audio if audio else None,
+            "Video": media.video if video else None,
+        }
+        self._own = {name.lower().lstrip("."): decoder for name, decoder in own.items()}
+        self._decoders = {
+            **_DECODERS,
+            **(_UNPICKLERS if allow_pickle else {}),
+            **{extension: by_kind[kind] for extension, kind in MEDIA.items()},
+            **self._own,
+        }
+        upright = partial(images.ImageDecoder(image), upright=True) if image else None
+        self._columns, self._class_names = {**by_kind, "Image": upright}, class_names
+
+    def _field(self, name: str, data: bytes) -> Any:
+        stem, _, extension = name.rpartition(".")
+        if extension == "gz" and not {name, extension} & self._own.keys():
+            return self._field(stem, _inflated(data))
+        decode = self._decoders.get(name if name in self._own else extension)
+        return decode(data) if decode else data
 
     def __call__(self, pair: tuple[Any, Mapping[str, Any] | None]) -> dict[str, Any]:
         """Decode a record. It comes with its columns' features, until a `map` has made rows."""
         record, known = pair
         if type(record) is not dict and not isinstance(record, Mapping):
             raise TypeError(f"decode needs named fields, not a {type(record).__name__} record")
-        if known is None and self._class_names:
-            raise ValueError("class_names=True needs Parquet columns: decode before any map")
         decoded = dict(record)
+        if self._class_names and "label_name" in record:  # of a file in a folder
+            decoded["label"] = record["label_name"]
+        elif self._class_names and known is None:
+            raise ValueError("class_names=True needs Parquet columns: decode before any map")
         for name, value in record.items():
             try:
                 if type(value) is bytes:
-                    if decode := self._decoders.get(str(name).rpartition(".")[2].lower()):
-                        decoded[name] = decode(value)
+                    decoded[name] = self._field(str(name).lower(), value)
                 elif note := (known and known.get(name)) or _guessed(value):
                     feature, folder = note
+                    columns = self._columns
+                    if (lowered := str(name).lower()) in self._own:
+                        columns = dict.fromkeys(columns, self._own[lowered])
                     decoded[name] = features.decode(
-                        value, feature, self._hub_image, self._class_names, folder
+                        value, feature, columns, self._class_names, folder
                     )
             except (ImportError, MemoryError):
                 raise
@@ -70,6 +134,12 @@ class RecordDecoder:
         return decoded
 
 
+def media_kind(path: str) -> str | None:
+    return MEDIA.get(path.rpartition(".")[2].lower())
+
+
 def _guessed(value: Any) -> tuple[Any, None] | None:
-    is_image = features.looks_like_media(value) and images.is_image(value["bytes"])
-    return ({"_type": "Image"}, None) if is_image else None
+    if not features.looks_like_media(value) or value["bytes"] is None:
+        return None
+    kind = "Image" if images.is_image(value["bytes"]) else media_kind(str(value["path"]))
+    return ({"_type": kind}, None) if kind else None

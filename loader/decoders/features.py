@@ -1,4 +1,4 @@
-"""Columns that Hugging Face `datasets` has marked as images or class labels."""
+"""Columns that Hugging Face `datasets` has marked as media or class labels."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ def looks_like_media(value: Any) -> bool:
 def decode(
     value: Any,
     feature: Any,
-    image: Callable[[bytes], Any] | None,
+    by_kind: Mapping[str, Callable[[bytes], Any] | None],
     class_names: bool,
     folder: str | None,
 ) -> Any:
@@ -26,8 +26,8 @@ def decode(
         if value is None or not isinstance(feature, Mapping):
             return value
         kind = feature.get("_type")
-        if kind == "Image" and image and looks_like_media(value):
-            return image(_bytes_of(value, folder))
+        if isinstance(kind, str) and (decoder := by_kind.get(kind)) and looks_like_media(value):
+            return decoder(_bytes_of(value, folder))
         if kind == "ClassLabel" and class_names:
             return None if value < 0 else feature["names"][value]
         if kind in _LISTS and isinstance(value, list):
@@ -44,7 +44,7 @@ def _bytes_of(value: Mapping[str, Any], folder: str | None) -> bytes:
         return bytes(value["bytes"])
     if folder is None:
         raise ValueError(
-            "the shard holds only the image's path; that is read for local shards alone"
+            "the shard holds only the file's path; that is read for local shards alone"
         )
     with open(os.path.join(folder, value["path"]), "rb") as file:
         return file.read()

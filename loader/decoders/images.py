@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from loader import extras
+
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
 # Whatever a field is called, its bytes reach only these of Pillow's many decoders.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
@@ -13,11 +15,13 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 _MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
 
 _MODES = ("l", "rgb", "rgba")
+# By name: the mode, the dtype, and whose type holds the pixels.
 SPECS = {
-    **{f"{mode}8": (mode, "uint8") for mode in _MODES},
-    **{mode: (mode, "float32") for mode in _MODES},
-    **{f"pil{mode}": (mode, "pil") for mode in _MODES},
-    "pil": ("rgb", "pil"),
+    **{f"{mode}8": (mode, "uint8", "numpy") for mode in _MODES},
+    **{mode: (mode, "float32", "numpy") for mode in _MODES},
+    **{f"pil{mode}": (mode or "rgb", "uint8", "pil") for mode in ("", *_MODES)},
+    **{f"torch{mode}8": (mode, "uint8", "torch") for mode in _MODES},
+    **{f"torch{mode}": (mode or "rgb", "float32", "torch") for mode in ("", *_MODES)},
 }
 
 
@@ -25,24 +29,31 @@ def is_image(data: object) -> bool:
     return isinstance(data, bytes) and bool(_MAGIC.match(data))
 
 
+def is_pillow(value: object) -> bool:
+    return type(value).__module__.startswith("PIL.")
+
+
 class ImageDecoder:
     def __init__(self, spec: str) -> None:
-        mode, self._result = SPECS[spec]
+        mode, self._dtype, self._holder = SPECS[spec]
         self._mode = mode.upper()
 
     def __call__(self, data: bytes, *, upright: bool = False) -> Any:
+        pillow = extras.imported("PIL.Image")
         try:
-            from PIL import Image, ImageOps, UnidentifiedImageError
-        except ImportError:
-            raise ImportError(
-                "decoding images needs Pillow, the `images` extra: pip install pillow"
-            ) from None
-        try:
-            with Image.open(io.BytesIO(data), formats=_FORMATS) as stored:
-                image = (ImageOps.exif_transpose(stored) if upright else stored).convert(self._mode)
-        except UnidentifiedImageError:
+            with pillow.open(io.BytesIO(data), formats=_FORMATS) as stored:
+                turned = (
+                    extras.imported("PIL.ImageOps").exif_transpose(stored) if upright else stored
+                )
+                image = turned.convert(self._mode)
+        except pillow.UnidentifiedImageError:
             raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
-        if self._result == "pil":
+        if self._holder == "pil":
             return image
         pixels = np.array(image)
-        return pixels if self._result == "uint8" else pixels.astype(np.float32) / np.float32(255)
+        if self._dtype == "float32":
+            pixels = pixels.astype(np.float32) / np.float32(255)
+        if self._holder == "numpy":
+            return pixels
+        channels_first = pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels
+        return extras.imported("torch").from_numpy(np.ascontiguousarray(channels_first))

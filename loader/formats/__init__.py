@@ -4,24 +4,28 @@ import re
 
 from loader.formats.compression import split_suffix
 from loader.formats.csv import CsvParser
-from loader.formats.lines import JsonLinesParser, JsonObjectLinesParser, TextParser
+from loader.formats.json_array import JsonParser
+from loader.formats.lines import JsonLinesParser, TextParser
 from loader.formats.parser import Parser
 from loader.formats.tar import TarParser
 from loader.formats.tfrecord import TFRecordParser
+from loader.formats.whole_file import WholeFileParser
 
 PARSERS: dict[str, type[Parser]] = {
     "webdataset": TarParser,
     "tfrecord": TFRecordParser,
     "jsonl": JsonLinesParser,
-    "json": JsonObjectLinesParser,
+    "json": JsonParser,
     "csv": CsvParser,
     "text": TextParser,
+    "files": WholeFileParser,
 }
-FORMATS = (*PARSERS, "parquet")
+FORMATS = (*PARSERS, "parquet", "arrow")
 
 _BY_EXTENSION = {
     **{extension: name for name, parser in PARSERS.items() for extension in parser.extensions},
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
 }
 
 

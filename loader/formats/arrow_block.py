@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.chunk import Block, ColumnBlock, Indices, ListBlock
+from loader.errors import FormatError
 
 _FEATURE = b"shardloader.feature"
 
@@ -28,6 +29,14 @@ def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
         else field.remove_metadata()
         for field in schema
     )
+
+
+def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa.Schema:
+    for name in columns or ():
+        if name not in schema.names:
+            cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
+            raise FormatError(cause, shard)
+    return pa.schema(map(schema.field, columns)) if columns else schema
 
 
 class ArrowBlock(ColumnBlock):
@@ -47,6 +56,11 @@ class ArrowBlock(ColumnBlock):
     @property
     def nbytes(self) -> int:
         return int(self._batch.nbytes)
+
+    def batch(self) -> pa.RecordBatch:
+        if self._order is None:
+            return self._batch
+        return pc.take(self._batch, _arrow_indices(self._order))
 
     def _indices(self) -> Indices:
         return np.arange(len(self)) if self._order is None else self._order

@@ -1,8 +1,11 @@
-"""Recognising and undoing whole-file compression, a bounded piece at a time."""
+"""Whole-file compression: recognising it, undoing it a bounded piece at a time, and doing it."""
 
 import re
 import sys
+import zlib
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple, Protocol
 
 
@@ -30,13 +33,13 @@ def _zlib() -> _Member:
     return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
 
 
-def _zstd() -> _Member:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+def _zstd_module() -> ModuleType:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
-    return zstd.ZstdDecompressor()
+
+def _zstd() -> _Member:
+    member: _Member = _zstd_module().ZstdDecompressor()
+    return member
 
 
 def _bz2() -> _Member:
@@ -77,6 +80,33 @@ def split_suffix(path: str) -> tuple[str, str | None]:
     if stem and suffix in _BY_SUFFIX:
         return (f"{stem}.tar" if suffix.startswith("t") else stem), _BY_SUFFIX[suffix]
     return name, None
+
+
+class _Compressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
+class _Stored:
+    def compress(self, data: bytes) -> bytes:
+        return data
+
+    def flush(self) -> bytes:
+        return b""
+
+
+def compressor(compression: str | None) -> _Compressor:
+    makers: dict[str | None, Callable[[], _Compressor]] = {
+        None: _Stored,
+        "gzip": lambda: zlib.compressobj(wbits=zlib.MAX_WBITS + 16),
+        "zlib": zlib.compressobj,
+        "zstd": lambda: (zstd := _zstd_module()).ZstdCompressor(
+            options={zstd.CompressionParameter.checksum_flag: True}
+        ),
+        "bz2": lambda: import_module("bz2").BZ2Compressor(),
+        "xz": lambda: import_module("lzma").LZMACompressor(),
+    }
+    return makers[compression]()
 
 
 def sniff(head: bytes) -> str:

@@ -117,13 +117,3 @@ class JsonLinesParser(LineParser):
 
     def invalid(self, cause: str, offset: int, number: int) -> FormatError:
         return self.error(f"invalid JSON: {cause}", offset, number)
-
-
-class JsonObjectLinesParser(JsonLinesParser):
-    """`.json` often names JSON Lines. One big array must not pass for a single record."""
-
-    extensions = ("json",)
-    objects_only = True
-
-    def invalid(self, cause: str, offset: int, number: int) -> FormatError:
-        return self.error(f"expected one JSON object on each line: {cause}", offset, number)

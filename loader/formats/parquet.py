@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from loader.chunk import CHUNK_RECORDS
 from loader.errors import FormatError
-from loader.formats.arrow_block import ArrowBlock, with_features
+from loader.formats.arrow_block import ArrowBlock, selected, with_features
 
 Span: TypeAlias = tuple[int, int]
 Piece: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
@@ -87,11 +87,7 @@ class ParquetShard:
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         if self.first_rows[-1] != self._metadata.num_rows:
             raise FormatError("the footer's row counts do not add up", shard, position)
-        for name in columns or ():
-            if name not in schema.names:
-                cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
-                raise FormatError(cause, shard)
-        self._schema = pa.schema(map(schema.field, columns)) if columns else schema
+        self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
 
     @contextmanager
@@ -150,6 +146,6 @@ class ParquetShard:
                 batch.validate(full=True)
                 rows -= batch.num_rows
                 arrays = (batch.select(self._columns) if self._columns else batch).columns
-                yield ArrowBlock(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
+                yield ArrowBlock(pa.RecordBatch.from_arrays(arrays, schema=self.schema))
             if rows:
                 raise ValueError(f"the row count is off by {rows}")

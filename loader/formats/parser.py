@@ -36,7 +36,7 @@ class Parser(ABC):
     """`feed` it bytes, then `finish`. Either may raise; `drain` still gives the good records."""
 
     extensions: ClassVar[tuple[str, ...]]
-    unit: ClassVar[str] = "record"  # what `Parsed.numbers` counts
+    unit = "record"  # what `Parsed.numbers` counts
     has_fields: ClassVar[bool] = True
     slice_bytes: ClassVar[int] = 256 << 10  # parsed in a millisecond or two
     has_boundaries: ClassVar[bool] = False
@@ -57,6 +57,10 @@ class Parser(ABC):
     @abstractmethod
     def parse(self, data: bytes, final: bool) -> int:
         """Add the records in `data`, which starts at `self.offset`. Return the bytes used."""
+
+    def can_split(self, head: bytes) -> bool:
+        """Whether a file that starts so has the boundaries that its format usually has."""
+        return True
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
         """A place between records in `data`, which is from anywhere in the file, at `offset`.

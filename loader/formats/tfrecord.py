@@ -16,6 +16,11 @@ def _masked_crc(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+def framed(payload: bytes) -> bytes:
+    header = _HEADER.pack(len(payload), _masked_crc(len(payload).to_bytes(8, "little")))
+    return header + payload + _FOOTER.pack(_masked_crc(payload))
+
+
 class TFRecordParser(Parser):
     extensions = ("tfrecord", "tfrecords", "tfrec")
     has_fields = False

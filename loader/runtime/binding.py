@@ -21,8 +21,8 @@ from loader.stages.stride import Stride
 # Their position is that of their input, and a `take` adds only a count.
 PASSING = (Map, Fields, Filter, Prefetch, Batch)
 _COSTLY_SKIP = (
-    "a skip that follows flat_map, pack or a batched map cannot be dealt by shard, so every rank "
-    "and worker fetches and processes the whole stream; skip earlier in the pipeline"
+    "a skip that follows flat_map, interleave, pack or a batched map cannot be dealt by shard, so "
+    "every rank and worker fetches and processes the whole stream; skip earlier in the pipeline"
 )
 
 
@@ -59,7 +59,7 @@ async def _shareable(plan: Stage, epoch: int) -> Stage:
         return chained(replace(source, plans=plans), counting)
     if not selecting:
         return chained(source, counting)
-    if not source.deterministic:
+    if not selecting[-1].is_deterministic():
         raise ValueError("with deterministic=False, consumers cannot agree on a take or a skip")
     # Every consumer runs the selection, so what does not bear on it is moved after it.
     deciding = [step for step in selecting if not isinstance(step, Parallel)]
@@ -89,7 +89,7 @@ async def _selected(source: Sharded, steps: list[Transform], epoch: int) -> Stag
             async for chunk in chunks:
                 position = chunk.trail.after(len(chunk) - 1)
         is_all = position["count"] < skip.count
-        source = source.only([]) if is_all else source.after(position["upstream"])
+        source = replace(source, unskipped=[]) if is_all else source.after(position["upstream"])
     return chained(source, [step for step in steps if not isinstance(step, Skip)])
 
 

@@ -15,6 +15,7 @@ from loader.runtime.jobs import Entry, Jobs, entry_of, job_of, reach_of, seeds_o
 from loader.runtime.parallel import Parallel
 from loader.runtime.state import State
 from loader.stages.base import Stage, Transform, source_of, steps_of
+from loader.stages.generator import Generated
 from loader.stages.merge import merge_start
 from loader.stages.repeat import Repeat
 from loader.stages.sharded import Sharded
@@ -31,6 +32,8 @@ def check_portable(listed: Stage) -> None:
     steps = steps_of(listed)
     if not isinstance(source_of(listed), Sharded):
         raise _refusal("the draws of a mix cannot be dealt again")
+    if isinstance(source_of(listed), Generated):
+        raise _refusal("what a generator gives may depend on where it runs")
     if sum(isinstance(step, Repeat) for step in steps) > 1:
         raise _refusal("it repeats more than once")
     while steps and isinstance(steps[-1], (*PASSING, Take, Parallel)):

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import weakref
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from typing import Any, Self
 
 from loader.chunk import Chunk
 from loader.read_ahead import ReadAhead
 from loader.runtime.loop_thread import LoopThread
 from loader.runtime.progress import Handing, Progress
+from loader.runtime.state import Layout
+from loader.stages.base import Stage
 from loader.stats import Stats
 
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
@@ -131,6 +134,13 @@ class AsyncStreamIterator(_Iterator):
             self._queue = None
             self._finalizer.detach()
             await queue.aclose()
+
+
+def chunks_of(plan: Stage) -> Generator[Chunk, None, None]:
+    """All of a plan's output, for our own code that works on whole chunks."""
+    with closing(LoopThread(Progress(plan, 0, Layout(), None).chunks(), depth=1)) as thread:
+        while chunk := thread.get():
+            yield chunk
 
 
 def _cancel_soon(task: asyncio.Task[None], pid: int) -> None:

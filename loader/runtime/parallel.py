@@ -17,7 +17,7 @@ from loader.chunk import Chunks, Indices, Position
 from loader.dealing import Consumer, Job
 from loader.errors import LoaderError
 from loader.runtime.workers.parcels import Order, Parcel, WorkerLost
-from loader.stages.base import Context, Stage, Transform, source_of
+from loader.stages.base import Context, Stage, Transform
 from loader.stages.merge import merge
 
 # Starts a worker and yields what it sends, until closed or `WorkerLost`.
@@ -84,7 +84,7 @@ class Parallel(Transform):
             except WorkerLost as loss:
                 restarts = 1 if time.monotonic() - began > _HEALTHY_SECONDS else restarts + 1
                 cause = f"worker {worker} was lost: {loss}"
-                if not source_of(self).deterministic:
+                if not self.is_deterministic():
                     raise LoaderError(
                         f"{cause}; with deterministic=False it cannot restart"
                     ) from None

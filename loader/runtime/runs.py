@@ -15,6 +15,7 @@ from loader.stages.base import Stage
 class Runs:
     def __init__(self, plan: Stage, placement: Placement | None, epoch: int) -> None:
         self.plan, self.placement, self.epoch = plan, placement, epoch
+        self.deterministic = True  # for stages to come, as `with_options` has set it
         self.loaded: Checkpoint | None = None
         self._listed = plan  # as it was when a state was loaded
         self._latest: Progress | None = None

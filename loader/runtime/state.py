@@ -128,5 +128,5 @@ class State:
 
 
 def require_determinism(plan: Stage) -> None:
-    if not source_of(plan).deterministic:
-        raise StateError("a stream read with deterministic=False has no order to resume")
+    if not plan.is_deterministic():
+        raise StateError("a stream with deterministic=False has no order to resume")

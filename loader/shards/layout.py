@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import filterfalse
 from posixpath import join, normpath
 from typing import Any
 
 import yaml
 
-from loader.formats import format_of
+from loader.decoders import media_kind
 from loader.formats.compression import split_suffix
-from loader.shards.listing import is_bookkeeping
+from loader.shards.listing import announced_format, is_bookkeeping, is_metadata
 from loader.stores import globs
 
 Splits = dict[str, list[str]]
@@ -27,7 +28,7 @@ _KEYWORD_RULES = (
     rf"(^|/|{_SEPARATOR})(%s){_SEPARATOR}[^/]*$",  # in the file's name
 )
 # Data that `datasets` reads and we do not. It must not be passed over for a stray CSV file.
-_OTHER_DATA = re.compile(r".*\.(jpe?g|png|webp|tiff?|wav|mp3|flac|ogg|mp4|pdf|arrow|zip|h5|xml)")
+_OTHER_DATA = re.compile(r".*\.(pdf|zip|h5|xml)")
 # Settings in a card that change the rows.
 _UNSUPPORTED = ("field", "names", "column_names", "header", "skiprows", "sample_by", "filters")
 
@@ -123,6 +124,9 @@ def _guessed(paths: Collection[str], folder: str) -> Splits:
             for split, keywords in _KEYWORDS.items()
             if (found := [name for name in names if re.search(rule % keywords, name)])
         }
+    if any(map(media_kind, names)):
+        metadata = [name for name in names if "/" not in name and is_metadata(name)]
+        splits = {split: [*found, *metadata] for split, found in splits.items()}
     splits = splits or {"train": names}
     return {split: [prefix + name for name in found] for split, found in splits.items()}
 
@@ -132,14 +136,16 @@ def readable(paths: list[str]) -> list[str]:
 
     def kind(path: str) -> str | None:
         name, _ = split_suffix(path)
-        found = "other" if _OTHER_DATA.fullmatch(name) else format_of(path)
+        found = "other" if _OTHER_DATA.fullmatch(name) else announced_format(path)
         return "jsonl" if found == "json" else found
 
+    if "files" in map(kind, paths):
+        metadata, paths = [*filter(is_metadata, paths)], [*filterfalse(is_metadata, paths)]
     counts = Counter(filter(None, map(kind, paths)))
     best = max(counts, key=lambda k: (counts[k], k == "parquet", k == "jsonl", k), default="other")
     if best == "other":
         raise CardError(
-            "its files are not WebDataset, Parquet, JSON Lines, CSV, text or TFRecord; "
+            "its files are not WebDataset, Parquet, Arrow, JSON, CSV, text, TFRecord or media; "
             "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
         )
-    return [path for path in paths if kind(path) == best]
+    return [path for path in paths if kind(path) == best] + (metadata if best == "files" else [])

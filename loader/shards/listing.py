@@ -3,11 +3,14 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import bracex
 from msgspec import Struct
 from msgspec.structs import replace
 
+from loader.decoders import media_kind
 from loader.errors import FetchError, FormatError
 from loader.formats import FORMATS, format_of
 from loader.stores import Stores, scheme_of
@@ -18,16 +21,31 @@ MAX_BRACE_EXPANSION = 1_000_000
 _NOT_DATA = re.compile(
     r"[._].*|(readme|licen[cs]e)(\.\w+)?|(config|dataset_infos?)\.json", re.IGNORECASE
 )
+_METADATA = ("/metadata.csv", "/metadata.jsonl", "/metadata.parquet")
+# Beside other data, these are taken for its illustrations or for copies of it.
+_ONLY_IF_ALONE = ("arrow", "files")
+_COMPANION = re.compile(r"/(metadata\.(csv|jsonl|parquet)|state\.json)$")
 
 
 class Shard(Struct, frozen=True, gc=False):
     address: Address
     format: str
     pieces: int = 1  # that `reshard` makes of it
+    fields: Mapping[str, Any] | None = None  # of a file that is one record
 
 
 def is_bookkeeping(path: str) -> bool:
-    return bool(_NOT_DATA.fullmatch(path.rpartition("/")[2]))
+    name = path.rpartition("/")[2]
+    # Cameras give their pictures names like _DSC0001.JPG.
+    return bool(_NOT_DATA.fullmatch(name)) and (name[0] == "." or not media_kind(name))
+
+
+def is_metadata(path: str) -> bool:
+    return path.endswith(_METADATA) or f"/{path}" in _METADATA
+
+
+def announced_format(path: str) -> str | None:
+    return format_of(path) or ("files" if media_kind(path) else None)
 
 
 async def list_shards(stores: Stores, pattern: str | Address, format: str | None) -> list[Shard]:
@@ -39,7 +57,7 @@ async def list_shards(stores: Stores, pattern: str | Address, format: str | None
     if "{" in pattern and not store.is_literal(pattern):
         urls = _expand_braces(pattern, store.address(pattern).name)
     for url in urls:
-        found, unfiltered = await store.list(url, format_of)
+        found, unfiltered = await store.list(url, announced_format)
         known = format
         if unfiltered:
             found, known = _data_files(found, format, store.address(url).name)
@@ -71,10 +89,18 @@ def _expand_braces(pattern: str, shown: str) -> list[str]:
 
 
 def _format_of(file: Address) -> str:
-    if found := "webdataset" if file.scheme == "pipe" else format_of(file.path):
+    if found := "webdataset" if file.scheme == "pipe" else announced_format(file.path):
         return found
     choices = ", ".join(FORMATS)
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
+
+
+async def size_of(stores: Stores, shard: Shard) -> int | None:
+    if shard.address.size is not None or shard.address.scheme == "pipe":
+        return shard.address.size
+    file = stores[shard.address.scheme].file(shard.address, None)
+    await file.identify()
+    return file.size
 
 
 def _data_files(
@@ -82,18 +108,30 @@ def _data_files(
 ) -> tuple[list[Address], str | None]:
     """The shards among everything that a folder holds, and their format."""
     files = [file for file in files if not is_bookkeeping(file.path)]
-    formats = [format_of(file.path) for file in files]
+    formats = [announced_format(file.path) for file in files]
     counts = Counter(filter(None, formats))
+    if not format and (lesser := [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]):
+        pairs = zip(files, formats, strict=True)
+        if all(found in (None, *lesser) or _COMPANION.search(file.path) for file, found in pairs):
+            format = lesser[0]
     if not format and len(counts) > 1:
         kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
         cause = f"holds files of several formats ({kinds}); choose with a glob or format="
         raise FormatError(cause, folder)
     format = format or next(iter(counts), None)
-    if format not in counts:
+    if not format or format not in formats:
         return files, format
-    if unknown := [file.name for file, found in zip(files, formats, strict=True) if not found]:
+    if format == "files":
+        formats = [
+            format if is_metadata(f.path) else n for f, n in zip(files, formats, strict=True)
+        ]
+    pairs = zip(files, formats, strict=True)
+    if unknown := [
+        f.name for f, found in pairs if found != format and found in (None, *_ONLY_IF_ALONE)
+    ]:
         warnings.warn(
-            f"{folder}: not reading {len(unknown)} file(s) of unknown format, such as {unknown[0]}",
+            f"{folder}: not reading {len(unknown)} file(s) that are not {format}, or are of "
+            f"unknown format, such as {unknown[0]}",
             stacklevel=1,
         )
     return [file for file, found in zip(files, formats, strict=True) if found == format], format

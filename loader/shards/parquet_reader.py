@@ -1,6 +1,5 @@
 """Reading a Parquet shard by row group. A position is [version, rows handed out]."""
 
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
@@ -35,17 +34,15 @@ class _Tailed:
         address, size = self._file.address, self._size
         length = footer_length(address.name, self._tail, size)
         footer = (await self.fetch((size - length, size)))[1][-length:]
-        folder = os.path.dirname(address.url) if address.scheme == "file" else None
+        folder = address.local_folder
         return await threads.call(ParquetShard, address.name, footer, size, columns, folder)
 
 
-async def count_row_groups(file: ShardFile, threads: tasks.Threads) -> int:
-    """Those that have rows."""
+async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
     tail, size = b"", 0
     async for piece in file.read(-_TAIL_BYTES):
         tail, size = (tail + piece)[-_TAIL_BYTES:], size + len(piece)
-    shard = await _Tailed(file, tail, file.size or size).shard(threads, None)
-    return len(set(shard.first_rows)) - 1
+    return await _Tailed(file, tail, file.size or size).shard(threads, None)
 
 
 async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:

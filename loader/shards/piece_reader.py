@@ -27,7 +27,15 @@ def read_piece(
         from loader.shards.parquet_reader import read_parquet  # pyarrow is slow to import
 
         return read_parquet(reading, cuts, start)
-    return _read_cut(reading, cuts, by_range, start, warn) if cuts else read_stream(reading, start)
+    return _read_cut(reading, cuts, by_range, start, warn) if cuts else _read_whole(reading, start)
+
+
+def _read_whole(reading: Reading, start: Position) -> Chunks:
+    if reading.format != "arrow":
+        return read_stream(reading, start)
+    from loader.shards.arrow_reader import read_arrow
+
+    return read_arrow(reading, start)
 
 
 async def _read_cut(
@@ -42,9 +50,7 @@ async def _read_cut(
             f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
             "at least as many shards as ranks x workers, or reshard() for plain tar and TFRecord"
         )
-        if isinstance(start, list):  # where a `skip` of the whole shard ended
-            start = {"count": 0, "upstream": start}
-        chunks = strided(partial(read_stream, reading), cuts, start)
+        chunks = strided(partial(_read_whole, reading), cuts, start)
     async with aclosing(chunks):
         async for chunk in chunks:
             yield chunk
@@ -54,5 +60,6 @@ async def _plain_size(reading: Reading) -> int | None:
     """The size, if it is told and the bytes are not compressed under a plain name."""
     # Not through the cache, which may know more than another machine's: all must decide alike.
     head = b"".join([piece async for piece in reading.uncached.read(0, HEAD_BYTES)])
-    is_plain = reading.compression == NONE or reading.parser().recognises(head)
-    return reading.uncached.size if is_plain or sniff(head) == NONE else None
+    parser = reading.parser()
+    is_plain = reading.compression == NONE or parser.recognises(head) or sniff(head) == NONE
+    return reading.uncached.size if is_plain and parser.can_split(head) else None

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from functools import partial
 
 from loader.chunk import Chunks, Position, Trail
-from loader.dealing import Cuts
+from loader.dealing import Cuts, range_of
 from loader.errors import FormatError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
@@ -56,19 +56,12 @@ class _Range:
         yield data[max(0, start - self._high) :]
 
 
-def _offsets(cuts: Cuts, size: int) -> tuple[int, int]:
-    low, high = 0, size
-    for part, parts in cuts:
-        low, high = (low + (high - low) * edge // parts for edge in (part, part + 1))
-    return low, high
-
-
 def _end_of(trail: Trail, index: int) -> int:
     return int(trail.after(index)[2])
 
 
 async def read_range(reading: Reading, cuts: Cuts, size: int, start: Position) -> Chunks:
-    parser, (low, high) = reading.parser(), _offsets(cuts, size)
+    parser, (low, high) = reading.parser(), range_of(cuts, size)
     if low == high:
         return
     # A byte early, so that a line that begins right at a cut comes after it.

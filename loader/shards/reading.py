@@ -1,11 +1,14 @@
 """What a reader is given to read one shard."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from loader.errors import FormatError
 from loader.formats import PARSERS
+from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
+from loader.shards.content import Content
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.tasks import Threads
@@ -29,3 +32,7 @@ class Reading:
         if self.options.columns and not parser.has_fields:
             raise FormatError(f"columns= does not apply to {self.format} files", address.name)
         return parser
+
+    def content(self, found_before: str | None, is_plain: Callable[[bytes], bool]) -> Content:
+        compression = found_before or self.compression or split_suffix(self.file.address.path)[1]
+        return Content(self.file, compression, is_plain, self.threads, self.window.piece_bytes)

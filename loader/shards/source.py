@@ -6,8 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
 from itertools import count
 from typing import Any, Self
 
@@ -15,11 +14,12 @@ from loader.chunk import Chunks, Position
 from loader.dealing import Piece, Stock
 from loader.formats.parser import FormatOptions
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
+from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, version_in
 from loader.shards.reading import Reading
 from loader.shards.splitting import resharded, splits_by_range
-from loader.stages.base import Context, Source, Stage
-from loader.stages.interleave import Interleaving, interleave
+from loader.stages.base import Context, Source
+from loader.stages.interleave import INPUTS_AHEAD, Interleaving, interleave
 from loader.stages.sharded import Sharded
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
@@ -28,8 +28,8 @@ from loader.tasks import Threads
 
 # Each one grows a heap of its own, so there are no more of them than can be busy.
 _CPU_THREADS = min(8, os.cpu_count() or 1)
-_SHARDS_AHEAD = 2
 _UNORDERED_CYCLE_LENGTH = 4
+_SMALL_FILES_AHEAD = 32
 _CHUNKS_QUEUED = 2
 _ANY_SIZE = 1 << 30
 
@@ -46,20 +46,29 @@ class Files(Sharded):
     buffer_output_elements: int | None
     prefetch_input_elements: int | None
     in_order: bool
+    follows_the_default: bool
     store_options: StoreOptions
     cache: str | None
     cache_max_bytes: int
     max_buffer_bytes: int
+    classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     is_resharded: bool = False
     pieces_each: int | None = None
     shards: tuple[Shard, ...] = field(default=(), repr=False)
-    unskipped: Sequence[Piece] | None = field(default=None, repr=False)
+
+    @classmethod
+    def like(cls, files: "Files", **changes: Any) -> Self:
+        """For subclasses: one with the settings of `files`."""
+        return cls(**{each.name: getattr(files, each.name) for each in fields(files)} | changes)
 
     @property
     def deterministic(self) -> bool:
         return self.in_order
 
-    async def listed(self) -> Stage:
+    def by_default(self, deterministic: bool) -> Self:
+        return replace(self, in_order=deterministic) if self.follows_the_default else self
+
+    async def listed(self) -> Self:
         if self.shards:
             return self
         shards: list[Shard] = []
@@ -67,9 +76,20 @@ class Files(Sharded):
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format)
             shards = list(map(numbered_if_a_pipe, shards, count()))
+            if any(shard.format == "files" for shard in shards):
+                shards = await described(shards, self.classes, self._metadata_rows)
             if self.is_resharded:
                 shards = await resharded(stores, shards, self.compression, self.pieces_each)
         return replace(self, shards=tuple(shards))
+
+    async def _metadata_rows(self, shard: Shard) -> list[Any]:
+        options = replace(self.format_options, columns=None)
+        alone = replace(self, shards=(shard,), format_options=options, compression=None)
+        async with aclosing(alone.chunks(Context(0), None)) as chunks:
+            return [row async for chunk in chunks for row in chunk.block.rows()]
+
+    def file(self, stores: Stores, shard: Shard, version: str | None) -> ShardFile:
+        return stores[shard.address.scheme].file(shard.address, version)
 
     def resharded(self, pieces: int | None) -> Source:
         return replace(self, is_resharded=True, pieces_each=pieces)
@@ -80,20 +100,14 @@ class Files(Sharded):
     def shard_sizes(self) -> list[int | None]:
         return [shard.address.size for shard in self.shards]
 
-    @cached_property
-    def stock(self) -> Stock:
-        pieces = self.unskipped
-        if pieces is None:
-            pieces = list(map(Piece, range(len(self.shards))))
-            if self.is_resharded:
-                pieces = [part for p in pieces for part in p.cut(self.shards[p.shard].pieces)]
+    def whole_stock(self) -> Stock:
+        pieces = list(map(Piece, range(len(self.shards))))
+        if self.is_resharded:
+            pieces = [part for p in pieces for part in p.cut(self.shards[p.shard].pieces)]
         sizes = self.shard_sizes()
         known = [size for size in sizes if size is not None]
         usual = sum(known) // len(known) if known else _ANY_SIZE
         return Stock(pieces, [usual if size is None else size for size in sizes], self._by_range)
-
-    def only(self, pieces: Sequence[Piece]) -> Self:
-        return replace(self, unskipped=pieces)
 
     def _by_range(self, shard: int) -> bool:
         return splits_by_range(self.shards[shard], self.compression, may_guess=self.is_resharded)
@@ -114,7 +128,7 @@ class Files(Sharded):
     def _queue_bytes(self, window: Window) -> int:
         if self.buffer_output_elements:
             return window.share // 4
-        is_parquet = all(shard.format == "parquet" for shard in self.shards)
+        is_parquet = all(shard.format in ("parquet", "arrow") for shard in self.shards)
         return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.piece_bytes)
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
@@ -123,7 +137,8 @@ class Files(Sharded):
             return
         cycle = min(self._cycle_length(context), len(pieces))
         ahead = self.prefetch_input_elements
-        ahead = _SHARDS_AHEAD if ahead is None else ahead
+        if ahead is None:
+            ahead = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
         window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(pieces)))
         options = Interleaving(
             cycle_length=cycle,
@@ -139,7 +154,7 @@ class Files(Sharded):
         def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
             piece = pieces[index]
             shard, position = self.shards[piece.shard], position or piece.floor
-            file = stores[shard.address.scheme].file(shard.address, version_in(position))
+            file = self.file(stores, shard, version_in(position))
             reading = Reading(
                 file=through_cache(file),
                 uncached=file,
@@ -151,7 +166,8 @@ class Files(Sharded):
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 seated=seated,
             )
-            return read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
+            chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
+            return as_records(shard, reading.options.columns, chunks) if shard.fields else chunks
 
         def warn(message: str) -> None:
             if not any(context.passes) and next(warned) == 0:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from loader import tasks
 from loader.formats import PARSERS
 from loader.formats.compression import NONE, split_suffix
-from loader.shards.listing import Shard
+from loader.shards.listing import Shard, size_of
 from loader.stores import Stores
 
 PIECE_BYTES = 64 << 20
@@ -17,7 +17,7 @@ _LOOK_UPS_AT_ONCE = 16
 
 def splits_by_range(shard: Shard, compression: str | None, *, may_guess: bool) -> bool:
     """As far as its name tells."""
-    if shard.address.scheme == "pipe":
+    if shard.address.scheme == "pipe" or shard.format == "arrow":
         return False
     if shard.format == "parquet":
         return True
@@ -35,15 +35,13 @@ async def resharded(
             return shard
         if pieces and shard.format != "parquet":
             return replace(shard, pieces=pieces)
-        file = stores[shard.address.scheme].file(shard.address, None)
         if shard.format == "parquet":
-            from loader.shards.parquet_reader import count_row_groups
+            from loader.shards.parquet_reader import read_footer
 
-            groups = max(1, await count_row_groups(file, stores.threads))
+            file = stores[shard.address.scheme].file(shard.address, None)
+            groups = max(1, len(set((await read_footer(file, stores.threads)).first_rows)) - 1)
             return replace(shard, pieces=min(pieces or groups, groups))
-        if (size := shard.address.size) is None:
-            await file.identify()
-            size = file.size
+        size = await size_of(stores, shard)
         return replace(shard, pieces=max(1, -(-(size or 0) // PIECE_BYTES)))
 
     whole: list[Shard] = []
@@ -51,7 +49,7 @@ async def resharded(
     if whole:
         warnings.warn(
             f"reshard leaves {len(whole)} shard(s) whole, such as {whole[0].address.name}: "
-            "CSV, compressed shards and commands cannot be split",
+            "only Parquet and plain JSONL, text, tar and TFRecord files can be split",
             stacklevel=1,
         )
     return found

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
 from loader.errors import FormatError, LoaderError
-from loader.formats.compression import NONE, split_suffix
+from loader.formats.compression import NONE
 from loader.formats.parser import Parser
 from loader.shards.content import Content
 from loader.shards.reading import Reading
@@ -22,12 +22,9 @@ class _Input(Protocol):
 
 
 async def read_stream(reading: Reading, start: Position) -> Chunks:
-    file, parser = reading.file, reading.parser()
+    parser = reading.parser()
     _, compression, offset, number = start or (None, None, 0, 0)
-    compression = compression or reading.compression or split_suffix(file.address.path)[1]
-    content = Content(
-        file, compression, parser.recognises, reading.threads, reading.window.piece_bytes
-    )
+    content = reading.content(compression, parser.recognises)
     if start:
         await _read_head(parser, content)
         parser.jump(offset, number)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from loader import seeds
 from loader.chunk import Chunks, Position
@@ -49,6 +49,18 @@ class Stage(ABC):
     def signature(self) -> list[Any]:
         """The kind and the arguments that decide the order; empty if it has no part in it."""
 
+    @property
+    def deterministic(self) -> bool:
+        """Of this stage alone."""
+        return True
+
+    def is_deterministic(self) -> bool:
+        return all(stage.deterministic for stage in self.lineage())
+
+    def by_default(self, deterministic: bool) -> Self:
+        """This stage under `with_options`."""
+        return self
+
     def lineage(self) -> Iterator[Stage]:
         """This stage, then each one above it."""
         yield self
@@ -59,10 +71,6 @@ class Stage(ABC):
 
 
 class Source(Stage):
-    @property
-    def deterministic(self) -> bool:
-        return True
-
     @abstractmethod
     def shard_names(self) -> list[str]:
         """One name for each shard of a listed plan, the same wherever it is served from."""
@@ -114,6 +122,15 @@ def chained(source: Stage, steps: Sequence[Transform]) -> Stage:
 
 def with_source(plan: Stage, change: Callable[[Source], Source]) -> Stage:
     return chained(change(source_of(plan)), steps_of(plan))
+
+
+def with_default_order(plan: Stage, deterministic: bool) -> Stage:
+    steps = [step.by_default(deterministic) for step in steps_of(plan)]
+    return chained(source_of(plan).by_default(deterministic), steps)
+
+
+def description(plan: Stage) -> list[list[Any]]:
+    return [signature for stage in plan.lineage() if (signature := stage.signature())]
 
 
 def replay_error() -> StateError:

@@ -22,8 +22,14 @@ from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Reach, Trail, c
 from loader.errors import StateError
 from loader.read_ahead import ReadAhead
 
+INPUTS_AHEAD = 2
+
 # Opens input `index` at a position. The event is set once it has a place in the ring.
 Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
+
+
+class NoMoreInputs(Exception):
+    """Raised by an opener that has found the end of inputs of unknown count."""
 
 
 @dataclass(frozen=True)
@@ -161,14 +167,19 @@ class _Ring:
             member.seated.set()
 
     def _fill_vacancy(self) -> None:
-        if self._waiting:
+        if self._next < self._count:
             self._seats[0] = self._waiting.popleft()
             self._next += 1
         else:
             self._seats.popleft()
 
     async def _refill_head(self, head: _Member) -> None:
-        head.hold(await head.queue.get())
+        try:
+            head.hold(await head.queue.get())
+        except NoMoreInputs:
+            self._count = self._next = min(self._count, head.index)
+            self._seats.popleft()
+            return
         if not head.available:
             # Keeps the versions of finished shards in the position, at a fixed size.
             self._finished = seeds.digest([self._finished, head.position()])

@@ -2,13 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from loader import seeds
 from loader.chunk import Chunks, Indices, Position
-from loader.stages.base import Context, Source, Stage, source_of, with_source
+from loader.stages.base import (
+    Context,
+    Source,
+    Stage,
+    description,
+    source_of,
+    with_default_order,
+    with_source,
+)
 from loader.stages.merge import merge
 
 WEIGHT_UNITS = 1 << 40  # weights are integers, so that no rounding differs between machines
@@ -23,7 +31,10 @@ class Mix(Source):
 
     @property
     def deterministic(self) -> bool:
-        return all(source_of(plan).deterministic for plan in self.plans)
+        return all(plan.is_deterministic() for plan in self.plans)
+
+    def by_default(self, deterministic: bool) -> Self:
+        return replace(self, plans=tuple(with_default_order(p, deterministic) for p in self.plans))
 
     async def listed(self) -> Stage:
         return replace(self, plans=tuple([await plan.listed() for plan in self.plans]))
@@ -39,11 +50,8 @@ class Mix(Source):
         return [size for plan in self.plans for size in source_of(plan).shard_sizes()]
 
     def signature(self) -> list[Any]:
-        def described(plan: Stage) -> list[Any]:
-            stages = filter(None, (stage.signature() for stage in plan.lineage()))
-            return [len(source_of(plan).shard_names()), *stages]
-
-        return ["mix", self.weights, self.seed, self.stop, *map(described, self.plans)]
+        plans = ([len(source_of(plan).shard_names()), *description(plan)] for plan in self.plans)
+        return ["mix", self.weights, self.seed, self.stop, *plans]
 
     def _depth(self) -> int:
         inner = (source_of(plan) for plan in self.plans)

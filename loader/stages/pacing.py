@@ -1,6 +1,7 @@
 """Cutting a user's work into slices that keep the event loop responsive."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
 from time import perf_counter
 from typing import Any
 
@@ -20,11 +21,22 @@ class Pacer:
         size, self._size = self._size, min(2 * self._size, CHUNK_RECORDS)
         return size, perf_counter() + SLICE_SECONDS
 
-    def fill(self, rows: list[Any], items: Iterator[Any]) -> bool:
-        """Append one slice of `items` to `rows`. Return False once they have run out."""
-        size, deadline = self.next_slice()
-        for item in items:
-            rows.append(item)
-            if len(rows) >= size or perf_counter() > deadline:
-                return True
-        return False
+
+async def paced(items: Iterator[Any]) -> AsyncGenerator[list[Any], None]:
+    """Slices of `items`. An error comes after the items before it."""
+    pacer = Pacer()
+    while True:
+        (size, deadline), rows = pacer.next_slice(), []
+        try:
+            for item in items:
+                rows.append(item)
+                if len(rows) >= size or perf_counter() > deadline:
+                    break
+        except Exception:
+            if rows:
+                yield rows
+            raise
+        if not rows:
+            return
+        yield rows
+        await asyncio.sleep(0)

@@ -1,12 +1,15 @@
-"""A source whose shards can be dealt among consumers."""
+"""Sources whose shards can be dealt among consumers."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
-from loader.chunk import Position, Reach
+from loader.chunk import Chunks, Position, Reach
 from loader.dealing import Piece, Stock, in_reading_order
 from loader.stages.base import Context, Source
+from loader.stages.interleave import Interleaving, interleave
 
 
 class Hand(NamedTuple):
@@ -17,20 +20,24 @@ class Hand(NamedTuple):
     reach: Reach  # before the first
 
 
+@dataclass(frozen=True)
 class Sharded(Source):
-    @property
-    @abstractmethod
-    def stock(self) -> Stock: ...
+    unskipped: Sequence[Piece] | None = field(default=None, repr=False, kw_only=True)
 
     @abstractmethod
-    def only(self, pieces: Sequence[Piece]) -> Self: ...
+    def whole_stock(self) -> Stock: ...
+
+    @cached_property
+    def stock(self) -> Stock:
+        whole = self.whole_stock()
+        return whole if self.unskipped is None else replace(whole, pieces=self.unskipped)
 
     def after(self, position: Position) -> Self:
         """What a sole consumer has still to read at this position of an unshuffled pass."""
         pieces = self.stock.pieces
         begun = sorted(filter(None, position["ring"]), key=lambda seat: seat[0])
         rest = [Piece(pieces[index].shard, pieces[index].cuts, floor) for index, floor in begun]
-        return self.only([*rest, *pieces[position["next"] :]])
+        return replace(self, unskipped=[*rest, *pieces[position["next"] :]])
 
     def hand(self, context: Context) -> Hand:
         job, shuffle, lap = context.job, context.shard_shuffle, sum(context.passes)
@@ -38,3 +45,30 @@ class Sharded(Source):
         pieces = in_reading_order(job.share(self.stock, context.epoch, context.passes), order)
         limit = job.until.opened if job.until and job.until.lap == lap else len(pieces)
         return Hand(pieces, limit, Reach(lap=lap, order=order))
+
+
+@dataclass(frozen=True)
+class Unfetched(Sharded):
+    """Its shards need no fetching, so they are read only on demand."""
+
+    @abstractmethod
+    def read(self, piece: Piece, start: Position) -> Chunks: ...
+
+    def cycle_length(self, context: Context) -> int:
+        return context.shard_shuffle.cycle_length if context.shard_shuffle else 1
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        def open_piece(index: int, position: Position, _: object) -> Chunks:
+            return self.read(pieces[index], position or pieces[index].floor)
+
+        pieces, limit, reach = self.hand(context)
+        cycle = max(1, min(self.cycle_length(context), len(pieces)))
+        options = Interleaving(
+            cycle_length=cycle,
+            block_length=1,
+            deterministic=True,
+            parallel_calls=cycle,
+            inputs_ahead=0,
+            records_ahead=0,
+        )
+        return interleave(limit, open_piece, options, start, reach)

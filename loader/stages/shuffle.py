@@ -8,7 +8,6 @@ A resume works out that set, reads again from its oldest member, and keeps only 
 
 import asyncio
 import heapq
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from loader import seeds
 from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Position, Reach, Trail
 from loader.stages.base import Context, ShardShuffle, Transform, replay_error
+from loader.stages.history import History
 from loader.stages.shuffle_pool import Pool, pool_for
 
 _FRACTION_BITS = 16
@@ -51,46 +51,13 @@ class _Keys:
         return np.append(np.sort(by_key[max(0, len(by_key) - self.size + 1) :]), count - 1)
 
 
-class _History:
-    """The trails of recent inputs. Only ever appended to, as chunks handed out refer to it."""
-
-    def __init__(self, first: int, start: Position) -> None:
-        self._first, self._start = first, start
-        self._trails: list[tuple[int, Trail]] = []
-
-    def append(self, first: int, trail: Trail) -> None:
-        self._trails.append((first, trail))
-
-    def _index(self, number: int) -> int:
-        return bisect_right(self._trails, number, key=lambda entry: entry[0]) - 1
-
-    def since(self, number: int) -> "_History":
-        """A history that need not reach back before input `number`."""
-        stale = self._index(number)
-        if 2 * stale <= len(self._trails):
-            return self
-        recent = _History(self._first, self._start)
-        recent._trails = self._trails[stale:]
-        return recent
-
-    def find(self, number: int) -> tuple[Trail, int]:
-        first, trail = self._trails[self._index(number)]
-        return trail, number - first
-
-    def before(self, number: int) -> Position:
-        if number == self._first:
-            return self._start
-        trail, index = self.find(number - 1)
-        return trail.after(index)
-
-
 class _Buffer:
     def __init__(self, keys: _Keys, start: Position) -> None:
         self._keys, self._start = keys, start
         self._saved_count = start["count"] if start else 0
         self._saved = keys.held_after(self._saved_count) if start else np.arange(0)
         self._count = int(self._saved[0]) if start else 0
-        self._history = _History(self._count, start and start["upstream"])
+        self._history = History(self._count, start and start["upstream"])
         self._heap = keys.packed(self._saved)
         heapq.heapify(self._heap)
         self._pool: Pool | None = None

@@ -14,8 +14,9 @@ from loader.stages.base import Context, Transform
 
 
 async def strided(source: Callable[[Position], Chunks], cuts: Cuts, start: Position) -> Chunks:
+    """`start` may also be a shard's own position, where a `skip` of the whole shard ended."""
     first, step = stride_of(cuts)
-    count, upstream = (start["count"], start["upstream"]) if start else (0, None)
+    count, upstream = (start["count"], start["upstream"]) if isinstance(start, dict) else (0, start)
     async with aclosing(source(upstream)) as chunks:
         async for chunk in chunks:
             ours = np.arange((first - count) % step, len(chunk), step)

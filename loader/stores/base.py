@@ -1,5 +1,6 @@
 """The contract of a store."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ class Address(Struct, frozen=True, gc=False):
     tag: str | None = None
     size: int | None = None
     redirects: bool = False  # the file lies behind a signed URL
+
+    @property
+    def local_folder(self) -> str | None:
+        return os.path.dirname(self.url) if self.scheme == "file" else None
 
     def __repr__(self) -> str:
         return f"Address({self.name!r})"

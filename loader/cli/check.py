@@ -1,0 +1,62 @@
+"""`loader check`: read every shard to its end."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from loader import tasks
+from loader.cli import common
+from loader.errors import LoaderError
+from loader.progress_bar import progress_bar
+from loader.runtime.loop_thread import wait_for
+from loader.shards.listing import Shard
+from loader.stages.base import Context
+from loader.stream import Stream
+
+_SHARDS_AT_ONCE = 4
+
+
+def check(
+    urls: common.Urls,
+    decode: Annotated[bool, typer.Option("--decode", help="Also decode each field.")] = False,
+    format: common.Format = None,
+    compression: common.Compression = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Read everything, and list each damaged shard. Exits with 1 if there is one."""
+    files = common.whole_shards(common.stream_of(urls, format=format, compression=compression))
+    done = 0
+
+    async def read(shard: Shard) -> tuple[int, dict[str, Any] | None]:
+        nonlocal done
+        stream, count = Stream(replace(files, shards=(shard,), cache=None)), 0
+        if decode:
+            stream = stream.parse_example() if shard.format == "tfrecord" else stream.decode()
+        try:
+            async with aclosing(stream._plan.chunks(Context(0), None)) as chunks:
+                async for chunk in chunks:
+                    count += len(chunk)
+                    advance(len(chunk))
+        except LoaderError as error:
+            place = {"shard": shard.address.name, "position": error.position}
+            return count, {**place, "cause": error.cause, "error": type(error).__name__}
+        finally:
+            done += 1
+            advance(0, done)
+        return count, None
+
+    with progress_bar("Checking", len(files.shards)) as advance:
+        results = wait_for(lambda: tasks.in_parallel(read, files.shards, _SHARDS_AT_ONCE))
+    damaged = [{**problem, "good_records": count} for count, problem in results if problem]
+    records = sum(count for count, _ in results)
+    if as_json:
+        common.say_json({"shards": len(results), "records": records, "damaged": damaged})
+    else:
+        for each in damaged:
+            common.say(str(LoaderError(each["cause"], each["shard"], each["position"])))
+        verdict = f"{len(damaged):,} damaged or unreadable" if damaged else "all sound"
+        common.say(f"{records:,} records in {len(results):,} shard(s): {verdict}")
+    if damaged:
+        raise typer.Exit(1)

@@ -1,0 +1,81 @@
+"""What the commands share: their source, their output, and counting records under a bar."""
+
+import json
+import sys
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from loader.config import from_config
+from loader.progress_bar import progress_bar
+from loader.runtime.iterators import chunks_of
+from loader.runtime.loop_thread import wait_for
+from loader.shards.source import Files
+from loader.sources import read
+from loader.stages.base import source_of
+from loader.stream import Stream
+
+Urls = Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns; or a .toml.")]
+Format = Annotated[str | None, typer.Option("--format", help="If the name does not tell.")]
+Compression = Annotated[
+    str | None, typer.Option("--compression", help="If the name does not tell.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, typer.Option("--seed", help="Of the shuffle.")]
+
+
+def is_config(urls: list[str]) -> bool:
+    return len(urls) == 1 and urls[0].lower().endswith(".toml") and not urls[0].startswith("pipe:")
+
+
+def stream_of(urls: list[str], **options: Any) -> Stream:
+    if not is_config(urls):
+        return read(urls, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise ValueError(f"set {given[0]} in {urls[0]}, not on the command line")
+    return from_config(urls[0])
+
+
+def listed(stream: Stream) -> Stream:
+    """The stream with its files listed once and for all."""
+    return stream._with(wait_for(stream._plan.listed))
+
+
+def files_of(stream: Stream) -> Files:
+    files = source_of(stream._plan)
+    assert isinstance(files, Files)
+    return files
+
+
+def whole_shards(stream: Stream) -> Files:
+    return wait_for(replace(files_of(stream), is_resharded=False).listed)
+
+
+def formats_in(files: Files) -> list[str]:
+    return sorted({shard.format for shard in files.shards})
+
+
+def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:
+    with progress_bar(title, stream.num_shards) as advance:
+        for chunk in chunks_of(stream._plan):
+            reach = chunk.trail.reach(0)
+            advance(len(chunk), reach.opened - reach.seated)
+            yield from chunk.block.rows()
+
+
+def say(text: str) -> None:
+    # A lone surrogate, as in a name that is not UTF-8, becomes its escape.
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def say_json(facts: dict[str, Any]) -> None:
+    say(json.dumps(facts, ensure_ascii=False))
+
+
+def in_units(nbytes: float | None) -> str:
+    from rich.filesize import decimal
+
+    return "unknown size" if nbytes is None else decimal(round(nbytes))

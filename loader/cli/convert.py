@@ -1,0 +1,90 @@
+"""`loader convert`: repack shards."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loader.chunk import ListBlock
+from loader.cli import common
+from loader.dataset import Dataset
+from loader.progress_bar import progress_bar
+from loader.stream import Stream
+from loader.writers import shard_path, write, written_format
+
+_RECORDS_AT_ONCE = 64
+
+
+def convert(
+    source: Annotated[str, typer.Argument(help="A path, URL, folder or pattern; or a .toml.")],
+    destination: Annotated[str, typer.Argument(help="Such as out/train-%05d.tar.")],
+    shuffle: Annotated[bool, typer.Option("--shuffle", help="Exactly, through a file.")] = False,
+    seed: common.Seed = 0,
+    max_count: Annotated[int | None, typer.Option(min=1, help="Records in a shard.")] = None,
+    max_bytes: Annotated[int | None, typer.Option(min=1, help="Uncompressed, in a shard.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards.")] = False,
+    format: common.Format = None,
+    compression: common.Compression = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Write the records again: as tar, JSONL, Parquet or TFRecord, by the destination's name."""
+    target, first = written_format(destination, None), shard_path(destination, 0)
+    if first.exists() and not overwrite:
+        raise ValueError(f"{first} exists; pass --overwrite to replace it")
+    stream = common.listed(common.stream_of([source], format=format, compression=compression))
+    if os.path.abspath(first) in common.files_of(stream).shard_names():
+        raise ValueError(f"{first} is one of the shards being read")
+    if not common.is_config([source]):
+        stream = _opened_up(stream, target)
+    count = 0
+
+    def counted(records: Iterable[Any]) -> Iterator[Any]:
+        nonlocal count
+        for count, record in enumerate(records, 1):  # noqa: B007
+            yield record
+
+    records: Iterator[Any] = common.tracked(stream, "Reading")
+    records = _shuffled(records, seed, first.parent) if shuffle else records
+    paths = write(counted(records), destination, max_count=max_count, max_bytes=max_bytes)
+    size = sum(map(os.path.getsize, paths))
+    if as_json:
+        common.say_json({"records": count, "bytes": size, "shards": paths})
+    else:
+        common.say(f"Wrote {count:,} records to {len(paths):,} shard(s), {common.in_units(size)}")
+
+
+def _opened_up(stream: Stream, target: str) -> Stream:
+    """Values that one format holds as bytes become values of their own in another."""
+    formats = common.formats_in(common.files_of(stream))
+    if formats == ["tfrecord"] and target != "tfrecord":
+        return (
+            stream.parse_example().map(_unlisted)
+            if target == "webdataset"
+            else stream.parse_example()
+        )
+    if formats == ["webdataset"] and target == "jsonl":
+        return stream.decode(None, audio=False, video=False)
+    return stream
+
+
+def _unlisted(example: dict[str, Any]) -> dict[str, Any]:
+    """An Example has even a lone image or text in a list."""
+    return {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in example.items()}
+
+
+def _shuffled(records: Iterator[Any], seed: int, folder: Path) -> Iterator[Any]:
+    """Pickled, so that no record has to fit a column's type."""
+    from loader.tables.table import Table
+
+    folder.mkdir(parents=True, exist_ok=True)
+    pickles = map(pickle.dumps, records)
+    groups = iter(lambda: list(islice(pickles, _RECORDS_AT_ONCE)), [])
+    rows = Dataset._of(Table.temporary(map(ListBlock, groups), folder)).shuffle(seed)
+    with progress_bar("Writing", len(rows)) as advance:
+        for done, row in enumerate(rows, 1):
+            advance(1, done)
+            yield pickle.loads(*row.values())

@@ -1,0 +1,121 @@
+"""`loader inspect`: what the shards hold, from a small part of a few."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from loader import tasks
+from loader.cli import common
+from loader.cli.common import in_units, say
+from loader.errors import FormatError
+from loader.example_parser import ExampleParser
+from loader.progress_bar import progress_bar
+from loader.runtime.loop_thread import wait_for
+from loader.shards.listing import size_of
+from loader.shards.source import Files
+from loader.shards.survey import Survey, survey
+from loader.stores import Stores
+
+T = TypeVar("T")
+
+_SHARDS_READ, _SIZES_ASKED, _SHARDS_SHOWN = 3, 64, 10
+
+
+def inspect(
+    urls: common.Urls,
+    format: common.Format = None,
+    compression: common.Compression = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Show the shards, their fields and an estimate of their records, fetching little."""
+    files = common.whole_shards(common.stream_of(urls, format=format, compression=compression))
+    sizes, surveys = wait_for(lambda: _look(files))
+    known = [size for size in sizes if size is not None]
+    total = round(sum(known) * len(sizes) / len(known)) if known else None
+    records, is_exact = _records(files, surveys, total)
+    shards = [
+        {"name": s.address.name, "bytes": n} for s, n in zip(files.shards, sizes, strict=True)
+    ]
+    facts = {
+        "format": ", ".join(common.formats_in(files)),
+        "shards": len(shards),
+        "bytes": total,
+        "bytes_are_exact": len(known) == len(sizes),
+        "records": records,
+        "records_are_exact": is_exact,
+        "fields": (fields := _fields(surveys)),
+        "files": shards,
+    }
+    if as_json:
+        return common.say_json(facts)
+    about = "" if len(known) in (0, len(sizes)) else "about "
+    say(f"{len(shards):,} shard(s) of {facts['format']}, {about}{in_units(total)}")
+    for shard, size in zip(files.shards[:_SHARDS_SHOWN], sizes, strict=False):
+        say(f"  {shard.address.name}  {in_units(size)}")
+    if len(shards) > _SHARDS_SHOWN:
+        say(f"  and {len(shards) - _SHARDS_SHOWN:,} more")
+    say("Records: " + ("unknown" if records is None else f"{'about ' * (not is_exact)}{records:,}"))
+    say("Fields:")
+    for name, kind in fields.items():
+        say(f"  {name:{max(map(len, fields))}}  {kind}")
+
+
+def _spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+async def _look(files: Files) -> tuple[list[int | None], list[Survey]]:
+    sizes = files.shard_sizes()
+    asked = _spread([index for index, size in enumerate(sizes) if size is None], _SIZES_ASKED)
+    read = _spread(files.shards, _SHARDS_READ)
+    with progress_bar("Sampling", len(read)) as advance:
+        async with Stores(files.store_options) as stores:
+            shards = [files.shards[index] for index in asked]
+            found = await tasks.in_parallel(partial(size_of, stores), shards, 16)
+            for index, size in zip(asked, found, strict=True):
+                sizes[index] = size
+            surveys = []
+            for shard in read:
+                surveys.append(await survey(files, stores, shard))
+                advance(len(surveys[-1].samples), len(surveys))
+    return sizes, surveys
+
+
+def _records(files: Files, surveys: list[Survey], total: int | None) -> tuple[int | None, bool]:
+    if common.formats_in(files) == ["files"]:
+        return len(files.shards), True
+    if any(each.records is None for each in surveys):
+        return None, False
+    counted, size = sum(each.records or 0 for each in surveys), sum(s.size or 0 for s in surveys)
+    if len(surveys) == len(files.shards):
+        return counted, all(each.is_exact for each in surveys)
+    scale = total / size if total and size else len(files.shards) / len(surveys)
+    return round(counted * scale), False
+
+
+def _fields(surveys: list[Survey]) -> dict[str, str]:
+    kinds: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in surveys:
+        for fields in (each.columns, *map(_types_in, each.samples)):
+            for name, kind in fields.items():
+                kinds[name][kind] = None
+    return {name: " or ".join(found) for name, found in kinds.items()}
+
+
+def _types_in(record: Any) -> dict[str, str]:
+    if isinstance(record, bytes):
+        with suppress(FormatError):
+            record = ExampleParser(None)(record)
+    fields = record if isinstance(record, Mapping) else {"(the record)": record}
+    return {str(name): _type_of(value) for name, value in fields.items()}
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, list) and value:
+        return f"list of {_type_of(value[0])}"
+    if hasattr(value, "dtype"):
+        return f"array of {value.dtype}"
+    return "null" if value is None else type(value).__name__

@@ -1,0 +1,125 @@
+"""`.json`: one array, read an element at a time, or else JSON Lines of objects."""
+
+import codecs
+import json
+import re
+from typing import Any
+
+from loader.errors import FormatError
+from loader.formats.lines import JsonLinesParser
+from loader.formats.parser import FormatOptions
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_decode = json.JSONDecoder().raw_decode
+# An error this near the end of the text may only mean that a token is not whole yet.
+_LONGEST_TOKEN = 12
+
+
+def _first_byte(head: bytes) -> bytes:
+    return head.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+
+
+class JsonParser(JsonLinesParser):
+    """In an array, a record ends just after its value, before the comma."""
+
+    extensions = ("json",)
+    objects_only = True
+
+    def __init__(self, shard: str, path: str, options: FormatOptions) -> None:
+        super().__init__(shard, path, options)
+        self._is_array: bool | None = None
+
+    @property
+    def needs_head(self) -> bool:
+        return self._is_array is None
+
+    def can_split(self, head: bytes) -> bool:
+        return _first_byte(head) not in b"["
+
+    def jump(self, offset: int, number: int) -> None:
+        super().jump(offset, number)
+        self._is_closed = False
+
+    def invalid(self, cause: str, offset: int, number: int) -> FormatError:
+        expected = "one array" if self._is_array else "one array, or one JSON object on each line"
+        return self.error(f"expected {expected}: {cause}", offset, number)
+
+    def parse(self, data: bytes, final: bool) -> int:
+        if self._is_array is None and self.offset == 0:
+            is_blank = codecs.BOM_UTF8.startswith(data) or not _first_byte(data)
+            if is_blank and not final and len(data) <= self.options.max_record_bytes:
+                return 0
+            if _first_byte(data) == b"[":
+                self._is_array, self.unit = True, "element"
+        if not self._is_array:
+            self._is_array = False
+            return super().parse(data, final)
+        try:
+            text, failure = codecs.utf_8_decode(data, "strict", final)[0], None
+        except UnicodeDecodeError as error:
+            text, failure = data[: error.start].decode(), error
+        used = self._elements(text, final and not failure)
+        if failure:
+            raise self.not_utf8(failure, self.offset + failure.start, self.number + 1)
+        if len(data) - used > self.options.max_record_bytes:
+            raise self.error(self.too_long(len(data) - used), self.offset + used, self.number + 1)
+        return used
+
+    def _elements(self, text: str, final: bool) -> int:
+        """Return the bytes used."""
+        records, ends, numbers = self.out
+        at = used = 0
+        while not self._is_closed:
+            try:
+                end, record = self._next_element(text, at, final)
+            except json.JSONDecodeError as error:
+                is_open = error.pos >= len(text) - _LONGEST_TOKEN or "Unterminated" in error.msg
+                if is_open and not final:
+                    return used
+                cause = (
+                    error.msg.removesuffix(" at")
+                    + "; the file ends here, so it may be cut" * is_open
+                )
+                place = self.offset + used + len(text[at : error.pos].encode())
+                raise self.invalid(cause, place, self.number + 1) from None
+            except (ValueError, RecursionError) as error:
+                raise self.invalid(str(error), self.offset + used, self.number + 1) from None
+            size = len(text[at:end].encode())
+            if not self._is_closed:
+                if size > self.options.max_record_bytes:
+                    raise self.error(self.too_long(size), self.offset + used, self.number + 1)
+                records.append(self._selected(record, self.offset + used))
+                self.number += 1
+                ends.append(self.offset + used + size)
+                numbers.append(self.number)
+            at, used = end, used + size
+        if text[at:].strip(" \t\r\n"):
+            cause = "more follows it; for an array on each line, pass format='jsonl'"
+            raise self.invalid(cause, self.offset + used, self.number + 1)
+        return used + len(text) - at
+
+    def _next_element(self, text: str, at: int, final: bool) -> tuple[int, Any]:
+        at = _skip(text, at) if self.number else _skip(text, text.index("[") + 1)
+        if text[at : at + 1] == "]":
+            self._is_closed = True
+            return at + 1, None
+        if self.number:
+            if text[at : at + 1] != ",":
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+            at = _skip(text, at + 1)
+        record, end = _decode(text, at)
+        if text[end - 1].isdigit() and text[end : end + 1] not in (",", "]", *" \t\r\n"):
+            raise json.JSONDecodeError("Expecting ',' or ']'", text, end)  # the number may go on
+        return end, record
+
+    def _selected(self, record: Any, offset: int) -> Any:
+        if not (columns := self.options.columns):
+            return record
+        if type(record) is not dict:
+            raise self.invalid("the value is not an object", offset, self.number + 1)
+        return {name: record[name] for name in columns if name in record}
+
+
+def _skip(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    return space.end() if space else at

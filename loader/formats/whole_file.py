@@ -1,0 +1,25 @@
+"""`files`: each file is one record."""
+
+from loader.formats.parser import Parsed, Parser
+
+
+class WholeFileParser(Parser):
+    """Its record is the bytes. The reader adds what the listing knows about the file."""
+
+    extensions = ()
+    unit = "file"
+    slice_bytes = 64 << 20
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        return True
+
+    def parse(self, data: bytes, final: bool) -> int:
+        if len(data) > self.options.max_record_bytes:
+            raise self.error(self.too_long(len(data)), 0)
+        if not final or self.number:
+            self.wanted = self.options.max_record_bytes + 1
+            return 0
+        self.number = 1
+        self.out = Parsed([data], [len(data)], [1])
+        return len(data)

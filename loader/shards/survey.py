@@ -1,0 +1,76 @@
+"""Finding out what a shard holds from as few of its bytes as will do."""
+
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from loader.errors import FormatError
+from loader.shards.listing import Shard, size_of
+from loader.shards.source import Files
+from loader.stages.base import Context
+from loader.stores import Stores
+from loader.stores.base import Bytes, ShardFile
+
+_FIRST_BYTES, _MOST_BYTES = 256 << 10, 64 << 20
+_ENOUGH_RECORDS, _RECORDS_KEPT = 20, 100
+
+
+@dataclass
+class Survey:
+    size: int | None
+    records: int | None = None  # in the whole shard
+    is_exact: bool = False
+    samples: list[Any] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)  # their types, if the format has them
+
+
+class _Enough(FormatError):
+    """To a reader it is damage, before which it gives up all the records that it has."""
+
+
+class _Head(ShardFile):
+    def __init__(self, file: ShardFile, length: int) -> None:
+        super().__init__(file.address, None)
+        self._file, self._length = file, length
+
+    async def read(self, start: int, stop: int | None = None) -> Bytes:
+        async with aclosing(self._file.read(start, self._length)) as pieces:
+            async for piece in pieces:
+                start += len(piece)
+                yield piece
+        if start >= self._length != self._file.size:
+            raise _Enough("enough")
+
+
+@dataclass(frozen=True)
+class _Heads(Files):
+    length: int = 0
+
+    def file(self, stores: Stores, shard: Shard, version: str | None) -> ShardFile:
+        return _Head(super().file(stores, shard, version), self.length)
+
+
+async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
+    size = await size_of(stores, shard)
+    if shard.format == "parquet":
+        from loader.shards.parquet_reader import read_footer
+
+        footer = await read_footer(files.file(stores, shard, None), stores.threads)
+        types = {column.name: str(column.type) for column in footer.schema}
+        return Survey(size, footer.first_rows[-1], True, columns=types)
+    length = _FIRST_BYTES
+    while True:
+        found, count = Survey(size), 0
+        heads = _Heads.like(files, shards=(shard,), cache=None, length=length)
+        try:
+            async with aclosing(heads.chunks(Context(0), None)) as chunks:
+                async for chunk in chunks:
+                    found.samples += chunk.block.slice(0, _RECORDS_KEPT - len(found.samples)).rows()
+                    count += len(chunk)
+            found.records, found.is_exact = count, True
+            return found
+        except _Enough:
+            if count >= _ENOUGH_RECORDS or length >= _MOST_BYTES:
+                found.records = round(count * size / length) if size and count else None
+                return found
+        length *= 4

@@ -1,0 +1,1 @@
+"""Records as Arrow tables on disk: behind `Dataset`, and the Parquet writer."""

@@ -1,0 +1,63 @@
+"""A selection of a table's rows and columns, which is also a source for a stream."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Position, Trail
+from loader.dealing import Piece, Stock, range_of
+from loader.stages.sharded import Unfetched
+from loader.tables.cells import unpacked
+from loader.tables.table import Table
+
+_CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Unfetched):
+    table: Table
+    indices: Indices | None  # None is all, in order
+    names: dict[str, str]  # the table's name for each of our columns
+    shards: int = 1
+
+    def __len__(self) -> int:
+        return len(self.table if self.indices is None else self.indices)
+
+    def stored(self, rows: Indices) -> Indices:
+        return rows if self.indices is None else self.indices[rows]
+
+    def block(self, rows: Indices) -> Block:
+        batch = self.table.take(self.stored(rows), list(self.names.values()))
+        fields = (
+            field.with_name(name) for field, name in zip(batch.schema, self.names, strict=True)
+        )
+        return unpacked(pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields)))
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, min(CHUNK_RECORDS, _CHUNK_BYTES // self.table.row_bytes))
+
+    def signature(self) -> list[Any]:
+        order = self.indices is not None and hashlib.blake2b(self.indices.tobytes()).hexdigest()
+        return ["dataset", len(self), list(self.names), order]
+
+    def shard_names(self) -> list[str]:
+        return ["rows"] * self.shards
+
+    def whole_stock(self) -> Stock:
+        return Stock([*map(Piece, range(self.shards))], [1 << 30] * self.shards, lambda shard: True)
+
+    async def read(self, piece: Piece, start: Position) -> Chunks:
+        low, high = range_of(((piece.shard, self.shards), *piece.cuts), len(self))
+        step = self.rows_at_once
+        for first in range(max(low, start or 0), high, step):
+            yield Chunk(self.block(np.arange(first, min(first + step, high))), _trail(first))
+            await asyncio.sleep(0)
+
+
+def _trail(first: int) -> Trail:
+    return Trail(lambda i: first + i + 1, lambda i: f"row {first + i}")

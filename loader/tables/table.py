@@ -1,0 +1,113 @@
+"""The rows behind a `Dataset`: Arrow batches in memory, or mapped from a file."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from loader.chunk import CHUNK_RECORDS, Block, Indices, concat
+from loader.formats.arrow_block import ArrowBlock
+from loader.tables.cells import batch_of
+from loader.tables.spool import Spool
+
+_BATCH_BYTES = 8 << 20
+# A pickle names a temporary file, which must then stay until this process ends.
+_pickled: set["Table"] = set()
+
+
+def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
+    """Write an Arrow file. Memory holds one batch."""
+    with closing(Spool(folder)) as spool:
+        waiting: list[pa.RecordBatch] = []
+
+        def flush() -> None:
+            if waiting:
+                spool.add(pa.concat_batches(waiting))
+                waiting.clear()
+
+        for block in blocks:
+            batch = batch_of(block, packs=True)
+            if waiting and not batch.schema.equals(waiting[0].schema, check_metadata=True):
+                flush()
+            waiting.append(batch)
+            is_heavy = sum(each.nbytes for each in waiting) > _BATCH_BYTES
+            if is_heavy or len(waiting) >= 64 or sum(map(len, waiting)) >= 16 * CHUNK_RECORDS:
+                flush()
+        flush()
+        with pa.ipc.new_file(file, spool.schema) as writer:
+            for batch in spool.batches():
+                writer.write(batch)
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(OSError):
+            os.remove(path)
+
+
+class Table:
+    def __init__(
+        self, schema: pa.Schema, batches: Sequence[pa.RecordBatch], path: str | None = None
+    ) -> None:
+        self.schema, self._batches, self._path = schema, batches, path
+        self._starts = np.cumsum([0, *map(len, batches)])
+        self._is_temporary = False
+
+    @classmethod
+    def mapped(cls, path: str) -> "Table":
+        with pa.memory_map(path) as file:
+            reader = pa.ipc.open_file(file)
+            return cls(
+                reader.schema, [*map(reader.get_batch, range(reader.num_record_batches))], path
+            )
+
+    @classmethod
+    def temporary(cls, blocks: Iterable[Block], folder: Path | None = None) -> "Table":
+        descriptor, path = tempfile.mkstemp(".arrow", ".shardloader-", folder)
+        try:
+            with open(descriptor, "wb") as file:
+                store(blocks, file, folder)
+            table = cls.mapped(path)
+        except BaseException:
+            os.remove(path)
+            raise
+        table._is_temporary = True
+        weakref.finalize(table, _remove, path, os.getpid())
+        return table
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def row_bytes(self) -> int:
+        return 1 + sum(batch.nbytes for batch in self._batches[:8]) // max(1, self._starts[:9][-1])
+
+    def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
+        """Touches only the batches that hold these rows."""
+        if not len(rows):
+            return pa.RecordBatch.from_pylist([], self.schema).select(names)
+        order = np.argsort(rows, kind="stable")
+        ascending = rows[order]
+        holders = np.searchsorted(self._starts, ascending, side="right") - 1
+        numbers, firsts = np.unique(holders, return_index=True)
+        parts = [
+            ArrowBlock(self._batches[number].select(names)).take(wanted - self._starts[number])
+            for number, wanted in zip(
+                numbers.tolist(), np.split(ascending, firsts[1:]), strict=True
+            )
+        ]
+        block = concat(parts)
+        return batch_of(block.permuted(np.argsort(order)) if len(rows) > 1 else block, packs=False)
+
+    def __reduce__(self) -> Any:
+        if self._is_temporary:
+            _pickled.add(self)
+        return (
+            (Table.mapped, (self._path,)) if self._path else (Table, (self.schema, self._batches))
+        )

@@ -1,0 +1,122 @@
+"""`write`: records into shards."""
+
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from loader import arguments
+from loader.atomic import appearing_whole
+from loader.formats import format_of
+from loader.formats.compression import split_suffix
+from loader.runtime.loop_thread import wait_for
+from loader.stages.base import source_of
+from loader.stream import Stream
+from loader.writers.base import Encoded, Writer
+from loader.writers.flat import JsonLinesWriter, TFRecordWriter
+from loader.writers.tar import TarWriter
+
+DEFAULT_SHARD_BYTES = 256 << 20
+_NUMBER = re.compile(r"%0?\d*d")
+
+
+def _parquet(compression: str | None) -> Writer:
+    from loader.writers.parquet import ParquetWriter  # pyarrow is slow to import
+
+    return ParquetWriter(compression)
+
+
+WRITERS: dict[str, Callable[[str | None], Writer]] = {
+    "webdataset": TarWriter,
+    "jsonl": JsonLinesWriter,
+    "parquet": _parquet,
+    "tfrecord": TFRecordWriter,
+}
+
+
+def written_format(pattern: str, format: str | None) -> str:
+    found = format or format_of(_NUMBER.sub("0", pattern))
+    return arguments.choice("the format, by the name or by format=,", found, WRITERS)
+
+
+def shard_path(pattern: str, number: int) -> Path:
+    return Path(_NUMBER.sub(lambda match: match[0] % number, pattern)).expanduser()
+
+
+def write(
+    records: Iterable[Any],
+    pattern: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    max_count: int | None = None,
+    max_bytes: int | None = None,
+) -> list[str]:
+    """Write shards named by a pattern such as `"out-%05d.tar"`, and return their paths.
+
+    A shard ends at `max_count` records, or before it would pass `max_bytes` uncompressed.
+    Each appears only when it is complete.
+    """
+    pattern = os.fsdecode(pattern)
+    if "://" in pattern:
+        raise ValueError("write makes local files only")
+    if not isinstance(records, Iterable) or isinstance(records, Mapping | str | bytes):
+        raise TypeError(f"write needs an iterable of records, not {type(records).__name__}")
+    count = None if max_count is None else arguments.integer("max_count", max_count)
+    size = None if max_bytes is None else arguments.integer("max_bytes", max_bytes)
+    is_numbered = bool(_NUMBER.search(pattern))
+    if not is_numbered and (count or size):
+        raise ValueError("to make several shards, the pattern needs a number, as in out-%05d.tar")
+    size = size or (DEFAULT_SHARD_BYTES if is_numbered and not count else None)
+    writer = WRITERS[written_format(pattern, format)](split_suffix(pattern)[1])
+    being_read = _paths_in(records)
+
+    paths = []
+    with closing(_encoded(records, writer)) as encoded:
+        for number, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
+            path = shard_path(pattern, number)
+            if os.path.abspath(path) in being_read:
+                raise ValueError(f"{path} is one of the shards being read")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with appearing_whole(path) as file:
+                writer.write(shard, file, path.parent)
+            paths.append(str(path))
+    if (is_numbered or not paths) and (stale := shard_path(pattern, len(paths))).exists():
+        warnings.warn(f"{stale} is left from before, and is not among the new shards", stacklevel=2)
+    return paths
+
+
+def _paths_in(records: Iterable[Any]) -> set[str]:
+    if not isinstance(records, Stream):
+        return set()
+    return set(source_of(wait_for(records._plan.listed)).shard_names())
+
+
+def _encoded(records: Iterable[Any], writer: Writer) -> Generator[Encoded, None, None]:
+    for number, record in enumerate(records):
+        if isinstance(record, Mapping) and "__url__" in record:
+            record = {name: value for name, value in record.items() if name != "__url__"}
+        try:
+            encoded = writer.encode(record, number)
+        except Exception as error:
+            error.add_note(f"in write, on record {number}")
+            raise
+        yield encoded
+
+
+def _numbering(max_count: int | None, max_bytes: int | None, end: int) -> Callable[[Encoded], int]:
+    """A function that gives each record in turn the number of its shard."""
+    shard = count = size = 0
+
+    def number(record: Encoded) -> int:
+        nonlocal shard, count, size
+        is_full = count == max_count or (max_bytes and size + record.nbytes + end > max_bytes)
+        if count and is_full:
+            shard, count, size = shard + 1, 0, 0
+        count, size = count + 1, size + record.nbytes
+        return shard
+
+    return number

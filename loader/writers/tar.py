@@ -1,0 +1,95 @@
+"""Writing WebDataset tar. A value is encoded by its field's extension, as `decode` reads it."""
+
+import gzip
+import io
+import re
+import tarfile
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from loader import extras
+from loader.decoders import features, images
+from loader.formats.tar_headers import BLOCK
+from loader.writers.base import Encoded, Writer, fields_of
+from loader.writers.flat import as_json
+
+# What a reader would split elsewhere or skip, or what would unpack outside its folder.
+_BAD_KEY = re.compile(r"^/|(^|/)\.\./|\.[^/]*$|(^|/)$|\0|^(__MACOSX|__([^/]*__|_?))/")
+_JPEG_QUALITY = 95
+
+
+def _saved(save: Callable[[io.BytesIO], object]) -> bytes:
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def _image(extension: str, value: Any) -> bytes:
+    pillow = extras.imported("PIL.Image")
+    if not isinstance(value, pillow.Image):
+        pixels = np.asarray(value)
+        if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+            pixels = np.rint(pixels * 255).astype(np.uint8)
+        if pixels.dtype != np.uint8:
+            raise TypeError("an image's pixels must be uint8, or floats from 0 to 1")
+        value = pillow.fromarray(pixels)
+    format = pillow.registered_extensions()[f".{extension}"]
+    return _saved(lambda file: value.save(file, format, quality=_JPEG_QUALITY))
+
+
+def _member(field: str, value: Any) -> tuple[str, bytes]:
+    """Where the name does not tell an encoding for the value, it gains an extension."""
+    stem, _, extension = field.lower().rpartition(".")
+    if isinstance(value, bytes | bytearray):
+        return field, bytes(value)
+    if extension == "gz" and stem:
+        name, data = _member(field[:-3], value)
+        return f"{name}.gz", gzip.compress(data, mtime=0)
+    if extension in ("json", "jsn"):
+        return field, as_json(value)
+    if extension in ("mp", "msg", "msgpack"):
+        return field, msgspec.msgpack.encode(value)
+    if isinstance(value, str):
+        return field, value.encode()
+    if extension in ("cls", "cls2") and isinstance(value, int | np.integer):
+        return field, b"%d" % int(value)
+    if extension == "npy":
+        return field, _saved(lambda file: np.save(file, value, allow_pickle=False))
+    if extension == "npz":
+        return field, _saved(lambda file: np.savez(file, **value))
+    if features.looks_like_media(value) and value["bytes"] is not None:
+        suffix = re.search(r"\.\w+$", value["path"] or "")
+        return field + (suffix[0] if suffix else ""), value["bytes"]
+    if extension in images.EXTENSIONS and value is not None:
+        return field, _image(extension, value)
+    if images.is_pillow(value):
+        return _member(f"{field}.png", value)
+    return _member(f"{field}.npy" if getattr(value, "ndim", 0) else f"{field}.json", value)
+
+
+class TarWriter(Writer):
+    end_bytes = 2 * BLOCK
+    _last_key: str | None = None
+
+    def encode(self, record: Any, number: int) -> Encoded:
+        fields = dict(fields_of(record, "tar"))
+        key = str(fields.pop("__key__", f"{number:09}"))
+        if _BAD_KEY.search(key) or key == self._last_key:
+            raise ValueError(
+                f"the key {key!r} would not read back as a sample of its own: it must be a "
+                "relative path with no dot in its last part, and differ from the key before"
+            )
+        members = [_member(field, value) for field, value in fields.items()]
+        names = {name.lower() for name, _ in members}
+        if not names or len(names) < len(members) or any(re.search(r"[/\0]|^$", n) for n in names):
+            raise ValueError(f"a sample needs fields with distinct names and no slash: {[*fields]}")
+        parts = []
+        for name, data in members:
+            header = tarfile.TarInfo(f"{key}.{name}")
+            header.size = len(data)
+            parts += [header.tobuf(tarfile.PAX_FORMAT, "utf-8"), data, bytes(-len(data) % BLOCK)]
+        self._last_key, content = key, b"".join(parts)
+        return Encoded(content, len(content))
