@@ -1,40 +1,103 @@
-"""Every Python example in the manual runs, on small shards with the names that it uses."""
+"""Every example in the manual runs, on small shards with the names that it uses."""
 
 import re
+import shlex
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather
 import pytest
+from PIL import Image
 
-from support import TORCH_WARNINGS, encode, write
+import loader
+from loader import cli
+from support import TORCH_WARNINGS, consume, encode, write
 from training import write_image_shards
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = {
+    page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    for page, text in PAGES.items()
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.S))
 ]
+COMMANDS = [
+    line for text in PAGES.values() for line in re.findall(r"^(?:\$ )?(loader .*)", text, re.M)
+]
+MIGRATIONS = re.findall(r"^\| `[^|]*\| (`[^|]*) \|", PAGES[ROOT / "docs/migrating.md"], re.M)
 
 
-@pytest.mark.filterwarnings(*TORCH_WARNINGS)
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code, site, hub, monkeypatch):
+@pytest.fixture
+def shards(site, hub, monkeypatch):
     hub.push("owner/name", {f"data/{n}.parquet": encode("parquet", [1]) for n in ("train", "test")})
     monkeypatch.chdir(site.folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(site.folder / ".cache"))
     images = np.random.default_rng(0).integers(256, size=(200, 4, 4), dtype=np.uint8)
     write_image_shards(site.folder, "train", images, range(200), 4)
     for shard in range(4):
         Path(f"train-{shard:02}.tar").rename(f"train-{shard:04}.tar")
     for shard in range(2):
         write(Path(f"docs-{shard}.jsonl.gz"), range(1000 * shard, 1000 * shard + 50))
+    loader.write(({"label": n, "name": "x"} for n in range(20)), "train.tfrecord")
+    loader.write(({"label": label} for label in ["cat", "dog"] * 50), "cats.jsonl")
+    for name in ("pets/cat/tom.png", "pets/dog/rex.jpg"):
+        Path(name).parent.mkdir(parents=True)
+        Image.fromarray(images[0]).save(name)
+    Path("pets/metadata.csv").write_text("file_name,age\ncat/tom.png,2\ndog/rex.jpg,7\n")
+    Path("saved").mkdir()
+    pyarrow.feather.write_feather(pa.table({"id": [1]}), "saved/data.arrow")
+
+
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example(code, site, shards):
     names = {}
     exec(code.replace("https://example.com/", site.url("")), names)
     names.clear()  # a DataLoader left to the collector takes ten seconds to stop
 
 
+@pytest.mark.parametrize("line", COMMANDS)
+def test_command(line, shards, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", shlex.split(line))
+    with pytest.raises(SystemExit, match=r"^0$"):
+        cli.app()
+    assert capsys.readouterr().out
+
+
+def test_each_line_of_the_migration_tables_gives_something(shards):
+    def rows(files):
+        yield from loader.read(files)
+
+    files = ["docs-0.jsonl.gz", "docs-1.jsonl.gz"]
+    names = {"loader": loader, "x": np.eye(3), "y": range(3), "rows": rows, "files": files}
+    names |= {
+        "tfrecords": "*.tfrecord",
+        "dataset": loader.load_dataset("json", data_files=files)["train"],
+    }
+    assert len(MIGRATIONS) > 55
+    for cell in MIGRATIONS:
+        names |= {"stream": loader.read(files), "shards": loader.read("train-*.tar")}
+        result = eval(cell.strip("`"), names)
+        with ExitStack() as stack:
+            if isinstance(result, loader.RecordInput):
+                stack.enter_context(result)
+            assert "load_state_dict" in cell or consume(result, 2), cell
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+    def anchors(text):
+        headings = re.findall(r"^#+ (.*)", text, re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text):
+            path = page.parent / target if target else page
+            assert path.exists() and (not anchor or anchor in anchors(PAGES[path])), (
+                page.name,
+                anchor,
+            )
