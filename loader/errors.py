@@ -1,5 +1,7 @@
 """The errors that bad data, a bad network or a bad state raise."""
 
+from typing import Self
+
 
 class LoaderError(Exception):
     """Base class. `shard` and `position` are None where they do not apply."""
@@ -21,6 +23,13 @@ class FetchError(LoaderError):
 
 class FormatError(LoaderError):
     """A shard's bytes are cut, damaged or not in the expected format."""
+
+    # False where the file may be sound and the fault in how it is read.
+    skippable = True
+
+    def unskippable(self) -> Self:
+        self.skippable = False
+        return self
 
 
 class StateError(LoaderError):

@@ -1,5 +1,6 @@
 """Where a stream begins."""
 
+import codecs
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from loader.formats import FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
 from loader.formats.parser import FormatOptions
 from loader.runtime.parallel import has_workers
+from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.items import Items
 from loader.stages.mix import WEIGHT_UNITS, Mix
@@ -37,6 +39,7 @@ def read(
     buffer_output_elements: int | Autotune | None = None,
     prefetch_input_elements: int | Autotune | None = None,
     deterministic: bool | None = None,
+    on_error: str = "raise",
     cache: str | os.PathLike[str] | None = None,
     cache_max_bytes: int = 100 << 30,
     headers: Mapping[str, str] | None = None,
@@ -49,6 +52,12 @@ def read(
     delimiter: str | None = None,
     quotechar: str | None = '"',
     types: Mapping[str, type | str] | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    decimal: str | None = None,
+    key_ends_at: str = "first",
+    max_nesting: int = 500,
+    max_brace_expansion: int = MAX_BRACE_EXPANSION,
 ) -> Stream:
     """Stream the records of shards: a path, URL, folder, glob or brace pattern, or a list.
 
@@ -61,6 +70,12 @@ def read(
         delimiter=_character("delimiter", delimiter),
         quotechar=_character("quotechar", quotechar),
         types=_column_types({} if types is None else types),
+        encoding=_encoding(encoding),
+        skip_rows=None if skip_rows is None else arguments.integer("skip_rows", skip_rows, 0),
+        decimal=None if decimal is None else arguments.choice("decimal", decimal, (".", ",")),
+        key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
+        max_nesting=arguments.integer("max_nesting", max_nesting),
+        skips_damage=arguments.choice("on_error", on_error, ("raise", "skip")) == "skip",
     )
     optional = arguments.integer_or_default
     files = Files(
@@ -83,6 +98,7 @@ def read(
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
         max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),
+        max_brace_expansion=arguments.integer("max_brace_expansion", max_brace_expansion),
     )
     return Stream(files)
 
@@ -190,6 +206,17 @@ def _positive(name: str, value: Any) -> float:
     if not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be positive and finite, not {value}")
     return float(value)
+
+
+def _encoding(name: str | None) -> str | None:
+    """None for UTF-8."""
+    if name is None:
+        return None
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"encoding must name a text encoding, not {name!r}") from None
+    return None if (found := codecs.lookup(name).name).startswith("utf-8") else found
 
 
 def _character(name: str, value: str | None) -> str | None:

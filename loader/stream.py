@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from loader import arguments, extras
 from loader.arguments import AUTOTUNE, Autotune
-from loader.decoders import Decoder, RecordDecoder, images
+from loader.decoders import MAX_DECODED_BYTES, Decoder, RecordDecoder, images
 from loader.example_parser import ExampleParser
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
@@ -33,6 +33,7 @@ from loader.stages.pack import BOUNDARY_FIELDS, Pack
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import MAX_BUFFER_SIZE, Shuffle
+from loader.stages.skipping import as_the_source_says
 from loader.stages.slicing import Skip, Take
 from loader.stats import Stats
 
@@ -172,6 +173,8 @@ class Stream:
         allow_pickle: bool = False,
         decoders: Mapping[str, Decoder | None] | None = None,
         num_parallel_calls: int | Autotune | None = None,
+        max_pixels: int = images.MAX_PIXELS,
+        max_decoded_bytes: int = MAX_DECODED_BYTES,
     ) -> Stream:
         """Decode each field by the extension in its name, and the Hub's media columns.
 
@@ -189,15 +192,20 @@ class Stream:
             class_names=class_names,
             allow_pickle=allow_pickle is True,
             own=decoders or {},
+            max_pixels=arguments.integer("max_pixels", max_pixels),
+            max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
         )
-        return self._with(Decode(self._plan, Call.of("decode", decoder, num_parallel_calls)))
+        return self._with(
+            as_the_source_says(Decode(self._plan, Call.of("decode", decoder, num_parallel_calls)))
+        )
 
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
         """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.
 
         `features` gives, by name, a dtype or a dict of `dtype`, `shape` and `default`.
         """
-        return self._with(Map(self._plan, Call("parse_example", ExampleParser(features))))
+        parse = Map(self._plan, Call("parse_example", ExampleParser(features)))
+        return self._with(as_the_source_says(parse))
 
     def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
         return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))

@@ -92,6 +92,7 @@ def check(arguments: list[str]) -> None:
     programs = environment(".venv", "--editable", ".[dev]")
     nginx()
     minio()
+    debian_package("libarchive-tools", bool(shutil.which("bsdtar")))
     os.environ.update(OFFLINE)
     run(programs / "ruff", "check")
     run(programs / "ruff", "format", "--check")

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -20,6 +21,10 @@ from loader.stores import client, ranges, window
 from run import OFFLINE
 
 os.environ.update(OFFLINE)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would go through all of torch and datasets
 
 
 @dataclass

@@ -17,8 +17,7 @@ from PIL import Image
 from webdataset.autodecode import imagehandler
 
 import loader
-from loader import decoders
-from loader.decoders import images, media
+from loader.decoders import images
 from servers import answering, send
 from support import parquet_bytes, plain, until_error
 
@@ -190,9 +189,7 @@ def test_a_field_that_is_not_what_its_name_says(field):
     assert (error.shard, error.position) == ("a.tar", "sample 'k'") and field in error.cause
 
 
-def test_what_decodes_past_a_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(decoders, "MOST_INFLATED_BYTES", 1 << 20)
-    monkeypatch.setattr(media, "MOST_DECODED_BYTES", 9999)
+def test_what_decodes_past_a_limit_is_refused():
     for field, data in [("gz", gzip.compress(bytes(2 << 20))), ("avi", movie("avi"))]:
         with pytest.raises(loader.FormatError, match="to over"):
-            decoded(field, data)
+            decoded(field, data, max_decoded_bytes=9999)

@@ -19,11 +19,15 @@ def endless(value):
 
 def test_weights_set_the_proportions_and_stats_counts_what_was_handed_out():
     stream = loader.mix(map(endless, range(3)), [6, 3, 1]).prefetch(999)
-    assert stream.stats() == {"records": 0, "sources": [0, 0, 0]}
+    assert stream.stats() == {"records": 0, "skipped": 0, "sources": [0, 0, 0]}
     counts = Counter(consume(stream, 20_000))
     assert [counts[n] / 20_000 for n in range(3)] == pytest.approx([0.6, 0.3, 0.1], abs=0.015)
-    assert stream.stats() == {"records": 20_000, "sources": [counts[n] for n in range(3)]}
-    assert str(stream.stats()).splitlines()[1].split() == ["source", "0", f"{counts[0]:,}"]
+    assert stream.stats() == {
+        "records": 20_000,
+        "skipped": 0,
+        "sources": [counts[n] for n in range(3)],
+    }
+    assert str(stream.stats()).splitlines()[2].split() == ["source", "0", f"{counts[0]:,}"]
 
 
 def test_counts_are_gathered_over_workers_and_passes_and_survive_a_resume():
@@ -31,7 +35,11 @@ def test_counts_are_gathered_over_workers_and_passes_and_survive_a_resume():
     stream = loader.mix(streams, [1, 3]).repeat().batch(7, collate=list).parallel(2)
     seen = flat(consume(stream, 20))
     seen += flat(consume(resumed(stream, saved(stream)), 11))
-    assert stream.stats() == {"records": 11, "sources": [seen.count(0), seen.count(1)]}
+    assert stream.stats() == {
+        "records": 11,
+        "skipped": 0,
+        "sources": [seen.count(0), seen.count(1)],
+    }
 
 
 def test_the_seed_and_the_epoch_decide_the_draws():

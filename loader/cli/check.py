@@ -27,11 +27,14 @@ def check(
 ) -> None:
     """Read everything, and list each damaged shard. Exits with 1 if there is one."""
     files = common.whole_shards(common.stream_of(urls, format=format, compression=compression))
+    files = replace(
+        files, cache=None, format_options=replace(files.format_options, skips_damage=False)
+    )
     done = 0
 
     async def read(shard: Shard) -> tuple[int, dict[str, Any] | None]:
         nonlocal done
-        stream, count = Stream(replace(files, shards=(shard,), cache=None)), 0
+        stream, count = Stream(replace(files, shards=(shard,))), 0
         if decode:
             stream = stream.parse_example() if shard.format == "tfrecord" else stream.decode()
         try:

@@ -16,7 +16,6 @@ from loader import extras
 from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
 from loader.example_parser import ExampleParser
-from loader.shards.splitting import splits_by_range
 from loader.stages.base import chained, steps_of
 from loader.stages.batch import Batch
 from loader.stages.repeat import Repeat
@@ -153,7 +152,7 @@ def _advice(
     if pieces > (files.cycle_length or cycle):
         option = "cycle_length" if files.cycle_length else "max_buffer_input_shards"
         advice.append(f"Read more of the {pieces:,} shards at once: raise {option}.")
-    elif all(splits_by_range(s, files.compression, may_guess=True) for s in files.shards):
+    elif all(map(files.can_split, files.shards)):
         each = max(2, -(-min(max(cycle, 2 * len(mix.names)), 100) // len(files.shards)))
         advice.append(
             f"With no more memory, read from several places at once: reshard({each}) before "

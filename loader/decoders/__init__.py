@@ -1,6 +1,5 @@
 """Turning a record's encoded fields into values, by the extension in each field's name."""
 
-import gzip
 import io
 import json
 import pickle
@@ -9,30 +8,20 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
-import numpy as np
 
 from loader import extras
-from loader.decoders import features, images, media
+from loader.decoders import features, images, media, packed
 from loader.errors import FormatError
 
 Decoder: TypeAlias = Callable[[bytes], Any]
 
-MOST_INFLATED_BYTES = 512 << 20
+MAX_DECODED_BYTES = 2 << 30
 # By extension: what Hugging Face `datasets` calls such a column.
 MEDIA = {
     **dict.fromkeys(images.EXTENSIONS, "Image"),
     **dict.fromkeys(media.AUDIO_EXTENSIONS, "Audio"),
     **dict.fromkeys(media.VIDEO_EXTENSIONS, "Video"),
 }
-
-
-def _npy(data: bytes, allow_pickle: bool = False) -> Any:
-    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=allow_pickle)
-
-
-def _npz(data: bytes, allow_pickle: bool = False) -> dict[str, Any]:
-    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=allow_pickle) as arrays:
-        return dict(arrays)
 
 
 def _text(data: bytes) -> str:
@@ -43,29 +32,15 @@ def _torch_pickle(data: bytes) -> Any:
     return extras.imported("torch").load(io.BytesIO(data), map_location="cpu", weights_only=False)
 
 
-def _inflated(data: bytes) -> bytes:
-    with gzip.open(io.BytesIO(data)) as file:
-        parts = []
-        while part := file.read(1 << 20):
-            parts.append(part)
-            if len(parts) << 20 > MOST_INFLATED_BYTES:
-                raise ValueError(f"it inflates to over {MOST_INFLATED_BYTES} bytes")
-    return b"".join(parts)
-
-
 _DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(("txt", "text", "transcript"), _text),
     **dict.fromkeys(("cls", "cls2"), int),
     **dict.fromkeys(("json", "jsn"), json.loads),
     **dict.fromkeys(("mp", "msg", "msgpack"), msgspec.msgpack.decode),
-    "npy": _npy,
-    "npz": _npz,
 }
 _UNPICKLERS: dict[str, Decoder] = {
     **dict.fromkeys(("pkl", "pickle", "pyd"), pickle.loads),
     **dict.fromkeys(("pth", "pt"), _torch_pickle),
-    "npy": partial(_npy, allow_pickle=True),
-    "npz": partial(_npz, allow_pickle=True),
 }
 
 
@@ -79,26 +54,31 @@ class RecordDecoder:
         class_names: bool,
         allow_pickle: bool,
         own: Mapping[str, Decoder | None],
+        max_pixels: int,
+        max_bytes: int,
     ) -> None:
+        self._max_bytes = max_bytes
         by_kind: dict[str, Decoder | None] = {
-            "Image": images.ImageDecoder(image) if image else None,
-            "Audio": media.audio if audio else None,
-            "Video": media.video if video else None,
+            "Image": images.ImageDecoder(image, max_pixels) if image else None,
+            "Audio": partial(media.audio, max_bytes=max_bytes) if audio else None,
+            "Video": partial(media.video, max_bytes=max_bytes) if video else None,
         }
         self._own = {name.lower().lstrip("."): decoder for name, decoder in own.items()}
         self._decoders = {
             **_DECODERS,
+            "npy": partial(packed.npy, allow_pickle=allow_pickle),
+            "npz": partial(packed.npz, allow_pickle=allow_pickle, max_bytes=max_bytes),
             **(_UNPICKLERS if allow_pickle else {}),
             **{extension: by_kind[kind] for extension, kind in MEDIA.items()},
             **self._own,
         }
-        upright = partial(images.ImageDecoder(image), upright=True) if image else None
+        upright = partial(images.ImageDecoder(image, max_pixels), upright=True) if image else None
         self._columns, self._class_names = {**by_kind, "Image": upright}, class_names
 
     def _field(self, name: str, data: bytes) -> Any:
         stem, _, extension = name.rpartition(".")
         if extension == "gz" and not {name, extension} & self._own.keys():
-            return self._field(stem, _inflated(data))
+            return self._field(stem, packed.inflated(data, self._max_bytes))
         decode = self._decoders.get(name if name in self._own else extension)
         return decode(data) if decode else data
 

@@ -1,6 +1,7 @@
 """Images, through Pillow, under webdataset's names for the results."""
 
 import io
+import math
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from loader import extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
+MAX_PIXELS = 178_956_970  # where Pillow refuses too
 # Whatever a field is called, its bytes reach only these of Pillow's many decoders.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
@@ -34,18 +36,27 @@ def is_pillow(value: object) -> bool:
 
 
 class ImageDecoder:
-    def __init__(self, spec: str) -> None:
+    def __init__(self, spec: str, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
         mode, self._dtype, self._holder = SPECS[spec]
         self._mode = mode.upper()
 
     def __call__(self, data: bytes, *, upright: bool = False) -> Any:
         pillow = extras.imported("PIL.Image")
+        # Pillow's own limit is process-wide, and is raised only for one who asks for more.
+        if self._max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
+            pillow.MAX_IMAGE_PIXELS = self._max_pixels  # type: ignore[attr-defined]
+        too_large = f"the image has more than max_pixels ({self._max_pixels:,})"
         try:
             with pillow.open(io.BytesIO(data), formats=_FORMATS) as stored:
+                if stored.width * stored.height > self._max_pixels:
+                    raise ValueError(too_large)
                 turned = (
                     extras.imported("PIL.ImageOps").exif_transpose(stored) if upright else stored
                 )
                 image = turned.convert(self._mode)
+        except pillow.DecompressionBombError:
+            raise ValueError(too_large) from None
         except pillow.UnidentifiedImageError:
             raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
         if self._holder == "pil":

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from loader import extras
+from loader.decoders.packed import check_size
 
 AUDIO_EXTENSIONS = ("wav", "flac", "mp3", "m4a", "ogg", "opus")
 VIDEO_EXTENSIONS = ("mp4", "mov", "avi", "mkv", "webm")
-MOST_DECODED_BYTES = 4 << 30
 # A payload can claim to be a playlist, which would have FFmpeg open other files and URLs.
 _CONTAINERS = {"format_whitelist": "wav,flac,mp3,mov,ogg,avi,matroska"}
 
@@ -25,30 +25,29 @@ def _frames(data: bytes, kind: str) -> Any:
 class _Arrays(list[Any]):
     nbytes = 0
 
-    def add(self, array: Any) -> None:
+    def add(self, array: Any, max_bytes: int) -> None:
         self.nbytes += array.nbytes
-        if self.nbytes > MOST_DECODED_BYTES:
-            raise ValueError(f"it decodes to over {MOST_DECODED_BYTES} bytes")
+        check_size(self.nbytes, max_bytes)
         self.append(array)
 
 
-def audio(data: bytes) -> dict[str, Any]:
+def audio(data: bytes, max_bytes: int) -> dict[str, Any]:
     to_floats, parts, rate = extras.imported("av").AudioResampler("flt"), _Arrays(), None
     for _, frame in _frames(data, "audio"):
         for floats in to_floats.resample(frame):
             rate = floats.sample_rate
-            parts.add(floats.to_ndarray().reshape(floats.samples, -1))
+            parts.add(floats.to_ndarray().reshape(floats.samples, -1), max_bytes)
     if not parts:
         raise ValueError("the file has no samples")
     channels = np.ascontiguousarray(np.concatenate(parts).T)
     return {"array": channels[0] if len(channels) == 1 else channels, "sampling_rate": rate}
 
 
-def video(data: bytes) -> dict[str, Any]:
+def video(data: bytes, max_bytes: int) -> dict[str, Any]:
     frames, rate = _Arrays(), None
     for stream, frame in _frames(data, "video"):
         rate = stream.average_rate
-        frames.add(frame.to_ndarray(format="rgb24"))
+        frames.add(frame.to_ndarray(format="rgb24"), max_bytes)
     if not frames:
         raise ValueError("the file has no frames")
     return {"frames": np.stack(frames), "frame_rate": rate and float(rate)}

@@ -35,7 +35,7 @@ def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa
     for name in columns or ():
         if name not in schema.names:
             cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
-            raise FormatError(cause, shard)
+            raise FormatError(cause, shard).unskippable()
     return pa.schema(map(schema.field, columns)) if columns else schema
 
 

@@ -21,13 +21,13 @@ class _Member(Protocol):
     def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
 
 
-def _gzip() -> _Member:
+def _gzip(most_history: int) -> _Member:
     from isal import igzip_lib
 
     return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
 
 
-def _zlib() -> _Member:
+def _zlib(most_history: int) -> _Member:
     from isal import igzip_lib
 
     return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
@@ -37,25 +37,27 @@ def _zstd_module() -> ModuleType:
     return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
-def _zstd() -> _Member:
-    member: _Member = _zstd_module().ZstdDecompressor()
+def _zstd(most_history: int) -> _Member:
+    zstd = _zstd_module()
+    window = {zstd.DecompressionParameter.window_log_max: min(31, most_history.bit_length() - 1)}
+    member: _Member = zstd.ZstdDecompressor(options=window)
     return member
 
 
-def _bz2() -> _Member:
+def _bz2(most_history: int) -> _Member:
     import bz2
 
     return bz2.BZ2Decompressor()
 
 
-def _xz() -> _Member:
+def _xz(most_history: int) -> _Member:
     import lzma
 
-    return lzma.LZMADecompressor()
+    return lzma.LZMADecompressor(memlimit=most_history)
 
 
 class _Codec(NamedTuple):
-    new_member: Callable[[], _Member]
+    new_member: Callable[[int], _Member]
     magic: bytes  # a regular expression
     suffixes: tuple[str, ...]
 
@@ -71,6 +73,7 @@ _BY_SUFFIX = {suffix: name for name, codec in _CODECS.items() for suffix in code
 NONE = "none"
 COMPRESSIONS = (*_CODECS, NONE)
 MAGIC_BYTES = 6
+_USUAL_HISTORY = 128 << 20  # what a decompressor may hold, however small the budget
 
 
 def split_suffix(path: str) -> tuple[str, str | None]:
@@ -124,8 +127,9 @@ class Damaged(Exception):
 class Inflater:
     """`feed` it a piece, `read` until it is `hungry` again, and `finish` at the end."""
 
-    def __init__(self, compression: str) -> None:
+    def __init__(self, compression: str, budget: int) -> None:
         self._name, self._new_member = compression, _CODECS[compression].new_member
+        self._most_history = max(budget, _USUAL_HISTORY)
         self._member: _Member | None = None
         self._input = b""
         self._piece_start = self._fed = 0
@@ -151,13 +155,15 @@ class Inflater:
             if not data:
                 self.hungry = True
                 return b""
-            self._member = self._new_member()
+            self._member = self._new_member(self._most_history)
         try:
             output = self._member.decompress(data, max_bytes)
         except MemoryError:
             raise
         except Exception as error:  # each library has a class of its own
             cause = f"damaged, or not {self._name} data: {error}"
+            if re.search("too much memory|usage limit", cause):
+                cause = f"{self._name} would hold more than max_buffer_bytes of its output: {error}"
             raise Damaged(cause, self._piece_start) from None
         if self._member.eof:
             self._input, self._member = self._member.unused_data, None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from loader.errors import FormatError
+from loader.formats import csv_ambiguity as doubts
 from loader.formats import csv_types
 from loader.formats.compression import split_suffix
 from loader.formats.lines import LineParser
@@ -48,6 +49,7 @@ class CsvParser(LineParser):
         is_tsv = split_suffix(path)[0].endswith(".tsv")
         self._delimiter = options.delimiter or ("\t" if is_tsv else None)
         self._header: list[str] = []
+        self._header_row, self._width = _Row([], 0, 0, 0, 0), 0  # unnamed last columns count
         self._sample: list[_Row] = []
         self._columns: list[_Column] = []
 
@@ -58,14 +60,15 @@ class CsvParser(LineParser):
     def parse(self, data: bytes, final: bool) -> int:
         try:
             used = super().parse(data, final)
-            if len(data) - used > self.options.max_record_bytes:
+            if len(data) - used > self.options.max_record_bytes and not self.again:
                 raise self.error(
                     self.too_long(len(data) - used), self.offset + used, self.number + 1
                 )
-        except FormatError:
-            self._settle_types()
+        except FormatError as error:
+            if error.skippable:
+                self._settle_types()
             raise
-        if final:
+        if final and not self.again:
             if not self._header:
                 raise self.error("the file is empty: a CSV file needs a header row", 0)
             self._settle_types()
@@ -76,56 +79,77 @@ class CsvParser(LineParser):
         self._settle_types()
 
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
+        used = min(len(lines), max(0, (self.options.skip_rows or 0) - self.number))
         if not self._delimiter:
-            header = next((line for line in lines if line.strip()), None)
+            header = next((line for line in lines[used:] if line.strip()), None)
             if header is None:
                 return len(lines)
-            self._delimiter = _sniff_delimiter(header.decode(errors="replace"))
+            self._delimiter = doubts.sniff_delimiter(header.decode(errors="replace")) or ","
+        misread: list[FormatError] = []
 
-        def text() -> Iterator[str]:
-            yield from map(bytes.decode, lines)
+        def text(first: int) -> Iterator[str]:
+            for index in range(first, len(lines)):
+                try:
+                    yield lines[index].decode()
+                except UnicodeDecodeError as error:
+                    misread.append(self.not_utf8(error, offsets[index], self.number + index + 1))
+                    yield lines[index].decode(errors="replace")
             raise _OutOfLines
 
         quotechar = self.options.quotechar
-        reader = csv.reader(
-            text(),
-            delimiter=self._delimiter,
-            quotechar=quotechar,
-            quoting=csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE,
-            strict=True,
-        )
-        used = 0
-        try:
-            while True:
-                cells = next(reader)
-                first, used = used, reader.line_num
-                if any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
-                    start, line = offsets[first], self.number + first + 1
-                    self._add(_Row(cells, start, line, offsets[used], self.number + used))
-        except _OutOfLines:
-            if not final or used == len(lines):
-                return used
-            cause = "the file ends inside a quoted field"
-        except UnicodeDecodeError as error:
-            index = reader.line_num
-            raise self.not_utf8(error, offsets[index], self.number + index + 1) from None
-        except csv.Error as error:
-            cause = f"invalid CSV: {error}"
-        cause += "; if quotes are ordinary text here, pass quotechar=None"
-        raise self.error(cause, offsets[used], self.number + used + 1)
+        while True:
+            skipped = used
+            reader = csv.reader(
+                text(skipped),
+                delimiter=self._delimiter,
+                quotechar=quotechar,
+                quoting=csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE,
+                strict=True,
+            )
+            try:
+                while True:
+                    cells = next(reader)
+                    first, used = used, skipped + reader.line_num
+                    if misread:
+                        self._damaged_row(misread[0])
+                        misread.clear()
+                    elif any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
+                        start, line = offsets[first], self.number + first + 1
+                        self._add(_Row(cells, start, line, offsets[used], self.number + used))
+            except _OutOfLines:
+                if not final or used == len(lines):
+                    return used
+                cause = "the file ends inside a quoted field"
+            except csv.Error as error:
+                cause = f"invalid CSV: {error}"
+            cause += "; if quotes are ordinary text here, pass quotechar=None"
+            misread.append(self.error(cause, offsets[used], self.number + used + 1))
+            self._damaged_row(misread[0])
+            misread.clear()
+            used += 1
+
+    def _damaged_row(self, error: FormatError) -> None:
+        if not self._header:
+            raise error
+        self.damaged(error)
 
     def _add(self, row: _Row) -> None:
         if not self._header:
             self._read_header(row)
-        elif len(row.cells) != len(self._header):
-            if not "".join(row.cells).strip():
-                return
-            cause = (
-                f"the row has {len(row.cells)} fields but the header has {len(self._header)}; "
-                f"the delimiter was taken to be {self._delimiter!r} (set it with delimiter=), "
-                "and the header to be the first row"
-            )
-            raise self.error(cause, row.offset, row.line)
+        elif len(row.cells) != self._width:
+            if "".join(row.cells).strip():
+                cause = (
+                    f"the row has {len(row.cells)} fields but the header has {self._width}; the "
+                    f"delimiter was taken to be {self._delimiter!r} (set it with delimiter=); "
+                    f"{doubts.TITLE_ADVICE}"
+                )
+                self.damaged(self.error(cause, row.offset, row.line))
+        elif self._width > len(self._header) and any(row.cells[len(self._header) :]):
+            cause = f"the row has a value in a column with no name; {doubts.TITLE_ADVICE}"
+            error = self.error(f"{cause}; skip_rows=0 keeps one such column", row.offset, row.line)
+            if not (self._sample or self._columns):
+                raise error.unskippable()
+            self.damaged(error)
         elif self._columns:
             self._emit(row)
         else:
@@ -134,27 +158,48 @@ class CsvParser(LineParser):
                 self._settle_types()
 
     def _read_header(self, row: _Row) -> None:
-        names = self.options.columns or row.cells
-        counts = Counter(row.cells)
-        for name in (*names, *self.options.types):
+        header = list(row.cells)
+        if "\0" in "".join(header):
+            cause = "the header has NUL characters; for UTF-16, pass encoding='utf-16-le'"
+            raise self.error(cause, row.offset, row.line)
+        # Spreadsheets save columns that were once used. A title has such cells beside it too.
+        if self.options.skip_rows is None or header.count("") > 1:
+            while len(header) > 1 and not header[-1]:
+                header.pop()
+        counts = Counter(header)
+        for name in (*(self.options.columns or header), *self.options.types):
             if counts[name] != 1:
                 problem = "more than one column" if counts[name] else "no column"
                 cause = f"{problem} is named {name!r}; the header is {reprlib.repr(row.cells)}"
-                raise self.error(cause, row.offset, row.line)
-        self._header = row.cells
+                error = self.error(f"{cause}; {doubts.TITLE_ADVICE}", row.offset, row.line)
+                raise error if counts[name] else error.unskippable()
+        self._header, self._width, self._header_row = header, len(row.cells), row
 
     def _settle_types(self) -> None:
         if self._columns or not self._header:
             return
-        sample, self._sample = self._sample, []
+        sample, self._sample, columns = self._sample, [], []
         places = {name: place for place, name in enumerate(self._header)}
         for name in self.options.columns or self._header:
-            declared = self.options.types.get(name)
-            kind = declared or csv_types.infer(row.cells[places[name]] for row in sample)
-            convert = csv_types.converter(kind, declared=bool(declared))
-            self._columns.append(_Column(name, places[name], kind, convert))
+            cells, declared = (
+                [row.cells[places[name]] for row in sample],
+                self.options.types.get(name),
+            )
+            kind = declared or csv_types.infer(cells, self.options.decimal)
+            if kind == "str" and not declared:
+                self._refuse_doubts(name, cells)
+            convert = csv_types.converter(kind, self.options.decimal, declared=bool(declared))
+            columns.append(_Column(name, places[name], kind, convert))
+        self._columns = columns
         for row in sample:
             self._emit(row)
+
+    def _refuse_doubts(self, name: str, cells: list[str]) -> None:
+        cause = None if self.options.decimal else doubts.numbers_with_commas(name, cells)
+        if self._width == 1 and not self.options.delimiter and self._delimiter == ",":
+            cause = cause or doubts.hidden_table(cells)
+        if cause:
+            raise self.error(cause, self._header_row.offset, self._header_row.line).unskippable()
 
     def _emit(self, row: _Row) -> None:
         record, cells = {}, row.cells
@@ -166,14 +211,8 @@ class CsvParser(LineParser):
                     f"{reprlib.repr(cells[place])} does not fit column {name!r}, of type {kind}; "
                     f"to read the column as text, pass types={{{name!r}: str}}"
                 )
-                raise self.error(cause, row.offset, row.line) from None
+                cause += "; for numbers with commas, pass decimal=" * ("," in cells[place])
+                return self.damaged(self.error(cause, row.offset, row.line))
         self.out.records.append(record)
         self.out.ends.append(row.end)
         self.out.numbers.append(row.last_line)
-
-
-def _sniff_delimiter(header: str) -> str:
-    try:
-        return csv.Sniffer().sniff(header[:4096].rstrip("\r\n"), delimiters=",;\t|").delimiter
-    except csv.Error:  # a single column
-        return ","

@@ -38,8 +38,22 @@ _DECLARED: dict[str, Callable[[str], Any]] = {"int": int, "float": float, "bool"
 TYPES = ("str", *_DECLARED)
 
 
-def infer(cells: Iterable[str]) -> str:
-    filled = [text for cell in cells if (text := cell.strip())]
+def _normaliser(decimal: str | None) -> Callable[[str], str]:
+    """With the decimal mark known, the other mark can only group thousands."""
+    if not decimal:
+        return str.strip
+    group = "." if decimal == "," else ","
+    is_grouped = re.compile(
+        rf"-?[1-9][0-9]{{0,2}}(\{group}[0-9]{{3}})+(\{decimal}[0-9]+)?"
+    ).fullmatch
+    swapped = str.maketrans(decimal + group, ".,")
+    return lambda cell: (
+        text.replace(group, "") if is_grouped(text := cell.strip()) else text
+    ).translate(swapped)
+
+
+def infer(cells: Iterable[str], decimal: str | None) -> str:
+    filled = list(filter(None, map(_normaliser(decimal), cells)))
     if not filled:
         return "str"
     if all(map(_is_integer, filled)):
@@ -49,9 +63,9 @@ def infer(cells: Iterable[str]) -> str:
     return "bool" if all(cell.lower() in _BOOLEANS for cell in filled) else "str"
 
 
-def converter(kind: str, *, declared: bool) -> Callable[[str], Any]:
+def converter(kind: str, decimal: str | None, *, declared: bool) -> Callable[[str], Any]:
     """A function from a cell to its value, which raises ValueError on a misfit."""
     if kind == "str":
         return str
-    convert = (_DECLARED if declared else _INFERRED)[kind]
-    return lambda cell: convert(text) if (text := cell.strip()) else None
+    convert, normalised = (_DECLARED if declared else _INFERRED)[kind], _normaliser(decimal)
+    return lambda cell: convert(text) if (text := normalised(cell)) else None

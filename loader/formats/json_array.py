@@ -34,7 +34,7 @@ class JsonParser(JsonLinesParser):
         return self._is_array is None
 
     def can_split(self, head: bytes) -> bool:
-        return _first_byte(head) not in b"["
+        return super().can_split(head) and _first_byte(head) not in b"["
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
@@ -80,15 +80,19 @@ class JsonParser(JsonLinesParser):
                     error.msg.removesuffix(" at")
                     + "; the file ends here, so it may be cut" * is_open
                 )
-                place = self.offset + used + len(text[at : error.pos].encode())
-                raise self.invalid(cause, place, self.number + 1) from None
-            except (ValueError, RecursionError) as error:
+                offset = self.offset + used + len(text[at : error.pos].encode())
+                raise self.invalid(cause, offset, self.number + 1) from None
+            except RecursionError:
+                raise self.too_deep(self.offset + used, self.number + 1) from None
+            except ValueError as error:
                 raise self.invalid(str(error), self.offset + used, self.number + 1) from None
-            size = len(text[at:end].encode())
+            size = len(element := text[at:end].encode())
             if not self._is_closed:
                 if size > self.options.max_record_bytes:
                     raise self.error(self.too_long(size), self.offset + used, self.number + 1)
-                records.append(self._selected(record, self.offset + used))
+                place = self.offset + used, self.number + 1
+                self.check_nesting(record, element, *place)
+                records.append(self.selected(record, *place) if self.options.columns else record)
                 self.number += 1
                 ends.append(self.offset + used + size)
                 numbers.append(self.number)
@@ -111,13 +115,6 @@ class JsonParser(JsonLinesParser):
         if text[end - 1].isdigit() and text[end : end + 1] not in (",", "]", *" \t\r\n"):
             raise json.JSONDecodeError("Expecting ',' or ']'", text, end)  # the number may go on
         return end, record
-
-    def _selected(self, record: Any, offset: int) -> Any:
-        if not (columns := self.options.columns):
-            return record
-        if type(record) is not dict:
-            raise self.invalid("the value is not an object", offset, self.number + 1)
-        return {name: record[name] for name in columns if name in record}
 
 
 def _skip(text: str, at: int) -> int:

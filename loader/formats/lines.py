@@ -12,6 +12,8 @@ import msgspec
 from loader.errors import FormatError
 from loader.formats.parser import Boundary, Parser
 
+_CONTAINERS = frozenset((dict, list))
+
 
 class LineParser(Parser):
     """Lines end in LF, CRLF or CR, as in a file that Python opens as text."""
@@ -35,7 +37,16 @@ class LineParser(Parser):
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
         """Line `i` spans `offsets[i]` to `offsets[i + 1]`. Return the count of lines used."""
 
+    def jump(self, offset: int, number: int) -> None:
+        super().jump(offset, number)
+        self._is_in_a_skipped_line = False
+
     def parse(self, data: bytes, final: bool) -> int:
+        if self._is_in_a_skipped_line:
+            if not (ending := self.boundary(data, 0)):
+                return len(data) - data.endswith(b"\r")
+            self._is_in_a_skipped_line, self.again = False, True
+            return ending.at
         lines = data.splitlines(keepends=True)
         sizes = list(map(len, lines))
         limit = self.options.max_record_bytes
@@ -47,15 +58,18 @@ class LineParser(Parser):
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
         used = self.parse_lines(lines[:whole], offsets, final and whole == len(lines))
         self.number += used
-        if whole < len(lines) and sizes[whole] > limit:
-            raise self.error(
-                self.too_long(sizes[whole]), offsets[whole], self.number + whole - used + 1
-            )
+        if whole < len(lines) and sizes[whole] > limit and not self.again:
+            self.number += whole - used + 1
+            self.damaged(self.error(self.too_long(sizes[whole]), offsets[whole], self.number))
+            self._is_in_a_skipped_line, self.again, used = True, True, whole
         return offsets[used] - self.offset
 
     def not_utf8(self, error: UnicodeDecodeError, offset: int, number: int) -> FormatError:
+        if encoding := self.options.encoding:
+            return self.error(f"not {encoding} text", offset, number)
         found = error.object[error.start : error.end]
-        return self.error(f"not UTF-8 text: {error.reason}, {found!r}", offset, number)
+        advice = "for another encoding, such as 'cp1252' or 'utf-16', pass encoding="
+        return self.error(f"not UTF-8 text: {error.reason}, {found!r}; {advice}", offset, number)
 
 
 class TextParser(LineParser):
@@ -69,10 +83,16 @@ class TextParser(LineParser):
             try:
                 records.append({"text": line.decode().rstrip("\r\n")})
             except UnicodeDecodeError as error:
-                raise self.not_utf8(error, offsets[index], self.number + index + 1) from None
+                self.damaged(self.not_utf8(error, offsets[index], self.number + index + 1))
+                continue
             ends.append(offsets[index + 1])
             numbers.append(self.number + index + 1)
         return len(lines)
+
+
+def _containers_in(value: Any) -> list[Any]:
+    items = value.values() if type(value) is dict else value if type(value) is list else ()
+    return [item for item in items if type(item) is dict or type(item) is list]
 
 
 class JsonLinesParser(LineParser):
@@ -81,25 +101,50 @@ class JsonLinesParser(LineParser):
 
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
         records, ends, numbers = self.out
-        decode, columns = msgspec.json.decode, self.options.columns
-        needs_object = self.objects_only or columns
+        decode, too_short_to_nest = msgspec.json.decode, 2 * self.options.max_nesting
+        needs_object = self.objects_only or self.options.columns
         for index, line in enumerate(lines):
             number = self.number + index + 1
             try:
-                record = decode(line)
-            except (ValueError, msgspec.DecodeError, RecursionError):
-                if not line.strip():
-                    continue
-                record = self._as_python_reads_it(line, offsets[index], number)
-            if needs_object:
-                if type(record) is not dict:
-                    raise self.invalid("the value is not an object", offsets[index], number)
-                if columns:
-                    record = {name: record[name] for name in columns if name in record}
+                try:
+                    record = decode(line)
+                except (ValueError, msgspec.DecodeError, RecursionError):
+                    if not line.strip():
+                        continue
+                    record = self._as_python_reads_it(line, offsets[index], number)
+                if len(line) > too_short_to_nest and (
+                    type(record) is not dict
+                    or not _CONTAINERS.isdisjoint(map(type, record.values()))
+                ):
+                    self.check_nesting(record, line, offsets[index], number)
+                if needs_object:
+                    record = self.selected(record, offsets[index], number)
+            except FormatError as error:
+                self.damaged(error)
+                continue
             records.append(record)
             ends.append(offsets[index + 1])
             numbers.append(number)
         return len(lines)
+
+    def check_nesting(self, record: Any, text: bytes, offset: int, number: int) -> None:
+        if text.count(b"[") + text.count(b"{") <= self.options.max_nesting:
+            return
+        level = _containers_in([record])
+        for _ in range(self.options.max_nesting):
+            if not (level := [inner for each in level for inner in _containers_in(each)]):
+                return
+        raise self.too_deep(offset, number)
+
+    def too_deep(self, offset: int, number: int) -> FormatError:
+        limits = f"max_nesting ({self.options.max_nesting}) or Python's recursion limit"
+        return self.error(f"the value is nested deeper than {limits}", offset, number)
+
+    def selected(self, record: Any, offset: int, number: int) -> Any:
+        if type(record) is not dict:
+            raise self.invalid("the value is not an object", offset, number)
+        columns = self.options.columns
+        return {name: record[name] for name in columns if name in record} if columns else record
 
     def _as_python_reads_it(self, line: bytes, offset: int, number: int) -> Any:
         """Python also writes NaN, Infinity and lone surrogates, which strict JSON forbids."""
@@ -111,7 +156,9 @@ class JsonLinesParser(LineParser):
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             if not line.endswith((b"\n", b"\r")):
                 cause += "; the file ends here, so it may be cut"
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise self.too_deep(offset, number) from None
+        except ValueError as error:
             cause = str(error)
         raise self.invalid(cause, offset, number)
 

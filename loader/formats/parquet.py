@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from loader.chunk import CHUNK_RECORDS
 from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.parser import refuse_a_pointer
 
 Span: TypeAlias = tuple[int, int]
 Piece: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
@@ -25,6 +26,7 @@ _NEGLIGIBLE_GAP = 4096
 
 def footer_length(shard: str, tail: bytes, size: int) -> int:
     """How many final bytes of the file its metadata takes up."""
+    refuse_a_pointer(tail[-size:], shard)
     position = f"byte {max(0, size - _TRAILER_BYTES)}"
     if size < _TRAILER_BYTES + len(_MAGIC) or not tail.endswith(_MAGIC):
         raise FormatError("cut, or not Parquet: the file does not end in PAR1", shard, position)

@@ -8,6 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 from loader.errors import FormatError
 
 _LONG_RECORD = 1 << 20
+LFS_POINTER = b"version https://git-lfs."
+
+
+def refuse_a_pointer(head: bytes, shard: str) -> None:
+    if head.startswith(LFS_POINTER):
+        cause = "this is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
+        raise FormatError(cause, shard, "byte 0").unskippable()
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,17 @@ class FormatOptions:
     delimiter: str | None = None
     quotechar: str | None = '"'
     types: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    skip_rows: int | None = None
+    decimal: str | None = None
+    key_ends_at: str = "first"
+    max_nesting: int = 500
+    skips_damage: bool = False
+
+    def signature(self) -> list[Any]:
+        """Those that move the records' ends."""
+        settings = [self.encoding, self.skip_rows, self.key_ends_at]
+        return [] if settings == [None, None, "first"] else settings
 
 
 class Parsed(NamedTuple):
@@ -47,6 +65,8 @@ class Parser(ABC):
         self.compressed = False
         self.counts_from_the_start = True
         self.out = Parsed([], [], [])
+        self.skipped: list[FormatError] = []
+        self.again = False  # set by `parse` when it stops before what it cannot use yet
         self.jump(0, 0)
 
     @staticmethod
@@ -60,7 +80,7 @@ class Parser(ABC):
 
     def can_split(self, head: bytes) -> bool:
         """Whether a file that starts so has the boundaries that its format usually has."""
-        return True
+        return not head.startswith(LFS_POINTER)
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
         """A place between records in `data`, which is from anywhere in the file, at `offset`.
@@ -87,11 +107,13 @@ class Parser(ABC):
             self.parse_buffered()
 
     def parse_buffered(self, *, final: bool = False) -> None:
-        data = b"".join(self._pieces)
-        self.wanted = 0
-        used = self.parse(data, final)
-        self.offset += used
-        self._pieces, self._buffered = [data[used:]], len(data) - used
+        data, self.again = b"".join(self._pieces), True
+        self._pieces = [data]
+        while self.again:
+            self.wanted, self.again = 0, False
+            used = self.parse(data, final)
+            self.offset, data = self.offset + used, data[used:]
+        self._pieces, self._buffered = [data], len(data)
         if not self.wanted and self._buffered > _LONG_RECORD:
             # Of unknown length: looking again at every piece would take quadratic time.
             self.wanted = min(2 * self._buffered, self.options.max_record_bytes + 1)
@@ -106,6 +128,12 @@ class Parser(ABC):
     def drain(self) -> Parsed:
         parsed, self.out = self.out, Parsed([], [], [])
         return parsed
+
+    def damaged(self, error: FormatError) -> None:
+        """For damage that the parser can get past."""
+        if not self.options.skips_damage:
+            raise error from None
+        self.skipped.append(error.with_traceback(None))
 
     def error(self, cause: str, offset: int, number: int | None = None) -> FormatError:
         position = f"{'decompressed ' if self.compressed else ''}byte {offset}"

@@ -4,6 +4,8 @@ A sample is known to be whole only when the next key or the end marker is seen. 
 its last file ends, which is before any long-name or PAX header of the next sample.
 """
 
+import warnings
+from collections import Counter
 from typing import Any
 
 from loader.errors import FormatError
@@ -14,11 +16,33 @@ from loader.formats.tar_headers import BLOCK
 _ZERO_BLOCK = bytes(BLOCK)
 _END_MARKER_BYTES = 2 * BLOCK
 _MOST_KNOWN_FIELDS = 1000
+_RECENT_KEYS = 2048
 
 _FILES = frozenset(b"07\0")
 _WITHOUT_DATA = frozenset(b"123456")  # links, devices, folders
 _LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
 _UNSUPPORTED = {ord("S"): "a sparse file", ord("M"): "a file continued from another volume"}
+
+
+class _RecentKeys:
+    """Also the first few, which come back last in an archive that is packed field by field."""
+
+    def __init__(self) -> None:
+        self._first: set[str] = set()
+        self._older: set[str] = set()
+        self._newer: set[str] = set()
+
+    def repeated(self, keys: list[str]) -> str | None:
+        new = set(keys)
+        if len(new) < len(keys):
+            return Counter(keys).most_common(1)[0][0]
+        if back := new & self._first or new & self._older or new & self._newer:
+            return min(back)
+        self._first = self._first or set(keys[:16])
+        self._newer |= new
+        if len(self._newer) >= _RECENT_KEYS:
+            self._older, self._newer = self._newer, set()
+        return None
 
 
 class TarParser(Parser):
@@ -42,6 +66,7 @@ class TarParser(Parser):
         scout = TarParser(self.shard, self.path, self.options)
         scout.counts_from_the_start = False
         scout.jump(offset + at, 0)
+        scout._keys = None
         try:
             scout.feed(data[at:])
         except FormatError:
@@ -51,11 +76,20 @@ class TarParser(Parser):
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
+        self._start_afresh(offset)
+        self._keys: _RecentKeys | None = _RecentKeys()
+
+    def _start_afresh(self, offset: int) -> None:
+        self._error_at, self._saw_end_marker = offset, False
         self._sample: dict[str, Any] = {}
         self._start = self._end = offset  # of the sample
         self._overrides: dict[str, str] = {}  # for the next file
         self._end_marker_at: int | None = None
         self._fields: dict[str, str] = {}  # by extension, so that samples share their keys
+
+    def error(self, cause: str, offset: int, number: int | None = None) -> FormatError:
+        self._error_at = offset
+        return super().error(cause, offset, number)
 
     def parse(self, data: bytes, final: bool) -> int:
         at = self._members(data) if self._end_marker_at is None else 0
@@ -126,9 +160,10 @@ class TarParser(Parser):
     def _split(self, name: str) -> tuple[str, str | None]:
         """A file's key and field. It has no field if it belongs to no sample."""
         folder, slash, base_name = name.rpartition("/")
-        stem, _, extension = base_name.partition(".")
+        at_last_dot = self.options.key_ends_at == "last"
+        stem, _, extension = base_name.rpartition(".") if at_last_dot else base_name.partition(".")
         top = folder.partition("/")[0]
-        if not stem or not extension or top == "__MACOSX" or top[:2] == top[-2:] == "__":
+        if stem[:1] in "." or not extension or top == "__MACOSX" or top[:2] == top[-2:] == "__":
             return name, None
         if len(self._fields) < _MOST_KNOWN_FIELDS:
             self._fields.setdefault(extension, extension.lower())
@@ -148,9 +183,19 @@ class TarParser(Parser):
         samples, _, numbers = self.out
         numbers += range(self.number + 1, self.number + 1 + len(samples) - first)
         self.number += len(samples) - first
-        if columns := self.options.columns:
-            kept = ("__key__", "__url__", *columns)
-            samples[first:] = [{n: s[n] for n in kept if n in s} for s in samples[first:]]
+        if self._keys and (key := self._keys.repeated([s["__key__"] for s in samples[first:]])):
+            self._keys = None
+            warnings.warn(
+                f"{self.shard}: the key {key!r} comes back after others, so its files are not "
+                "adjacent and make separate samples; pack them in order, as `tar --sort=name` does",
+                stacklevel=1,
+            )
+        if self.options.columns:
+            samples[first:] = map(self._selected, samples[first:])
+
+    def _selected(self, sample: dict[str, Any]) -> dict[str, Any]:
+        kept = ("__key__", "__url__", *(self.options.columns or sample))
+        return {name: sample[name] for name in kept if name in sample}
 
     def _close_last_sample(self) -> None:
         if self._sample:
@@ -163,6 +208,7 @@ class TarParser(Parser):
         """Only zeros may follow the end marker, or records there would be lost unseen."""
         zeros_end = self.offset + len(data) - len(data[at:].lstrip(b"\0"))
         if zeros_end - marker_at >= _END_MARKER_BYTES:
+            self._saw_end_marker = True
             self._close_last_sample()
         elif final and zeros_end == self.offset + len(data):
             self._close_last_sample()

@@ -40,31 +40,43 @@ class TFRecordParser(Parser):
                 return Boundary(at, at)
         return None
 
+    def jump(self, offset: int, number: int) -> None:
+        super().jump(offset, number)
+        self._is_lost = False  # after a skipped header, until the next sound one
+
+    def _damaged(self, cause: str, at: int) -> None:
+        self.number += 1
+        self.damaged(self.error(cause, self.offset + at, self.number))
+
     def parse(self, data: bytes, final: bool) -> int:
+        if self._is_lost:
+            found = self.boundary(data, 0)
+            self._is_lost, self.again = not found, bool(found)
+            return found.at if found else max(0, len(data) - _HEADER.size)
         records, ends, numbers = self.out
-        at = 0
+        at, limit = 0, self.options.max_record_bytes
         while at + _HEADER.size <= len(data):
             length, length_crc = _HEADER.unpack_from(data, at)
-            if length_crc != _masked_crc(data[at : at + 8]):
+            is_sound = length_crc == _masked_crc(data[at : at + 8])
+            if not is_sound or length > limit:
                 cause = "the checksum of the length is wrong: damaged, or not a TFRecord file"
-                raise self.error(cause, self.offset + at, self.number + 1)
-            if length > self.options.max_record_bytes:
-                raise self.error(self.too_long(length), self.offset + at, self.number + 1)
+                self._damaged(self.too_long(length) if is_sound else cause, at)
+                self._is_lost = self.again = True
+                return at + 1
             payload_end = at + _HEADER.size + length
             end = payload_end + _FOOTER.size
             if end > len(data):
                 self.wanted = end - at
                 break
             payload = data[at + _HEADER.size : payload_end]
-            if _FOOTER.unpack_from(data, payload_end)[0] != _masked_crc(payload):
-                cause = "the checksum of the payload is wrong"
-                raise self.error(cause, self.offset + at, self.number + 1)
-            self.number += 1
-            records.append(payload)
-            ends.append(self.offset + end)
-            numbers.append(self.number)
+            if _FOOTER.unpack_from(data, payload_end)[0] == _masked_crc(payload):
+                self.number += 1
+                records.append(payload)
+                ends.append(self.offset + end)
+                numbers.append(self.number)
+            else:
+                self._damaged("the checksum of the payload is wrong", at)
             at = end
         if final and at < len(data):
-            cause = f"the file is cut: it ends {len(data) - at} bytes into a record"
-            raise self.error(cause, self.offset + at, self.number + 1)
+            self._damaged(f"the file is cut: it ends {len(data) - at} bytes into a record", at)
         return at

@@ -15,11 +15,13 @@ from loader.stages.prefetch import Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.sharded import Sharded
 from loader.stages.shuffle import Shuffle
+from loader.stages.skipping import SkipDamaged
 from loader.stages.slicing import Skip, Take
 from loader.stages.stride import Stride
 
 # Their position is that of their input, and a `take` adds only a count.
-PASSING = (Map, Fields, Filter, Prefetch, Batch)
+_ONE_RECORD_AT_A_TIME = (Map, Fields, Filter, SkipDamaged, Prefetch)
+PASSING = (*_ONE_RECORD_AT_A_TIME, Batch)
 _COSTLY_SKIP = (
     "a skip that follows flat_map, interleave, pack or a batched map cannot be dealt by shard, so "
     "every rank and worker fetches and processes the whole stream; skip earlier in the pipeline"
@@ -78,7 +80,7 @@ async def _selected(source: Sharded, steps: list[Transform], epoch: int) -> Stag
     """A plan that gives each consumer its share of what these steps give a sole one."""
     if any(isinstance(step, Take) for step in steps):
         return Stride(chained(source, steps))
-    if not all(isinstance(step, Map | Fields | Filter | Prefetch | Skip) for step in steps):
+    if not all(isinstance(step, (*_ONE_RECORD_AT_A_TIME, Skip)) for step in steps):
         return Stride(chained(source, steps), _COSTLY_SKIP)
     # Find where in each shard the skipping ends, and deal the rest.
     skips = [(i, step) for i, step in enumerate(steps) if isinstance(step, Skip) and step.count]

@@ -75,8 +75,12 @@ def _unwrapped(saved: Any) -> Iterator[Any]:
                 "a StatefulDataLoader's state is older than its last step; to change the layout, "
                 "save it at a multiple of snapshot_every_n_steps"
             )
-        for worker in saved["_snapshot"].get("_worker_snapshots", {}).values():
-            yield worker.get("dataset_state")
+        try:
+            yield from [
+                w["dataset_state"] for w in saved["_snapshot"]["_worker_snapshots"].values()
+            ]
+        except (AttributeError, KeyError, TypeError):
+            yield None
     else:
         yield saved.get("dataset_state", saved) if isinstance(saved, Mapping) else saved
 

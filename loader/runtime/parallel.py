@@ -69,6 +69,7 @@ class Parallel(Transform):
                 async with aclosing(self.engine(order)) as parcels:
                     async for parcel in parcels:
                         message = parcel.open()
+                        context.tally.skipped += message.skipped
                         for warning in message.warned:
                             if warning[0] not in warned:
                                 warned.add(warning[0])

@@ -14,7 +14,7 @@ from loader.runtime.state import Fingerprint, Layout, State, require_determinism
 from loader.stages.base import Context, Stage, source_of
 from loader.stages.mix import Mix
 from loader.stages.prefetch import Prefetch
-from loader.stats import Stats
+from loader.stats import Stats, Tally
 
 
 class Handing:
@@ -39,6 +39,7 @@ class Progress:
         self._plan, self._epoch, self._layout, self._loaded = plan, epoch, layout, loaded
         self._outset: _Outset | None = None
         self._handing: Handing | None = None
+        self._tally = Tally()
         self.finished = False
         # A final prefetch is the queue that the iterator has anyway.
         self.depth = plan.depth if isinstance(plan, Prefetch) else 0
@@ -57,7 +58,7 @@ class Progress:
         listed, _, position = await self.outset()
         listed = listed.upstream if isinstance(listed, Prefetch) else listed
         plan = await bound(listed, self._epoch, self._layout.is_shared)
-        context = Context(self._epoch, job=Job(self._layout.consumer))
+        context = Context(self._epoch, job=Job(self._layout.consumer), tally=self._tally)
         async with aclosing(plan.chunks(context, position)) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -81,7 +82,7 @@ class Progress:
         return State(fingerprint, self._epoch, self._layout, self._position()).to_dict()
 
     def stats(self) -> Stats:
-        stats = Stats(records=self._handed())
+        stats = Stats(records=self._handed(), skipped=self._tally.skipped)
         if isinstance(source := source_of(self._plan), Mix):
             counts = zip([0] * len(source.plans), *_drawn(self._position()), strict=True)
             stats["sources"] = list(map(sum, counts))

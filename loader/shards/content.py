@@ -1,17 +1,22 @@
-"""A shard's bytes with any compression undone."""
+"""A shard's bytes with any compression undone, and text in UTF-8."""
 
 import asyncio
+import codecs
 from collections.abc import Callable
 from contextlib import aclosing
 
 from loader.errors import FetchError, FormatError
 from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sniff
+from loader.formats.parser import LFS_POINTER, refuse_a_pointer
 from loader.stores.base import Bytes, ShardFile
+from loader.stores.window import Window
 from loader.tasks import Threads
 
 HEAD_BYTES = 512  # enough for any format to recognise itself
 _WORTH_A_THREAD = 16 << 10
 _INPUT_BYTES = 256 << 10
+_MARK = "shardloader.mark"
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 
 class Content:
@@ -23,14 +28,34 @@ class Content:
         compression: str | None,
         is_plain: Callable[[bytes], bool],
         threads: Threads,
-        piece_bytes: int,
+        window: Window,
+        encoding: str | None = None,
     ) -> None:
         self.compression = compression
         self._file, self._is_plain = file, is_plain
-        self._threads, self._piece_bytes = threads, piece_bytes
+        self._threads, self._piece_bytes = threads, window.piece_bytes
+        self._budget, self._encoding = window.budget, encoding
 
-    async def read(self, start: int) -> Bytes:
-        stored = self._file.read(start if self.compression == NONE else 0)
+    def read(self, start: int) -> Bytes:
+        return (
+            _as_utf8(self._read(0), self._encoding, start) if self._encoding else self._read(start)
+        )
+
+    async def _stored(self) -> Bytes:
+        """From the start. A pointer is found before any of it can pass for a record."""
+        head = b""
+        async with aclosing(self._file.read(0)) as pieces:
+            async for piece in pieces:
+                head += piece
+                if len(head) >= len(LFS_POINTER) or not LFS_POINTER.startswith(head):
+                    break
+            refuse_a_pointer(head, self._file.address.name)
+            async with aclosing(_chained(head, None, pieces)) as all_pieces:
+                async for piece in all_pieces:
+                    yield piece
+
+    async def _read(self, start: int) -> Bytes:
+        stored = self._file.read(start) if start and self.compression == NONE else self._stored()
         async with aclosing(stored):
             pieces = stored if self.compression else await self._sniffed(stored)
             if self.compression != NONE:
@@ -79,7 +104,7 @@ class Content:
 
     async def _inflate(self, stored: Bytes, careful_from: int | None) -> Bytes:
         assert self.compression
-        inflater, offset = Inflater(self.compression), 0
+        inflater, offset = Inflater(self.compression, self._budget), 0
         async for piece in stored:
             at = 0
             while at < len(piece):
@@ -101,6 +126,23 @@ class Content:
                     await asyncio.sleep(0)
             offset += len(piece)
         inflater.finish()
+
+
+async def _as_utf8(pieces: Bytes, encoding: str, start: int) -> Bytes:
+    """Offsets are those of the result. What does not decode becomes 0xFF, for parsers."""
+    decoder, offset = codecs.getincrementaldecoder(encoding)(_MARK), 0
+    async with aclosing(pieces):
+        while True:
+            piece = await anext(pieces, b"")
+            try:
+                data = decoder.decode(piece, not piece).encode(errors="surrogateescape")
+            except UnicodeError:  # UTF-16 with no byte-order mark
+                data, piece = b"\xff\n", b""
+            if offset + len(data) > start:
+                yield data[max(0, start - offset) :]
+            offset += len(data)
+            if not piece:
+                return
 
 
 async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Bytes:

@@ -48,14 +48,19 @@ def announced_format(path: str) -> str | None:
     return format_of(path) or ("files" if media_kind(path) else None)
 
 
-async def list_shards(stores: Stores, pattern: str | Address, format: str | None) -> list[Shard]:
+async def list_shards(
+    stores: Stores,
+    pattern: str | Address,
+    format: str | None,
+    most_names: int = MAX_BRACE_EXPANSION,
+) -> list[Shard]:
     """An `Address` has come from a listing, and is never read as a pattern or a command."""
     if isinstance(pattern, Address):
         return [Shard(pattern, format or _format_of(pattern))]
     store = stores[scheme_of(pattern)]
     shards, urls = [], [pattern]
     if "{" in pattern and not store.is_literal(pattern):
-        urls = _expand_braces(pattern, store.address(pattern).name)
+        urls = _expand_braces(pattern, store.address(pattern).name, most_names)
     for url in urls:
         found, unfiltered = await store.list(url, announced_format)
         known = format
@@ -77,15 +82,15 @@ def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
     return replace(shard, address=replace(shard.address, name=f"pipe:#{number}"))
 
 
-def _expand_braces(pattern: str, shown: str) -> list[str]:
+def _expand_braces(pattern: str, shown: str, most: int) -> list[str]:
     # bracex finds out only after it has produced a range's every member.
-    ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)\}", pattern)
-    if all(abs(int(last) - int(first)) < MAX_BRACE_EXPANSION for first, last in ranges):
+    ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)(?:\.\.-?(\d+))?\}", pattern)
+    if all(abs(int(b) - int(a)) < most * max(1, int(step or 1)) for a, b, step in ranges):
         try:
-            return bracex.expand(pattern, keep_escapes=True, limit=MAX_BRACE_EXPANSION)
+            return bracex.expand(pattern, keep_escapes=True, limit=most)
         except bracex.ExpansionLimitException:
             pass
-    raise ValueError(f"{shown} expands to more than {MAX_BRACE_EXPANSION:,} names")
+    raise ValueError(f"{shown} expands to more than {most:,} names (max_brace_expansion)")
 
 
 def _format_of(file: Address) -> str:

@@ -7,7 +7,8 @@ from contextlib import aclosing
 from loader import tasks
 from loader.chunk import Chunk, Chunks, Position, Trail
 from loader.dealing import Cuts
-from loader.errors import FetchError
+from loader.errors import FetchError, FormatError
+from loader.formats.arrow_block import ArrowBlock
 from loader.formats.parquet import ParquetShard, Piece, Span, footer_length, merged
 from loader.shards.reading import Reading
 from loader.stores.base import ShardFile
@@ -51,6 +52,9 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     tailed = _Tailed(file, tail, file.size or len(tail))
     shard = await tailed.shard(reading.threads, reading.options.columns)
     done, stop = shard.rows_of(cuts)
+    if reading.options.skips_damage:  # or how far ahead we look would decide what is lost
+        for group in range(len(shard.first_rows) - 1):
+            shard.spans(group)
     done = max(done, start[1] if start else 0)
     for groups, spans in _fetch_plan(shard, done, stop, window):
         pieces = await tasks.in_parallel(tailed.fetch, spans, window.connections)
@@ -58,6 +62,8 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
         for group in groups:
             row = shard.first_rows[group]
             blocks = shard.decode(group, pieces, window.block_bytes)
+            if reading.options.skips_damage:
+                blocks = await _whole_or_none(reading, blocks, shard.first_rows[group + 1] - row)
             while block := await reading.threads.call(next, blocks, None):
                 if stop <= row < shard.first_rows[group + 1]:
                     return
@@ -66,6 +72,17 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
                     yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
                 row += len(block)
         del pieces  # before the next row group's are fetched
+
+
+async def _whole_or_none(
+    reading: Reading, blocks: Iterator[ArrowBlock], rows: int
+) -> Iterator[ArrowBlock]:
+    """How much of a damaged row group decodes depends on the size of its blocks."""
+    try:
+        return iter(await reading.threads.call(list, blocks))
+    except FormatError as error:
+        reading.tally.skip(error, rows, "a damaged row group")
+        return iter(())
 
 
 async def _read_tail(reading: Reading) -> bytes:

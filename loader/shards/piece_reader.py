@@ -6,6 +6,7 @@ from functools import partial
 
 from loader.chunk import Chunks, Position
 from loader.dealing import Cuts, stride_of
+from loader.errors import FormatError
 from loader.formats.compression import NONE, sniff
 from loader.shards.content import HEAD_BYTES
 from loader.shards.range_reader import read_range
@@ -20,7 +21,20 @@ def version_in(position: Position) -> str | None:
     return position[0] if position else None
 
 
-def read_piece(
+async def read_piece(
+    reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
+) -> Chunks:
+    try:
+        async with aclosing(_read(reading, cuts, by_range, start, warn)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    except FormatError as error:
+        if not (reading.options.skips_damage and error.skippable):
+            raise
+        reading.tally.skip(error, what="the rest of a damaged shard")
+
+
+def _read(
     reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
 ) -> Chunks:
     if reading.format == "parquet":

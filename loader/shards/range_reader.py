@@ -91,4 +91,5 @@ async def read_range(reading: Reading, cuts: Cuts, size: int, start: Position) -
     except FormatError as error:
         if parser.guesses_boundaries:
             error.cause += f"; {_MAY_BE_A_WRONG_GUESS}"
+            error.skippable = False
         raise

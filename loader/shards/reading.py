@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from loader.errors import FormatError
-from loader.formats import PARSERS
+from loader.formats import TEXT_FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
 from loader.shards.content import Content
+from loader.stats import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.tasks import Threads
@@ -24,15 +25,18 @@ class Reading:
     threads: Threads
     window: Window
     whole_file_bytes: int  # the most that it may hold once `seated`
+    tally: Tally
     seated: asyncio.Event  # set when the interleave has a place for this shard
 
     def parser(self) -> Parser:
         address = self.file.address
-        parser = PARSERS[self.format](address.name, address.path, self.options)
+        parser = parser_for(self.format, address.name, address.path, self.options)
         if self.options.columns and not parser.has_fields:
-            raise FormatError(f"columns= does not apply to {self.format} files", address.name)
+            cause = f"columns= does not apply to {self.format} files"
+            raise FormatError(cause, address.name).unskippable()
         return parser
 
     def content(self, found_before: str | None, is_plain: Callable[[bytes], bool]) -> Content:
         compression = found_before or self.compression or split_suffix(self.file.address.path)[1]
-        return Content(self.file, compression, is_plain, self.threads, self.window.piece_bytes)
+        encoding = self.options.encoding if self.format in TEXT_FORMATS else None
+        return Content(self.file, compression, is_plain, self.threads, self.window, encoding)

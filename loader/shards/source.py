@@ -51,6 +51,7 @@ class Files(Sharded):
     cache: str | None
     cache_max_bytes: int
     max_buffer_bytes: int
+    max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     is_resharded: bool = False
     pieces_each: int | None = None
@@ -74,16 +75,16 @@ class Files(Sharded):
         shards: list[Shard] = []
         async with Stores(self.store_options) as stores:
             for pattern in self.patterns:
-                shards += await list_shards(stores, pattern, self.format)
+                shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
             shards = list(map(numbered_if_a_pipe, shards, count()))
             if any(shard.format == "files" for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
             if self.is_resharded:
-                shards = await resharded(stores, shards, self.compression, self.pieces_each)
+                shards = await resharded(stores, shards, self.can_split, self.pieces_each)
         return replace(self, shards=tuple(shards))
 
     async def _metadata_rows(self, shard: Shard) -> list[Any]:
-        options = replace(self.format_options, columns=None)
+        options = replace(self.format_options, columns=None, skips_damage=False)
         alone = replace(self, shards=(shard,), format_options=options, compression=None)
         async with aclosing(alone.chunks(Context(0), None)) as chunks:
             return [row async for chunk in chunks for row in chunk.block.rows()]
@@ -109,14 +110,21 @@ class Files(Sharded):
         usual = sum(known) // len(known) if known else _ANY_SIZE
         return Stock(pieces, [usual if size is None else size for size in sizes], self._by_range)
 
+    def can_split(self, shard: Shard, *, may_guess: bool = True) -> bool:
+        encoding = self.format_options.encoding
+        return splits_by_range(shard, self.compression, encoding, may_guess=may_guess)
+
     def _by_range(self, shard: int) -> bool:
-        return splits_by_range(self.shards[shard], self.compression, may_guess=self.is_resharded)
+        return self.can_split(self.shards[shard], may_guess=self.is_resharded)
+
+    @property
+    def skips_damage(self) -> bool:
+        return self.format_options.skips_damage
 
     def signature(self) -> list[Any]:
         formats = sorted({shard.format for shard in self.shards})
-        return ["read", formats, self.cycle_length, self.block_length] + [
-            "reshard"
-        ] * self.is_resharded
+        unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
+        return ["read", formats, self.cycle_length, self.block_length, *unusual]
 
     def _cycle_length(self, context: Context) -> int:
         if self.cycle_length:
@@ -164,6 +172,7 @@ class Files(Sharded):
                 threads=threads,
                 window=window,
                 whole_file_bytes=self.max_buffer_bytes // cycle,
+                tally=context.tally,
                 seated=seated,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)

@@ -1,12 +1,12 @@
 """Which shards can be split, and into how many pieces `reshard` splits them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from loader import tasks
-from loader.formats import PARSERS
+from loader.formats import PARSERS, TEXT_FORMATS
 from loader.formats.compression import NONE, split_suffix
 from loader.shards.listing import Shard, size_of
 from loader.stores import Stores
@@ -15,22 +15,26 @@ PIECE_BYTES = 64 << 20
 _LOOK_UPS_AT_ONCE = 16
 
 
-def splits_by_range(shard: Shard, compression: str | None, *, may_guess: bool) -> bool:
+def splits_by_range(
+    shard: Shard, compression: str | None, encoding: str | None, *, may_guess: bool
+) -> bool:
     """As far as its name tells."""
     if shard.address.scheme == "pipe" or shard.format == "arrow":
         return False
     if shard.format == "parquet":
         return True
+    if encoding and shard.format in TEXT_FORMATS:
+        return False
     parser = PARSERS[shard.format]
     is_plain = (compression or split_suffix(shard.address.path)[1] or NONE) == NONE
     return is_plain and parser.has_boundaries and (may_guess or not parser.guesses_boundaries)
 
 
 async def resharded(
-    stores: Stores, shards: Sequence[Shard], compression: str | None, pieces: int | None
+    stores: Stores, shards: Sequence[Shard], can_split: Callable[[Shard], bool], pieces: int | None
 ) -> list[Shard]:
     async def split(shard: Shard) -> Shard:
-        if not splits_by_range(shard, compression, may_guess=True):
+        if not can_split(shard):
             whole.append(shard)
             return shard
         if pieces and shard.format != "parquet":

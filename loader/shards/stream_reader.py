@@ -37,6 +37,9 @@ async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int)
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
             records, ends, numbers = parser.drain()
+            for damage in parser.skipped:
+                reading.tally.skip(damage)
+            parser.skipped.clear()
             if records:
                 trail = _trail(parser, [reading.file.version, content.compression], ends, numbers)
                 yield Chunk(ListBlock(records), trail, ends[-1] - offset)
@@ -79,6 +82,7 @@ async def _read_head(parser: Parser, content: Content) -> None:
             if parser.needs_head:
                 raise
         parser.drain()
+        parser.skipped.clear()
 
 
 def _trail(parser: Parser, file: list[Position], ends: list[int], numbers: list[int]) -> Trail:

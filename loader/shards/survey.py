@@ -39,7 +39,7 @@ class _Head(ShardFile):
                 start += len(piece)
                 yield piece
         if start >= self._length != self._file.size:
-            raise _Enough("enough")
+            raise _Enough("enough").unskippable()
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from loader import seeds
 from loader.chunk import Chunks, Position
 from loader.dealing import Job
 from loader.errors import StateError
+from loader.stats import Tally
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Context:
     shard_shuffle: ShardShuffle | None = None
     replayed: bool = False  # on resume, a stage below asks again for records it has had
     job: Job = Job()  # noqa: RUF009 (frozen)
+    tally: Tally = field(default_factory=Tally)
 
     def seed(self, seed: int, *purpose: object) -> int:
         job = self.job
@@ -74,6 +76,10 @@ class Source(Stage):
     @abstractmethod
     def shard_names(self) -> list[str]:
         """One name for each shard of a listed plan, the same wherever it is served from."""
+
+    @property
+    def skips_damage(self) -> bool:
+        return False
 
     def shard_sizes(self) -> list[int | None]:
         """What the listing has told. The deal depends on it."""

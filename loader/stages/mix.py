@@ -33,6 +33,10 @@ class Mix(Source):
     def deterministic(self) -> bool:
         return all(plan.is_deterministic() for plan in self.plans)
 
+    @property
+    def skips_damage(self) -> bool:
+        return all(source_of(plan).skips_damage for plan in self.plans)
+
     def by_default(self, deterministic: bool) -> Self:
         return replace(self, plans=tuple(with_default_order(p, deterministic) for p in self.plans))
 

@@ -23,7 +23,7 @@ class Window:
     def __init__(
         self, budget: int = 256 * MIB, cycle_length: int = 1, open_shards: int = 1
     ) -> None:
-        self.share = budget // open_shards
+        self.budget, self.share = budget, budget // open_shards
         piece = min(self.share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
         self.piece_bytes = max(piece, _SMALLEST_PIECE)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import nginx
-from benchmark import data, loopback, scale, wan
+from benchmark import data, growth, loopback, scale, wan
 from benchmark.harness import SCRIPTS, Bench
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
     "resume": wan.resume,
     "waiting": scale.waiting,
     "planning": scale.planning,
+    "growth": growth.growth,
 }
 
 

@@ -5,6 +5,7 @@ import traceback
 import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from loader.chunk import Block, Chunk, ColumnBlock, Trail
+from loader.stats import Tally
 
 # A smaller array is not worth a mapping, and would keep its large neighbours alive.
 _LARGE_ARRAY_BYTES = 128 << 10
@@ -35,6 +37,7 @@ class Message(NamedTuple):
     places: bytes = b""  # each record's position and origin, unpickled only if asked for
     error: BaseException | None = None
     warned: Sequence[tuple[str, type[Warning], str, int]] = ()
+    skipped: int = 0  # since the last message
 
     def chunk(self) -> Chunk:
         assert self.block
@@ -69,14 +72,16 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
     def packed(**content: Any) -> Parcel:
         news = caught[:]  # a thread may add to it meanwhile
         warned = [(str(w.message), w.category, w.filename, w.lineno) for w in news]
-        parcel = Parcel.of(Message(**content, warned=warned))
+        parcel = Parcel.of(Message(**content, warned=warned, skipped=tally.skipped))
+        tally.skipped = 0
         del caught[: len(news)]
         return parcel
 
+    tally = Tally()
     with warnings.catch_warnings(record=True) as caught:
         try:
             plan, (context, start) = map(pickle.loads, order)
-            async with aclosing(plan.chunks(context, start)) as chunks:
+            async with aclosing(plan.chunks(replace(context, tally=tally), start)) as chunks:
                 async for chunk in chunks:
                     try:
                         parcel = packed(**_content(chunk))

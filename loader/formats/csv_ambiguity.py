@@ -1,0 +1,40 @@
+"""What a CSV file's first rows leave in doubt. Each function gives the cause, or None."""
+
+import csv
+import re
+import reprlib
+from collections.abc import Sequence
+
+TITLE_ADVICE = "if a title stands above the header, pass skip_rows= with the count of its lines"
+_looks_numeric = re.compile(r"-?\d+(?:[.,]\d+)?|-?\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?").fullmatch
+
+
+def sniff_delimiter(line: str) -> str | None:
+    try:
+        return csv.Sniffer().sniff(line[:4096].rstrip("\r\n"), delimiters=",;\t|").delimiter
+    except csv.Error:
+        return None
+
+
+def hidden_table(cells: Sequence[str]) -> str | None:
+    """For a file that seems to have one column."""
+    delimiter = len(cells) > 1 and sniff_delimiter(cells[0])
+    if not delimiter or delimiter == "," or not all(delimiter in cell for cell in cells):
+        return None
+    return (
+        f"the first line is one column, but every other has {delimiter!r}; {TITLE_ADVICE}, "
+        "and otherwise delimiter=','"
+    )
+
+
+def numbers_with_commas(name: str, cells: Sequence[str]) -> str | None:
+    """For a column that would be read as text."""
+    filled = [text for cell in cells if (text := cell.strip())]
+    example = next((text for text in filled if "," in text), None)
+    if example is None or not all(map(_looks_numeric, filled)):
+        return None
+    return (
+        f"column {name!r} has numbers with commas, such as {reprlib.repr(example)}; pass "
+        "decimal=',' if those are decimal commas, decimal='.' if they group thousands, or "
+        f"types={{{name!r}: str}}"
+    )
