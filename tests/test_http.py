@@ -316,3 +316,17 @@ def test_a_file_stored_with_content_encoding_gzip_is_inflated_once():
     with answering(respond) as base:
         assert list(loader.read(f"{base}/a.jsonl{{,.gz}}")) == [1, 2, 1, 2]
     assert asked == {"identity"}
+
+
+def test_a_break_just_after_the_last_byte_is_no_changed_file():
+    data = encode("jsonl", range(50))
+
+    def respond(handler):
+        if not handler.headers["Range"].startswith("bytes=0-"):
+            return send_file(handler, data)
+        span = f"Content-Range: bytes 0-{len(data) - 1}/{len(data)}"
+        head = f'HTTP/1.1 206 OK\r\nETag: "1"\r\n{span}\r\nTransfer-Encoding: chunked\r\n\r\n'
+        handler.wfile.write(head.encode() + b"%x\r\n" % len(data) + data + b"\r\n")
+
+    with answering(respond) as url:
+        assert ids(loader.read(f"{url}/a.jsonl")) == list(range(50))

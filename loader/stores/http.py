@@ -115,6 +115,8 @@ class HttpFile(ShardFile):
                 offset = refusal.args[0]
                 continue
             except FAILURES as error:
+                if offset == self.size:  # it broke after the last byte, and no range is left
+                    return
                 attempts.note(error)
             await attempts.pause_or_raise(f"byte {offset}" if offset >= 0 else "the footer")
 
