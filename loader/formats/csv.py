@@ -89,6 +89,8 @@ class CsvParser(LineParser):
 
         def text(first: int) -> Iterator[str]:
             for index in range(first, len(lines)):
+                if (size := offsets[index + 1] - offsets[used]) > self.options.max_record_bytes:
+                    raise self.error(self.too_long(size), offsets[used], self.number + used + 1)
                 try:
                     yield lines[index].decode()
                 except UnicodeDecodeError as error:

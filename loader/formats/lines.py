@@ -58,10 +58,13 @@ class LineParser(Parser):
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
         used = self.parse_lines(lines[:whole], offsets, final and whole == len(lines))
         self.number += used
-        if whole < len(lines) and sizes[whole] > limit and not self.again:
-            self.number += whole - used + 1
-            self.damaged(self.error(self.too_long(sizes[whole]), offsets[whole], self.number))
-            self._is_in_a_skipped_line, self.again, used = True, True, whole
+        if whole < len(lines) and sizes[whole] > limit:
+            self.number += 1
+            error = self.error(self.too_long(sizes[whole]), offsets[used], self.number)
+            if used < whole:  # within a quoted field, whose end cannot be found
+                raise error
+            self.damaged(error)
+            self._is_in_a_skipped_line = self.again = True
         return offsets[used] - self.offset
 
     def not_utf8(self, error: UnicodeDecodeError, offset: int, number: int) -> FormatError:
