@@ -139,6 +139,14 @@ def test_a_cut_parquet_file(damaged):
     assert "claims" in damaged("a.parquet", data[:-8] + struct.pack("<I", 2**31) + b"PAR1")[1].cause
 
 
+def test_a_date_past_pythons_range(tmp_path):
+    (tmp_path / "a.parquet").write_bytes(
+        parquet_bytes(pa.table({"t": pa.array([2**30], pa.date32())}))
+    )
+    for stream in (loader.read(tmp_path), loader.read(tmp_path).batch(2)):
+        assert "date32" in until_error(stream, loader.FormatError)[1].cause
+
+
 def test_a_damaged_parquet_page(damaged):
     table = pa.table({"id": range(300)})
     data = parquet_bytes(table, row_group_size=100, write_page_checksum=True, compression=None)

@@ -139,8 +139,7 @@ def test_csv_as_spreadsheets_save_it(read, delimiter, unused):
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_a_title_gets_a_message_and_an_option(read, title, delimiter):
     text = f'{title}\nname~zip~price\nZoë~00123~1.5\n"a b"~9~\n'.replace("~", delimiter)
-    if title != "Sales\n\nMay" or delimiter == ",":
-        assert "skip_rows=" in until_error(read("a.csv", text), loader.FormatError)[1].cause
+    assert "skip_rows=" in until_error(read("a.csv", text), loader.FormatError)[1].cause
     stream = read("a.csv", text, skip_rows=title.count("\n") + 1)
     assert consume(stream, 1) == TABLE[:1] and len(list(resumed(stream, saved(stream)))) == 1
 
@@ -154,7 +153,7 @@ def test_one_column_or_an_unnamed_one_can_be_confirmed(read):
 
 
 def test_decimal_commas_get_a_message_and_an_option(read):
-    text = "a;b;c\n1,5;1.234;x, y\n-2;1.234.567,25;1,2,3\n"
+    text = "a;b;c\n1,5;1.234;x, y\n-2;1.234\u202f567,25;1,2,3\n"
     for on_error in ("raise", "skip"):
         assert "decimal=','" in refusal(read("a.csv", text, on_error=on_error))
     assert list(read("a.csv", text, decimal=",")) == [

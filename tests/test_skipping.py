@@ -9,6 +9,8 @@ import pytest
 
 import fuzz
 import loader
+from loader.formats import parser_for
+from loader.formats.parser import FormatOptions
 from support import (
     COMPRESS,
     KINDS,
@@ -124,7 +126,7 @@ def test_a_cut_and_a_flip_at_every_byte(tmp_path, name):
     """Each is a shard of one stream. What cannot be seen in a format is listed in the manual."""
     kind, _, suffix = name.partition(".")
     data = COMPRESS[suffix](small_file(kind)) if suffix else small_file(kind)
-    step = {"tar": 13, "parquet": 3}.get(name, 1)
+    step = 13 if name == "tar" else 1  # the next test has every byte of a tar
     offsets = range(1, len(data), step)
 
     def read(change, **options):
@@ -140,10 +142,24 @@ def test_a_cut_and_a_flip_at_every_byte(tmp_path, name):
         assert skipped >= len(offsets) and set(ids(records)) <= {0, 1, 2}
     elif kind == "tfrecord":
         assert skipped == len(offsets) - 1  # one cut falls between the records
-    records, skipped = read(lambda offset: flipped(data, offset))
-    assert skipped
+    with pytest.warns(UserWarning) as caught:
+        records, skipped = read(lambda offset: flipped(data, offset))
+    named = " ".join(str(warning.message) for warning in caught)
+    unseen = [path for n in offsets if f"{(path := tmp_path / f'{n}.{name}')}, " not in named]
+    if unseen and suffix in ("gz", "zlib", "bz2", "xz"):  # the byte was one that changes nothing
+        assert ids(loader.read(unseen)) == [0, 1] * len(unseen)
     if name == "tfrecord":
         assert skipped == len(records) == len(offsets)
+
+
+def test_a_tar_cut_at_every_byte_or_changed_in_any_byte_of_a_header():
+    data = small_file("tar")
+    headers = [offset for offset in range(4096) if offset // 512 % 2 == 0 and offset % 512 != 155]
+    for broken in [*(data[:n] for n in range(len(data))), *(flipped(data, n) for n in headers)]:
+        parser = parser_for("webdataset", "a.tar", "a.tar", FormatOptions())
+        with pytest.raises(loader.FormatError, match=r"a\.tar, .*byte \d+"):
+            parser.feed(broken)
+            parser.finish()
 
 
 def test_it_warns_once_for_each_shard_and_counts_across_workers(tmp_path):

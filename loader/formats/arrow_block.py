@@ -102,7 +102,7 @@ class ArrowBlock(ColumnBlock):
         return ListBlock(values).take(self._order).rows()
 
     def rows(self) -> list[Any]:
-        columns = [self._arranged(column.to_pylist()) for column in self._batch.columns]
+        columns = [self._arranged(_values(column)) for column in self._batch.columns]
         rows = zip(*columns, strict=True)
         if self._tuples:
             return list(rows)
@@ -165,4 +165,12 @@ def _column(column: pa.Array) -> Any:
             return np.from_dlpack(column).copy()
         if pa.types.is_boolean(kind):
             return np.array(column.to_pylist())
-    return column.to_pylist()
+    return _values(column)
+
+
+def _values(column: pa.Array) -> Any:
+    try:
+        return column.to_pylist()
+    except (OverflowError, ValueError) as error:
+        cause = f"a column of {column.type} has a value that Python cannot hold ({error})"
+        raise FormatError(f"{cause}; leave it out with columns=") from None

@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Sequence
 
 TITLE_ADVICE = "if a title stands above the header, pass skip_rows= with the count of its lines"
-_looks_numeric = re.compile(r"-?\d+(?:[.,]\d+)?|-?\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?").fullmatch
+_looks_numeric = re.compile(r"-?\d+(?:[.,]\d+)?|-?\d{1,3}(?:[.,\s]\d{3})+(?:[.,]\d+)?").fullmatch
 
 
 def sniff_delimiter(line: str) -> str | None:
@@ -18,11 +18,14 @@ def sniff_delimiter(line: str) -> str | None:
 
 def hidden_table(cells: Sequence[str]) -> str | None:
     """For a file that seems to have one column."""
-    delimiter = len(cells) > 1 and sniff_delimiter(cells[0])
-    if not delimiter or delimiter == "," or not all(delimiter in cell for cell in cells):
+    delimiter = sniff_delimiter(cells[-1]) if cells else None
+    if not delimiter or delimiter == ",":
+        return None
+    alike = sum(cell.count(delimiter) == cells[-1].count(delimiter) for cell in cells)
+    if alike <= max(1, len(cells) // 2):
         return None
     return (
-        f"the first line is one column, but every other has {delimiter!r}; {TITLE_ADVICE}, "
+        f"the first line is one column, but most others have {delimiter!r}; {TITLE_ADVICE}, "
         "and otherwise delimiter=','"
     )
 

@@ -39,17 +39,19 @@ TYPES = ("str", *_DECLARED)
 
 
 def _normaliser(decimal: str | None) -> Callable[[str], str]:
-    """With the decimal mark known, the other mark can only group thousands."""
+    """With the decimal mark known, the other mark or a space can only group thousands."""
     if not decimal:
         return str.strip
     group = "." if decimal == "," else ","
-    is_grouped = re.compile(
-        rf"-?[1-9][0-9]{{0,2}}(\{group}[0-9]{{3}})+(\{decimal}[0-9]+)?"
-    ).fullmatch
+    grouped = re.compile(rf"-?[1-9][0-9]{{0,2}}([{group}\s][0-9]{{3}})+([{decimal}][0-9]+)?")
     swapped = str.maketrans(decimal + group, ".,")
-    return lambda cell: (
-        text.replace(group, "") if is_grouped(text := cell.strip()) else text
-    ).translate(swapped)
+
+    def normalised(cell: str) -> str:
+        text = cell.strip()
+        text = re.sub(rf"[{group}\s]", "", text) if grouped.fullmatch(text) else text
+        return text.translate(swapped)
+
+    return normalised
 
 
 def infer(cells: Iterable[str], decimal: str | None) -> str:

@@ -157,7 +157,9 @@ class JsonLinesParser(LineParser):
             raise self.not_utf8(error, offset, number) from None
         except json.JSONDecodeError as error:
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            if not line.endswith((b"\n", b"\r")):
+            if number == 1 and line.startswith(b"["):
+                cause += "; if the file is one array, pass format='json'"
+            elif not line.endswith((b"\n", b"\r")):
                 cause += "; the file ends here, so it may be cut"
         except RecursionError:
             raise self.too_deep(offset, number) from None

@@ -69,6 +69,14 @@ class _FetchedBytes(io.RawIOBase):
         return part
 
 
+class _Unfetched(_FetchedBytes):
+    was_read = False
+
+    def read(self, count: int = -1) -> Any:
+        self.was_read = True
+        return b""
+
+
 class ParquetShard:
     def __init__(
         self,
@@ -89,6 +97,7 @@ class ParquetShard:
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         if self.first_rows[-1] != self._metadata.num_rows:
             raise FormatError("the footer's row counts do not add up", shard, position)
+        self._checked: set[int] = set()
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
 
@@ -98,7 +107,7 @@ class ParquetShard:
             yield
         except MemoryError:
             raise
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
             cause = f"cannot decode {part}: {str(error).strip()}"
             raise FormatError(cause, self._shard, position) from None
 
@@ -115,10 +124,23 @@ class ParquetShard:
             low, high = (rows[-((1 - len(rows)) * edge // parts)] for edge in (part, part + 1))
         return low, high
 
+    def _check_columns(self, group: int) -> None:
+        """`column()` aborts the process on some damage, for which a reader raises as it starts."""
+        source = _Unfetched([], self._size)
+        file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=64, pre_buffer=False)
+        try:
+            next(file.reader.iter_batches(1, [group], self._leaves, False), None)
+        except (pa.ArrowException, OSError):
+            if not source.was_read:
+                raise
+        self._checked.add(group)
+
     def spans(self, group: int) -> list[Span]:
         spans = []
         with self._damage("the footer", f"row group {group}"):
             metadata = self._metadata.row_group(group)
+            if metadata.num_rows and group not in self._checked:
+                self._check_columns(group)
             for column in map(metadata.column, self._leaves if metadata.num_rows else ()):
                 # Some writers give 0 for the dictionary's offset when there is none.
                 start = min(column.dictionary_page_offset or self._size, column.data_page_offset)

@@ -108,35 +108,38 @@ async def size_of(stores: Stores, shard: Shard) -> int | None:
     return file.size
 
 
+def _format_of_folder(formats: Mapping[str, str | None], folder: str) -> str | None:
+    """`formats` has what each path announces."""
+    counts = Counter(filter(None, formats.values()))
+    lesser = [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]
+    if lesser and all(_COMPANION.search(path) for path in formats if formats[path] in counts):
+        return lesser[0]
+    if len(counts) > 1:
+        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+        cause = f"holds files of several formats ({kinds}); choose with a glob or format="
+        raise FormatError(cause, folder)
+    return next(iter(counts), None)
+
+
 def _data_files(
     files: list[Address], format: str | None, folder: str
 ) -> tuple[list[Address], str | None]:
     """The shards among everything that a folder holds, and their format."""
     files = [file for file in files if not is_bookkeeping(file.path)]
-    formats = [announced_format(file.path) for file in files]
-    counts = Counter(filter(None, formats))
-    if not format and (lesser := [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]):
-        pairs = zip(files, formats, strict=True)
-        if all(found in (None, *lesser) or _COMPANION.search(file.path) for file, found in pairs):
-            format = lesser[0]
-    if not format and len(counts) > 1:
-        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-        cause = f"holds files of several formats ({kinds}); choose with a glob or format="
-        raise FormatError(cause, folder)
-    format = format or next(iter(counts), None)
-    if not format or format not in formats:
+    formats = {file.path: announced_format(file.path) for file in files}
+    format = format or _format_of_folder(formats, folder)
+    if not format or format not in formats.values():
         return files, format
-    if format == "files":
-        formats = [
-            format if is_metadata(f.path) else n for f, n in zip(files, formats, strict=True)
-        ]
-    pairs = zip(files, formats, strict=True)
-    if unknown := [
-        f.name for f, found in pairs if found != format and found in (None, *_ONLY_IF_ALONE)
-    ]:
+    shards, strays = [], []
+    for file in files:
+        if formats[file.path] == format or (format == "files" and is_metadata(file.path)):
+            shards.append(file)
+        elif formats[file.path] in (None, *_ONLY_IF_ALONE):
+            strays.append(file.name)
+    if strays:
         warnings.warn(
-            f"{folder}: not reading {len(unknown)} file(s) that are not {format}, or are of "
-            f"unknown format, such as {unknown[0]}",
+            f"{folder}: not reading {len(strays)} file(s) of another or of unknown format, such "
+            f"as {strays[0]}",
             stacklevel=1,
         )
-    return [file for file, found in zip(files, formats, strict=True) if found == format], format
+    return shards, format
