@@ -46,7 +46,8 @@ def environment(name: str, *requirements: str) -> Path:
         print(f"Installing into {folder} ...", file=sys.stderr, flush=True)
         if not shutil.which("pip", path=programs):
             venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-        run(programs / "python", "-m", "pip", "install", "--quiet", *requirements)
+        # Most of torch and Ray is never imported, and compiling it all takes over a minute.
+        run(programs / "python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
         stamp.touch()
     return programs
 

@@ -12,6 +12,7 @@ import pytest
 
 import fake_hub
 import faultserver
+import loader
 import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
@@ -70,6 +71,15 @@ def nginx_url(tmp_path):
         missing_program("nginx is not installed (Debian: nginx-light)")
     with nginx.serve(tmp_path) as url:
         yield url
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, data, **options):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return loader.read(tmp_path / name, **options)
+
+    return read
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import struct
 import sys
 import tarfile
@@ -29,6 +30,7 @@ COMPRESS = {
     "xz": lzma.compress,
 }
 KINDS = ["tar", "jsonl", "csv", "tsv", "txt", "tfrecord", "parquet"]
+SEEDS = int(os.environ.get("SEEDS", 1))  # multiplies those of the largest property tests
 TORCH_WARNINGS = (
     "ignore:'set_vital' is deprecated",
     "ignore:This DataLoader will create",
@@ -104,6 +106,10 @@ def write_shards(folder, kind, lengths, step=1000, **options):
         write(folder / f"{i:03}.{kind}", range(step * i, step * i + length), **options)
         for i, length in enumerate(lengths)
     ]
+
+
+def flipped(data, offset):
+    return data[:offset] + bytes([data[offset] ^ 0x55]) + data[offset + 1 :]
 
 
 def id_of(record):

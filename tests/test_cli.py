@@ -174,6 +174,7 @@ def test_bench(run):
     [
         (["inspect", "none.tar"], 1, "no shard matches"),
         (["check", "a.jsonl", "--format", "xml"], 2, "must be one of"),
+        (["bench", "http://me:secret@127.0.0.1:9/a.toml"], 1, "http://127.0.0.1:9/a.toml"),
         (["bench", "none.toml"], 1, "none.toml"),
         (["bench", "a.toml", "--format", "csv"], 2, "set format in a.toml"),
         (["bench", "a.toml"], 2, "no field 'x'"),

@@ -15,6 +15,7 @@ from support import (
     COMPRESS,
     KINDS,
     encode,
+    flipped,
     ids,
     parquet_bytes,
     resumed,
@@ -36,10 +37,6 @@ def damaged(tmp_path):
         return records, error
 
     return damaged
-
-
-def flipped(data, offset):
-    return data[:offset] + bytes([data[offset] ^ 0x55]) + data[offset + 1 :]
 
 
 def test_a_cut_tar_gives_each_sample_that_is_known_to_be_whole(damaged):

@@ -10,6 +10,7 @@ import pytest
 import loader
 from support import (
     KINDS,
+    SEEDS,
     all_ids,
     consume,
     flat,
@@ -55,7 +56,7 @@ def random_stages(rng):
     return stages, times
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(50 * SEEDS))
 def test_a_chain_of_layouts_gives_every_record_once(seed, tmp_path, recut, light_workers):
     rng = random.Random(seed)
     lengths = [rng.choice([0, 2, 9, 25]) for _ in range(rng.choice([1, 3, 8, 20]))]

@@ -35,15 +35,6 @@ from support import (
 STREAMED = [kind for kind in KINDS if kind != "parquet"]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(name, data, **options):
-        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return loader.read(tmp_path / name, **options)
-
-    return read
-
-
 def by_webdataset(path):
     with open(path, "rb") as file:
         files = tariterators.tar_file_expander([{"url": str(path), "stream": file}])

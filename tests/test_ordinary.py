@@ -32,15 +32,6 @@ from support import (
 TABLE = [{"name": "Zoë", "zip": "00123", "price": 1.5}, {"name": "a\nb", "zip": "9", "price": None}]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(name, data, **options):
-        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return loader.read(tmp_path / name, **options)
-
-    return read
-
-
 def refusal(stream):
     records, error = until_error(stream, loader.FormatError)
     assert not records

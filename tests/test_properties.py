@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import loader
-from support import COMPRESS, KINDS, consume, id_of, plain, resumed, saved, write
+from support import COMPRESS, KINDS, SEEDS, consume, id_of, plain, resumed, saved, write
 
 
 def number(value):
@@ -110,7 +110,7 @@ def random_pipeline(rng, site):
     return build
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(120 * SEEDS))
 def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut):
     rng = random.Random(seed)
     build = random_pipeline(rng, site)

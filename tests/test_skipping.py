@@ -18,6 +18,7 @@ from support import (
     consume,
     encode,
     flat,
+    flipped,
     ids,
     on_ranks,
     parquet_bytes,
@@ -28,7 +29,6 @@ from support import (
     until_error,
     write_shards,
 )
-from test_damage import flipped
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipping", "ignore:.*comes back after others")
 
@@ -187,7 +187,8 @@ def test_what_does_not_decode_or_parse_is_skipped_too(tmp_path):
     paths = loader.write([{"cls": value} for value in (1, b"cat", 3, 4)], tmp_path / "a.tar")
     stream = loader.read(paths, on_error="skip").decode(num_parallel_calls=2)
     assert ids(consume(stream, 2)) + ids(resumed(stream, saved(stream))) == [1, 3, 4]
-    assert sorted(flat(map(ids, on_ranks(stream.skip(1), 1)))) == [3, 4]
+    with pytest.warns(UserWarning, match="by stride"):
+        assert sorted(flat(map(ids, on_ranks(stream.skip(1), 2)))) == [3, 4]
     paths = loader.write([{"id": 1}, b"\xff", {"id": 2}], tmp_path / "a.tfrecord")
     stream = loader.read(paths, on_error="skip")
     assert len(list(examples := stream.parse_example())) == 2 and examples.stats()["skipped"] == 1

@@ -15,6 +15,7 @@ from loader.runtime.loop_thread import wait_for
 from loader.shards.source import Files
 from loader.sources import read
 from loader.stages.base import source_of
+from loader.stores import scheme_of
 from loader.stream import Stream
 
 Urls = Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns; or a .toml.")]
@@ -27,7 +28,7 @@ Seed = Annotated[int, typer.Option("--seed", help="Of the shuffle.")]
 
 
 def is_config(urls: list[str]) -> bool:
-    return len(urls) == 1 and urls[0].lower().endswith(".toml") and not urls[0].startswith("pipe:")
+    return len(urls) == 1 and urls[0].lower().endswith(".toml") and scheme_of(urls[0]) == "file"
 
 
 def stream_of(urls: list[str], **options: Any) -> Stream:

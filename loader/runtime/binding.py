@@ -67,9 +67,8 @@ async def _shareable(plan: Stage, epoch: int) -> Stage:
     deciding = [step for step in selecting if not isinstance(step, Parallel)]
     while deciding and (deciding[-1].is_one_to_one or isinstance(deciding[-1], Take | Skip)):
         deciding.pop()
-    kept = {id(step) for step in deciding} | {
-        id(step) for step in selecting if isinstance(step, Take | Skip)
-    }
+    cutting = [step for step in selecting if isinstance(step, Take | Skip)]
+    kept = set(map(id, deciding + cutting))
     selection = [step for step in selecting if id(step) in kept]
     moved = [step for step in selecting if id(step) not in kept]
     assert isinstance(source, Sharded)
