@@ -46,8 +46,7 @@ def environment(name: str, *requirements: str) -> Path:
         print(f"Installing into {folder} ...", file=sys.stderr, flush=True)
         if not shutil.which("pip", path=programs):
             venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-        # Most of torch and Ray is never imported, and compiling it all takes over a minute.
-        run(programs / "python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
+        run(programs / "python", "-m", "pip", "install", "--quiet", *requirements)
         stamp.touch()
     return programs
 
