@@ -255,3 +255,12 @@ def test_a_mistake_in_a_config_is_reported_with_its_key_and_the_choices(tmp_path
     (tmp_path / "a.toml").write_text("read.urls = 'a'\n" * ("stages" in text) + text)
     with pytest.raises(ValueError, match=f"a.toml: .*({message})"):
         loader.from_config(tmp_path / "a.toml")
+
+
+def test_convert_guards_every_shard_of_the_pattern_not_only_the_first(run):
+    for number in (1, 2):
+        write(Path(f"a-{number}.jsonl"), range(10 * number, 10 * number + 5))
+    convert = ["convert", "a-*.jsonl", "a-%d.jsonl", "--max-count", 2]
+    assert "--overwrite" in run(*convert).err
+    assert "being read" in run(*convert, "--overwrite").err
+    assert ids(loader.read(".")) == [*range(10, 15), *range(20, 25)]

@@ -14,7 +14,7 @@ from loader.cli import common
 from loader.dataset import Dataset
 from loader.progress_bar import progress_bar
 from loader.stream import Stream
-from loader.writers import shard_path, write, written_format
+from loader.writers import existing_shards, shard_path, write, written_format
 
 _RECORDS_AT_ONCE = 64
 
@@ -33,11 +33,12 @@ def convert(
 ) -> None:
     """Write the records again: as tar, JSONL, Parquet or TFRecord, by the destination's name."""
     target, first = written_format(destination, None), shard_path(destination, 0)
-    if first.exists() and not overwrite:
-        raise ValueError(f"{first} exists; pass --overwrite to replace it")
+    existing = existing_shards(destination)
+    if existing and not overwrite:
+        raise ValueError(f"{existing[0]} exists; pass --overwrite to replace it")
     stream = common.listed(common.stream_of([source], format=format, compression=compression))
-    if os.path.abspath(first) in common.files_of(stream).shard_names():
-        raise ValueError(f"{first} is one of the shards being read")
+    if both := set(map(os.path.abspath, existing)) & set(common.files_of(stream).shard_names()):
+        raise ValueError(f"{min(both)} is one of the shards being read")
     if not common.is_config([source]):
         stream = _opened_up(stream, target)
     count = 0

@@ -1,5 +1,6 @@
 """`write`: records into shards."""
 
+import glob
 import itertools
 import os
 import re
@@ -45,6 +46,14 @@ def written_format(pattern: str, format: str | None) -> str:
 
 def shard_path(pattern: str, number: int) -> Path:
     return Path(_NUMBER.sub(lambda match: match[0] % number, pattern)).expanduser()
+
+
+def existing_shards(pattern: str) -> list[str]:
+    """The files that writing to this pattern might replace."""
+    parts = _NUMBER.split(os.path.expanduser(pattern))
+    found = glob.glob("*".join(map(glob.escape, parts)))
+    is_numbered = re.compile(r" *\d+".join(map(re.escape, parts))).fullmatch
+    return sorted(filter(is_numbered, found))
 
 
 def write(
