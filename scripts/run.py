@@ -19,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 PEERS = [TORCH, "webdataset==1.0.2", "datasets==5.2.0", "aiohttp", "pillow", "requests"]
+PEERS += ["spdl-io==0.8.0", "litdata==0.2.76"]
+TENSORFLOW = "tensorflow-cpu==2.22.0"
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -26,6 +28,7 @@ OFFLINE = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "HF_ENDPOINT": "http://127.0.0.1:9",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "MASTER_ADDR": "127.0.0.1",
 }
@@ -102,12 +105,14 @@ def check(arguments: list[str]) -> None:
 
 
 def benchmark(arguments: list[str]) -> None:
-    programs = environment(".venv", "--editable", ".[demo]", TORCH)
+    programs = environment(".venv", "--editable", ".[demo,plot]", TORCH)
     peers = environment(".venv-peers", *PEERS)
+    tensorflow = environment(".venv-tensorflow", TENSORFLOW)
     nginx()
     debian_package("dataset-fashion-mnist", Path("/usr/share/datasets/fashion-mnist").is_dir())
     os.environ.update(OFFLINE)
     command = ["-m", "benchmark", f"--peer-python={peers / 'python'}", *arguments]
+    command.append(f"--tensorflow-python={tensorflow / 'python'}")
     run(programs / "python", *command, cwd=ROOT / "scripts")
 
 

@@ -1,89 +1,63 @@
-"""One timed epoch of one loader, in a process of its own. Prints a line of JSON.
+"""One epoch of one loader, in a process of its own. Prints a line of JSON.
 
-The peers run this file in their own environment, so it imports nothing of ours at the top.
-The clock starts after the imports and covers building the pipeline and the whole epoch.
+To `time` it, the clock starts after the imports and covers building the pipeline and the whole
+epoch. To `check` it, every record's content goes into a sum that all loaders must agree on.
 """
 
 import json
+import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-BUFFER_SIZE, BATCH_SIZE = 1000, 256
-FIELDS = {"tar": ("__key__", "png"), "photos": ("__key__", "jpg"), "jsonl": ("id", "text")}
-Build = Callable[[list[str]], Iterable[Any]]
+from benchmark.pipelines import IMAGE_SIZE, LOADERS
 
 
-def shardloader(workload: str, setting: str) -> Build:
-    import loader
-    import loader.stores.http
-
-    if workload == "parquet":
-        import loader.shards.parquet_reader
-
-    def build(urls: list[str]) -> Iterable[Any]:
-        if workload == "photos":
-            return loader.read(urls)
-        stream = loader.read(urls).shuffle(buffer_size=BUFFER_SIZE, seed=0)
-        return stream.batch(BATCH_SIZE) if workload == "parquet" else stream
-
-    return build
+def _is_batched(workload: str) -> bool:
+    return "batches" in workload or workload == "images"
 
 
-def webdataset(workload: str, setting: str) -> Build:
-    import torch.utils.data
-    import webdataset
+def _length(batch: Any) -> int:
+    return len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
 
-    def build(urls: list[str]) -> Iterable[Any]:
-        if workload == "photos":
-            samples: Iterable[Any] = webdataset.WebDataset(urls, shardshuffle=False)
+
+def _values(column: Any) -> list[Any]:
+    """Of a list, or a column of NumPy, torch, TensorFlow or Arrow."""
+    column = column.numpy() if hasattr(column, "numpy") else column
+    return list(column.to_pylist() if hasattr(column, "to_pylist") else column)
+
+
+def _records(workload: str, epoch: Iterable[Any]) -> Iterator[Any]:
+    if not _is_batched(workload):
+        yield from epoch
+        return
+    for batch in epoch:
+        if names := list(batch) if isinstance(batch, dict) else getattr(batch, "column_names", []):
+            for values in zip(*(_values(batch[name]) for name in names), strict=True):
+                yield dict(zip(names, values, strict=True))
         else:
-            samples = webdataset.WebDataset(urls, shardshuffle=len(urls)).shuffle(BUFFER_SIZE)
-        if not (workers := int(setting.split()[0])):
-            return samples
-        # Lists of samples cross between processes far faster than single ones.
-        size = 16 if workload == "photos" else BATCH_SIZE
-        groups = torch.utils.data.DataLoader(samples, size, collate_fn=list, num_workers=workers)
-        return (sample for group in groups for sample in group)
-
-    return build
+            yield from ({"bytes": value} for value in _values(batch))
 
 
-def datasets(workload: str, setting: str) -> Build:
-    import datasets
-    import torch.utils.data
-
-    def build(urls: list[str]) -> Iterable[Any]:
-        builder = "parquet" if workload == "parquet" else "json"
-        rows: Any = datasets.load_dataset(builder, data_files=urls, split="train", streaming=True)
-        rows = rows.shuffle(seed=0, buffer_size=BUFFER_SIZE)
-        if setting == "0 workers":
-            return rows.iter(BATCH_SIZE) if workload == "parquet" else iter(rows)  # type: ignore[no-any-return]
-        collate = torch.utils.data.default_collate if workload == "parquet" else list
-        groups: Iterable[Any] = torch.utils.data.DataLoader(
-            rows, batch_size=BATCH_SIZE, collate_fn=collate, num_workers=2
-        )
-        return groups if workload == "parquet" else (row for group in groups for row in group)
-
-    return build
+def _checksum(record: dict[str, Any]) -> int:
+    checksum = 0
+    for name, value in sorted(record.items()):
+        if name in ("__url__", "__local_path__"):
+            continue
+        if getattr(value, "shape", None) == (IMAGE_SIZE, IMAGE_SIZE, 3):
+            value = ""  # decoders round differently; the tests compare our pixels with Pillow's
+        content = value if isinstance(value, bytes | memoryview) else str(value).encode()
+        checksum = zlib.crc32(content, zlib.crc32(name.encode(), checksum))
+    return checksum
 
 
-def tally(workload: str, records: Iterable[Any]) -> tuple[int, int]:
-    """The count of records, and a sum over their ids and sizes that all loaders must agree on."""
-    count = total = 0
-    if workload == "parquet":
-        for batch in records:
-            count += len(batch["text"])
-            ids = batch["id"] if isinstance(batch["id"], list) else batch["id"].tolist()
-            total += sum(ids) + sum(map(len, batch["text"]))
-    else:
-        key, payload = FIELDS[workload]
-        for record in records:
-            count += 1
-            total += int(record[key]) + len(record[payload])
-    return count, total
+def _cpu_seconds() -> float:
+    """Of this process, and of workers that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def peak_megabytes() -> float:
@@ -93,13 +67,20 @@ def peak_megabytes() -> float:
 
 
 def main() -> None:
-    name, workload, setting, *urls = sys.argv[1:]
-    loaders = {"shardloader": shardloader, "webdataset": webdataset, "datasets": datasets}
-    build = loaders[name](workload, setting)
-    began = time.perf_counter()
-    count, total = tally(workload, build(urls))
-    speed = count / (time.perf_counter() - began)
-    print(json.dumps({"count": count, "total": total, "speed": speed, "peak": peak_megabytes()}))
+    mode, name, workload, setting, *urls = sys.argv[1:]
+    build = LOADERS[name](workload, setting)
+    began, cpu, count, total = time.perf_counter(), _cpu_seconds(), 0, 0
+    if mode == "check":
+        for record in _records(workload, build(urls)):
+            count, total = count + 1, total + _checksum(record)
+    elif _is_batched(workload):
+        count = sum(map(_length, build(urls)))
+    else:
+        for _ in build(urls):
+            count += 1
+    speed, cpu = count / (time.perf_counter() - began), _cpu_seconds() - cpu
+    figures = {"speed": speed, "cpu": cpu, "peak": peak_megabytes()}
+    print(json.dumps({"count": count, "total": total, **figures}))
 
 
 if __name__ == "__main__":

@@ -12,11 +12,13 @@ import pyarrow.parquet as pq
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
+import loader
 from training import Pixels, add_member, write_image_shards
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 SHARDS, DOCUMENTS, PHOTOS_PER_SHARD = 8, 120_000, 1000
 _JPEG_QUALITY = 89
+_SOME_TIME = 1.7e9
 ROW_GROUP = 1000
 _WORDS, _WORDS_PER_DOCUMENT = 30_000, 250
 
@@ -30,6 +32,22 @@ def _write_fashion(folder: Path) -> None:
     for name, source, count in (("fashion", "train", SHARDS), ("fashion-test", "t10k", 2)):
         images = _idx(f"{source}-images-idx3", 16).reshape(-1, 28, 28)
         write_image_shards(folder, name, images, _idx(f"{source}-labels-idx1", 8), count)
+
+
+def _write_twins(folder: Path) -> None:
+    """The same samples as Examples, and in PAX, with the header that a file's mtime gets."""
+    for shard in sorted(folder.glob("fashion-0?.tar")):
+        with (
+            tarfile.open(shard) as source,
+            tarfile.open(folder / shard.name.replace("fashion", "pax"), "w") as archive,
+        ):
+            for number, member in enumerate(source):
+                member.mtime = _SOME_TIME + number / 7
+                archive.addfile(member, source.extractfile(member))
+        examples = loader.read(shard).map(
+            lambda s: {"id": int(s["__key__"]), "label": int(s["cls"]), "png": s["png"]}
+        )
+        loader.write(examples, shard.with_suffix(".tfrecord"))
 
 
 def _write_documents(folder: Path) -> None:
@@ -67,11 +85,12 @@ def _write_photos(folder: Path) -> None:
 
 
 def build(folder: Path) -> None:
-    done = folder / "complete"
+    done = folder / "complete-2"
     if not done.exists():
         print(f"Building the shards in {folder} ...", flush=True)
         folder.mkdir(parents=True, exist_ok=True)
         _write_fashion(folder)
+        _write_twins(folder)
         _write_documents(folder)
         _write_photos(folder)
         done.touch()
@@ -84,7 +103,7 @@ def lengthen(shards: list[Path], folder: Path, times: int) -> list[Path]:
         if shard.suffix == ".parquet":
             table = pa.concat_tables([pq.read_table(shard)] * times)
             pq.write_table(table, target, row_group_size=ROW_GROUP)
-        elif shard.suffix == ".gz":
+        elif shard.suffix in (".gz", ".tfrecord"):
             target.write_bytes(shard.read_bytes() * times)
         else:
             with tarfile.open(shard) as archive:

@@ -1,4 +1,4 @@
-"""The parts that run behind nginx."""
+"""Behind nginx, and with no peer: training through kills, memory, and the size of a state."""
 
 import json
 import statistics
@@ -6,41 +6,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import loader
 from benchmark import data
 from benchmark.harness import OURS, Bench, last_line, verdict
+from benchmark.speed import RACES
 
 KILL_STEPS = (170, 640)
 MEMORY_GROWTH_LIMIT = 1.1
 OPEN_SHARDS = 12  # under a default shuffle: ten in the cycle and two opened early
-
-
-class Workload(NamedTuple):
-    title: str
-    files: str
-    peer: str
-    target: float
-
-    def shards(self, bench: Bench) -> list[Path]:
-        return sorted(bench.folder.glob(self.files))
-
-
-WORKLOADS = {
-    "tar": Workload("small tar records, undecoded", "fashion-0?.tar", "webdataset", 6),
-    "jsonl": Workload("JSONL.gz, rows", "documents-*.jsonl.gz", "datasets", 2),
-    "parquet": Workload("Parquet, batches of 256", "documents-*.parquet", "datasets", 5),
-}
-
-
-def speed(bench: Bench) -> bool:
-    met = True
-    for key, workload in WORKLOADS.items():
-        print(f"{workload.title}, shuffled (records/s: median, lowest to highest)")
-        peers = [(workload.peer, "0 workers"), (workload.peer, "2 workers")]
-        met &= bench.race(key, workload.shards(bench), peers, workload.target)
-    return met
 
 
 def training(bench: Bench) -> bool:
@@ -65,14 +39,14 @@ def training(bench: Bench) -> bool:
 
 
 def memory(bench: Bench) -> bool:
-    def peak(key: str, shards: list[Path]) -> float:
-        runs = [bench.epoch(OURS, key, shards) for _ in range(bench.rounds)]
+    def peak(workload: str, shards: list[Path]) -> float:
+        runs = [bench.epoch(OURS, workload, bench.urls(shards)) for _ in range(bench.rounds)]
         return float(statistics.median(run["peak"] for run in runs))
 
     print("Peak resident memory (MB, median), and with ten times the data")
     met = True
-    for key, workload in WORKLOADS.items():
-        shards = workload.shards(bench)
+    for race in (RACES[name] for name in ("tar", "jsonl", "parquet-batches", "examples")):
+        shards = bench.shards(race.files)
         # Memory follows the count of open shards, so both runs of a pair must open as many.
         all_open = (shards * 2)[:OPEN_SHARDS]
         with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
@@ -81,15 +55,15 @@ def memory(bench: Bench) -> bool:
                 "more shards": (all_open, all_open * 10),
             }
             for way, (small, large) in pairs.items():
-                before, after = peak(key, small), peak(key, large)
-                text = f"{workload.title}, {way}: {before:.0f} and {after:.0f}, target within 10%"
+                before, after = peak(race.workload, small), peak(race.workload, large)
+                text = f"{race.title}, {way}: {before:.0f} and {after:.0f}, target within 10%"
                 met &= verdict(text, after <= MEMORY_GROWTH_LIMIT * before)
     return met
 
 
 def state(bench: Bench) -> bool:
     print("A state with 10 open shards")
-    stream = loader.read(bench.urls(WORKLOADS["tar"].shards(bench) * 2)).shuffle(buffer_size=10_000)
+    stream = loader.read(bench.urls(bench.shards(RACES["tar"].files) * 2)).shuffle(buffer_size=10_000)
     for count, _ in enumerate(stream):
         if count == 50_000:
             break

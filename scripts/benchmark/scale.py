@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import loader
-from benchmark.harness import SCRIPTS, Bench, last_line, verdict
+from benchmark.harness import Bench, last_line, verdict
 
 # By workload: a title, its shards, and whether one core decodes faster than another trains.
 TRAININGS = {
@@ -33,12 +33,11 @@ def waiting(bench: Bench) -> bool:
     met = True
     for workload, (title, files, keeps_up) in TRAININGS.items():
         print(f"{title} (share of time waiting: median, lowest to highest; records/s)")
-        urls = bench.urls(sorted(bench.folder.glob(files)))
+        urls = bench.urls(bench.shards(files))
         runs: dict[str, list[Any]] = {feeder: [] for feeder in FEEDERS}
         for _ in range(bench.rounds):
             for feeder, (name, workers) in FEEDERS.items():
-                python = sys.executable if name == "shardloader" else bench.peer_python
-                command = [python, str(SCRIPTS / "benchmark/trainee.py"), name, workload]
+                command = [bench.python(name), "-m", "benchmark.trainee", name, workload]
                 runs[feeder].append(last_line([*command, str(workers), *urls]))
         medians = {}
         for feeder, results in runs.items():

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import loader
 from benchmark import data
-from benchmark.harness import SCRIPTS, Bench, verdict
+from benchmark.harness import OURS, SCRIPTS, Bench, Entry, verdict
 
 RESUME_GROWTH_LIMIT = 1.1
 
 
 @contextmanager
-def _slow_link(bench: Bench) -> Iterator[Bench]:
+def slow_link(bench: Bench) -> Iterator[Bench]:
     command = [sys.executable, str(SCRIPTS.parent / "tests/faultserver.py"), str(bench.folder)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -29,18 +29,16 @@ def _slow_link(bench: Bench) -> Iterator[Bench]:
             server.kill()
 
 
-def _photos(bench: Bench) -> list[Path]:
-    return sorted(bench.folder.glob("photos-*.tar"))
-
-
 def speed(bench: Bench) -> bool:
-    shards, met = _photos(bench), True
+    shards, met = bench.shards("photos-*.tar"), True
     megabytes = shards[0].stat().st_size / 1e6
-    with _slow_link(bench) as slow:
+    with slow_link(bench) as slow:
         for count, setting, target in ((1, "0 workers", 5), (len(shards), "4 workers", 3)):
             print(f"{count} x {megabytes:.0f} MB of JPEGs, slow link (MB/s)")
-            peers, scale = [("webdataset", setting)], megabytes / data.PHOTOS_PER_SHARD
-            met &= slow.race("photos", shards[:count], peers, target, scale)
+            entries, scale = [OURS, Entry("webdataset", setting)], megabytes / data.PHOTOS_PER_SHARD
+            urls = slow.urls(shards[:count])
+            ours, theirs = slow.race("photos in order", urls, entries, scale).values()
+            met &= verdict(f"{ours / theirs:.1f}x, target {target}x", ours >= target * theirs)
     return met
 
 
@@ -65,8 +63,8 @@ def _bytes_to_resume(slow: Bench, shards: list[Path], records: int) -> int:
 
 def resume(bench: Bench) -> bool:
     print("Resuming at 90% of an epoch with a buffer of 1,000 (MB fetched before the first batch)")
-    shards, fetched = _photos(bench), []
-    with _slow_link(bench) as slow:
+    shards, fetched = bench.shards("photos-*.tar"), []
+    with slow_link(bench) as slow:
         for times in (1, 3, 9):
             with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
                 longer = data.lengthen(shards, Path(scratch), times)
