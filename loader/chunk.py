@@ -134,6 +134,14 @@ class Trail:
             lambda i: self.reach(index(i)),
         )
 
+    def then(self, length: int, later: Trail) -> Trail:
+        """The trail of `length` records of this chunk, followed by those of another."""
+        return Trail(
+            lambda i: self.after(i) if i < length else later.after(i - length),
+            lambda i: self.origin(i) if i < length else later.origin(i - length),
+            lambda i: self.reach(i) if i < length else later.reach(i - length),
+        )
+
     def counted(self, before: int) -> Trail:
         """Add a running count of records to each position."""
         return Trail(

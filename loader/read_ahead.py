@@ -80,6 +80,10 @@ class ReadAhead(Generic[T]):
         return item
 
     @property
+    def is_ready(self) -> bool:
+        return bool(self._queue)
+
+    @property
     def exhausted(self) -> bool:
         return self._ended and not self._queue
 

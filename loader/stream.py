@@ -32,7 +32,8 @@ from loader.stages.nested import Nested
 from loader.stages.pack import BOUNDARY_FIELDS, Pack
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
-from loader.stages.shuffle import MAX_BUFFER_SIZE, Shuffle
+from loader.stages.shuffle import Shuffle
+from loader.stages.shuffle_order import MAX_BUFFER_SIZE
 from loader.stages.skipping import as_the_source_says
 from loader.stages.slicing import Skip, Take
 from loader.stats import Stats

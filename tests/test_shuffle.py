@@ -1,4 +1,6 @@
+import heapq
 import itertools
+import random
 from collections import Counter
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from scipy.stats import chisquare
 
 import loader
+from loader.stages.shuffle_order import Evictions, Keys
 from support import consume, ids, write_shards
 
 
@@ -88,3 +91,17 @@ def test_it_does_not_reach_above_take_skip_or_batch(tmp_path):
     assert sorted(ids(stream.skip(15).shuffle())) == ids(stream)[15:]
     batches = stream.batch(4, collate=ids)
     assert sorted(batches.shuffle()) == list(batches)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 10, 100, 1000, 20_000])
+@pytest.mark.parametrize("first", [0, 25_000])
+def test_planned_evictions_are_those_of_a_heap(size, first):
+    keys, count = Keys(size + first, size), 60_000
+    entries = list(zip(keys.of(np.arange(count)).tolist(), range(count), strict=True))
+    heap = sorted(entries[:size])
+    expected = [heapq.heapreplace(heap, entry)[1] for entry in entries[size:]]
+    expected = expected[max(0, first - size) :]
+    evictions, rng, found = Evictions(keys, first), random.Random(size), []
+    while len(found) < len(expected):
+        found += evictions.take(rng.choice([1, 7, 900, 9000])).tolist()
+    assert found[: len(expected)] == expected

@@ -1,6 +1,7 @@
 """What the streaming parsers share: a buffer, the records found in it, and where each ends."""
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -41,8 +42,12 @@ class Parsed(NamedTuple):
     """Records, each with the byte offset of its end and the count of lines or records by then."""
 
     records: list[Any]
-    ends: list[int]
-    numbers: list[int]
+    ends: "array[int]"  # these outlive the records, so they hold no objects
+    numbers: "array[int]"
+
+    @classmethod
+    def empty(cls) -> "Parsed":
+        return cls([], array("q"), array("q"))
 
 
 class Boundary(NamedTuple):
@@ -64,7 +69,7 @@ class Parser(ABC):
         self.shard, self.path, self.options = shard, path, options
         self.compressed = False
         self.counts_from_the_start = True
-        self.out = Parsed([], [], [])
+        self.out = Parsed.empty()
         self.skipped: list[FormatError] = []
         self.again = False  # set by `parse` when it stops before what it cannot use yet
         self.jump(0, 0)
@@ -126,7 +131,7 @@ class Parser(ABC):
         self.parse_buffered()
 
     def drain(self) -> Parsed:
-        parsed, self.out = self.out, Parsed([], [], [])
+        parsed, self.out = self.out, Parsed.empty()
         return parsed
 
     def damaged(self, error: FormatError) -> None:

@@ -11,38 +11,30 @@ from typing import Any
 from loader.errors import FormatError
 from loader.formats import tar_headers
 from loader.formats.parser import Boundary, Parser
-from loader.formats.tar_headers import BLOCK
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA
+from loader.formats.tar_members import Files, TooLong, Walk
 
-_ZERO_BLOCK = bytes(BLOCK)
 _END_MARKER_BYTES = 2 * BLOCK
 _MOST_KNOWN_FIELDS = 1000
 _RECENT_KEYS = 2048
-
-_FILES = frozenset(b"07\0")
-_WITHOUT_DATA = frozenset(b"123456")  # links, devices, folders
-_LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
-_UNSUPPORTED = {ord("S"): "a sparse file", ord("M"): "a file continued from another volume"}
 
 
 class _RecentKeys:
     """Also the first few, which come back last in an archive that is packed field by field."""
 
     def __init__(self) -> None:
-        self._first: set[str] = set()
-        self._older: set[str] = set()
-        self._newer: set[str] = set()
+        self._keys: list[str] = []
+        self._distinct: set[str] = set()
 
     def repeated(self, keys: list[str]) -> str | None:
-        new = set(keys)
-        if len(new) < len(keys):
-            return Counter(keys).most_common(1)[0][0]
-        if back := new & self._first or new & self._older or new & self._newer:
-            return min(back)
-        self._first = self._first or set(keys[:16])
-        self._newer |= new
-        if len(self._newer) >= _RECENT_KEYS:
-            self._older, self._newer = self._newer, set()
-        return None
+        if len(self._keys) > 3 * _RECENT_KEYS:
+            del self._keys[16:-_RECENT_KEYS]
+            self._distinct = set(self._keys)
+        self._keys += keys
+        self._distinct.update(keys)
+        if len(self._distinct) == len(self._keys):
+            return None
+        return Counter(self._keys).most_common(1)[0][0]
 
 
 class TarParser(Parser):
@@ -60,8 +52,8 @@ class TarParser(Parser):
         at = -offset % BLOCK
         while at + BLOCK <= len(data):
             kind, size, _ = tar_headers.header_if_any(data[at : at + BLOCK]) or (None, 0, "")
-            at += BLOCK + (0 if kind in _WITHOUT_DATA else size + BLOCK - 1 & -BLOCK)
-            if kind in _FILES:
+            at += BLOCK + (0 if kind in WITHOUT_DATA else size + BLOCK - 1 & -BLOCK)
+            if kind in FILES:
                 break
         scout = TarParser(self.shard, self.path, self.options)
         scout.counts_from_the_start = False
@@ -82,8 +74,8 @@ class TarParser(Parser):
     def _start_afresh(self, offset: int) -> None:
         self._error_at, self._saw_end_marker = offset, False
         self._sample: dict[str, Any] = {}
-        self._start = self._end = offset  # of the sample
-        self._overrides: dict[str, str] = {}  # for the next file
+        self._start = self._stop = offset  # of the sample's content
+        self._walk = Walk(self.options.max_record_bytes)
         self._end_marker_at: int | None = None
         self._fields: dict[str, str] = {}  # by extension, so that samples share their keys
 
@@ -104,58 +96,60 @@ class TarParser(Parser):
         return at
 
     def _members(self, data: bytes) -> int:
-        """The hot loop: a plain file with a familiar extension takes next to no calls."""
-        usual, fields, overrides = tar_headers.usual_headers(data), self._fields, self._overrides
-        base, length, limit, at = self.offset, len(data), self.options.max_record_bytes, 0
-        sample, current, shard = self._sample, self._sample.get("__key__"), self.shard
-        samples, ends = self.out.records, self.out.ends
-        start, sample_end, first = self._start - base, self._end - base, len(samples)
+        walk, first = self._walk, len(self.out.records)
         try:
-            while (body := at + BLOCK) <= length:
-                if not (header := usual.get(at)) and data[at:body] == _ZERO_BLOCK:
-                    self._end_marker_at = base + at
-                    break
-                kind, size, name = header or tar_headers.any_header(data[at:body])
-
-                field = None
-                if kind in _FILES:
-                    if overrides:
-                        name, size = overrides.get("path", name), int(overrides.get("size", size))
-                    key, _, extension = name.partition(".")
-                    field = fields.get(extension)
-                    if not field or key != current:
-                        if not field or not key or key[0] == "_" or key[-1] == "/":
-                            key, field = self._split(name)
-                        if field and key != current:
-                            if sample:
-                                samples.append(sample)
-                                ends.append(base + sample_end)
-                            sample, current, start = {"__key__": key, "__url__": shard}, key, at
-                elif kind in _WITHOUT_DATA:
-                    size = 0
-
-                stop = body + size
-                if (held := stop - start if field else size) > limit:
-                    raise ValueError(self.too_long(held))
-                if (end := stop + BLOCK - 1 & -BLOCK) > length:
-                    self.wanted = end - at
-                    break
-                if not field:
-                    self._other_member(kind, data[body:stop])
-                elif field in sample:
-                    raise ValueError(f"{name!r} repeats the field {field!r} of its sample")
-                else:
-                    sample[field], sample_end = data[body:stop], end
-                    if overrides:
-                        overrides.clear()
-                at = end
+            self._add(data, walk.files(data))
+            if walk.error:
+                raise walk.error
         except ValueError as error:
-            number = self.number + len(samples) - first + 1
-            raise self.error(str(error), base + at, number) from None
+            cause = self.too_long(*error.args) if isinstance(error, TooLong) else str(error)
+            number = self.number + len(self.out.records) - first + 1
+            raise self.error(cause, self.offset + walk.at, number) from None
         finally:
-            self._sample, self._start, self._end = sample, base + start, base + sample_end
             self._finish_samples(first)
-        return at
+        self.wanted = walk.wanted
+        if walk.is_at_zeros:
+            self._end_marker_at = self.offset + walk.at
+        return walk.at
+
+    def _add(self, data: bytes, files: Files) -> None:
+        """The hot loop: a file with a familiar extension takes next to no calls."""
+        fields, base, shard = self._fields, self.offset, self.shard
+        sample, current, samples = self._sample, self._sample.get("__key__"), self.out.records
+        room, whole = self.options.max_record_bytes - BLOCK, len(data) & -BLOCK
+        sample_start, sample_stop, stops = self._start - base, self._stop - base, []
+        bound = min(sample_start + room, whole)
+        try:
+            for name, start, stop in zip(*files, strict=True):
+                key, _, extension = name.partition(".")
+                field = fields.get(extension)
+                if not field or key != current:
+                    if not field or not key or key[0] == "_" or key[-1] == "/":
+                        key, field = self._split(name)
+                        if not field:
+                            continue
+                    if key != current:
+                        if sample:
+                            samples.append(sample)
+                            stops.append(sample_stop)
+                        sample = {"__key__": key, "__url__": shard}
+                        current, sample_start = key, start
+                if stop > bound or field in sample:
+                    if stop > sample_start + room:
+                        raise TooLong(stop - sample_start + BLOCK)
+                    if stop > whole:
+                        break
+                    if field in sample:
+                        raise ValueError(f"{name!r} repeats the field {field!r} of its sample")
+                    bound = min(sample_start + room, whole)
+                sample[field], sample_stop = data[start:stop], stop
+        except ValueError:
+            self._walk.at = start - BLOCK
+            raise
+        finally:
+            self._sample, self._start, self._stop = sample, base + sample_start, base + sample_stop
+            last_byte = base + BLOCK - 1
+            self.out.ends.fromlist([stop + last_byte & -BLOCK for stop in stops])
 
     def _split(self, name: str) -> tuple[str, str | None]:
         """A file's key and field. It has no field if it belongs to no sample."""
@@ -169,19 +163,9 @@ class TarParser(Parser):
             self._fields.setdefault(extension, extension.lower())
         return folder + slash + stem, self._fields.get(extension) or extension.lower()
 
-    def _other_member(self, kind: int, body: bytes) -> None:
-        if kind in _LONG_NAME:
-            self._overrides["path"] = tar_headers.text(body)
-        elif kind in _PAX:
-            self._overrides.update(tar_headers.pax_overrides(body))
-        elif kind in _UNSUPPORTED:
-            raise ValueError(f"cannot read {_UNSUPPORTED[kind]}")
-        elif kind not in b"Kg":  # these stand between a long name and its file
-            self._overrides.clear()
-
     def _finish_samples(self, first: int) -> None:
         samples, _, numbers = self.out
-        numbers += range(self.number + 1, self.number + 1 + len(samples) - first)
+        numbers.extend(range(self.number + 1, self.number + 1 + len(samples) - first))
         self.number += len(samples) - first
         if self._keys and (key := self._keys.repeated([s["__key__"] for s in samples[first:]])):
             self._keys = None
@@ -200,7 +184,7 @@ class TarParser(Parser):
     def _close_last_sample(self) -> None:
         if self._sample:
             self.out.records.append(self._sample)
-            self.out.ends.append(self._end)
+            self.out.ends.append(self._stop + BLOCK - 1 & -BLOCK)
             self._finish_samples(len(self.out.records) - 1)
             self._sample = {}
 

@@ -1,19 +1,27 @@
 """Tar's 512-byte headers. Each function raises ValueError, with the cause, on a bad one."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
+from zlib import adler32
 
 import numpy as np
+from numpy.typing import NDArray
 
 BLOCK = 512
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 136), slice(148, 156)
 _KIND, _MAGIC, _PREFIX = 156, slice(257, 263), slice(345, 500)
 
+FILES = frozenset(b"07\0")
+WITHOUT_DATA = frozenset(b"123456")  # links, devices, folders
+
 # By byte: its value as an octal digit, or a NaN that spoils any number it is part of.
 _DIGIT = np.full(256, np.nan)
 _DIGIT[ord("0") : ord("8")] = range(8)
 _PLACES = 8.0 ** np.arange(10, -1, -1)
+_BLANK_CHECKSUM = 8 * ord(" ")
+_TIMES = np.frombuffer(b" mtime=\0 atime=\0 ctime=\0", "<u8")
 
 Header: TypeAlias = tuple[int, int, str]  # kind, size, name
+Column: TypeAlias = NDArray[Any]
 
 
 def text(name: bytes) -> str:
@@ -27,10 +35,18 @@ def _number(field: bytes) -> int | None:
     return None if digits.strip(b"01234567") else int(digits or b"0", 8)
 
 
+def _sum(block: bytes) -> int:
+    """Adler-32 adds up bytes natively, and half a block stays under its modulus."""
+    return (adler32(block[:256], 0) & 0xFFFF) + (adler32(block[256:], 0) & 0xFFFF)
+
+
 def checksum_is_right(block: bytes) -> bool:
-    summed = block[: _CHECKSUM.start] + b" " * 8 + block[_CHECKSUM.stop :]
-    stored = _number(block[_CHECKSUM])
-    return stored == sum(summed) or stored == sum(memoryview(summed).cast("b"))
+    field = block[_CHECKSUM]
+    stored = _number(field)
+    if stored == _sum(block) - sum(field) + _BLANK_CHECKSUM:
+        return True
+    others = block[: _CHECKSUM.start] + block[_CHECKSUM.stop :]
+    return stored == sum(memoryview(others).cast("b")) + _BLANK_CHECKSUM  # as old tars add
 
 
 def any_header(block: bytes) -> Header:
@@ -51,11 +67,8 @@ def header_if_any(block: bytes) -> Header | None:
         return None
 
 
-def usual_headers(data: bytes) -> dict[int, Header]:
-    """By offset, the blocks that are sound headers as the common writers spell them.
-
-    Checking all at once is far faster than `any_header`, which gets the rest.
-    """
+def usual_headers(data: bytes) -> tuple[Column, Column, Column, Column]:
+    """The offsets, kinds, sizes and names of all sound headers as the common writers spell them."""
     blocks = np.frombuffer(data, np.uint8, len(data) // BLOCK * BLOCK).reshape(-1, BLOCK)
     start = _CHECKSUM.start  # six digits and a NUL; the first is 0 unless the name is exotic
     found = ((blocks[:, start] == ord("0")) & (blocks[:, start + 6] == 0)).nonzero()[0]
@@ -73,12 +86,34 @@ def usual_headers(data: bytes) -> dict[int, Header]:
     )
     if not usual.all():
         found, headers, sizes = found[usual], headers[usual], sizes[usual]
-    raw_names = headers[:, _NAME].view("S100")[:, 0].tolist()
-    names = b"\0".join(raw_names).decode("utf-8", "surrogateescape").split("\0")
-    if len(names) != len(found):  # a writer left rubbish after a name's end
-        names = list(map(text, raw_names))
-    fields = zip(headers[:, _KIND].tolist(), sizes.astype(np.int64).tolist(), names, strict=True)
-    return dict(zip((found * BLOCK).tolist(), fields, strict=True))
+    names = headers[:, _NAME].view("S100")[:, 0]
+    return found * BLOCK, headers[:, _KIND], sizes.astype(np.int64), names
+
+
+def texts(names: Column) -> list[str]:
+    raw = names.tolist()
+    decoded = b"\0".join(raw).decode("utf-8", "surrogateescape").split("\0")
+    # There are more if a writer left rubbish after a name's end.
+    return decoded if len(decoded) == len(raw) else list(map(text, raw))
+
+
+def have_only_times(data: bytes, starts: Column, stops: Column) -> Column:
+    """Which PAX bodies are just lines like "30 mtime=1700000000.123456789", as most are."""
+    raw, last = np.frombuffer(data, np.uint8), len(data) - 10
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=1)
+    is_sound: Column = stops < last
+    at = np.minimum(starts, last)
+    for _ in _TIMES:
+        if not (has_more := is_sound & (at < stops)).any():
+            break
+        tens, ones = raw[at] - ord("0"), raw[at + 1] - ord("0")
+        end = np.minimum(at + 10 * tens + ones, last)
+        is_time = (words[at + 2] & np.uint64(2**56 - 1) == _TIMES[:, None]).any(axis=0)
+        is_line = (tens - 1 < 9) & (ones < 10) & is_time & (raw[end - 1] == ord("\n"))
+        is_sound &= is_line | ~has_more
+        at = np.where(has_more, end, at)
+    is_sound &= at == stops
+    return is_sound
 
 
 def pax_overrides(body: bytes) -> dict[str, str]:

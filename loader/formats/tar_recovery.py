@@ -63,6 +63,9 @@ class RecoveringTarParser(TarParser):
                 kept.append((before, *(place if keeps_after else (ends[index], numbers[index]))))
             if keeps_after:
                 kept.append((after, ends[index], numbers[index]))
-        for column, values in enumerate((records, ends, numbers)):
-            values[index : index + 1] = [each[column] for each in kept]
+        del records[index], ends[index], numbers[index]
+        for record, end, number in reversed(kept):
+            records.insert(index, record)
+            ends.insert(index, end)
+            numbers.insert(index, number)
         self._is_after_damage, self._before = False, None

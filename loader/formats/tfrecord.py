@@ -1,19 +1,41 @@
 """TFRecord: a length, its checksum, the payload and its checksum, over and over."""
 
+import io
 import struct
+import sys
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from google_crc32c import value as crc32c
 
 from loader.formats.parser import Boundary, Parser
 
-_HEADER = struct.Struct("<QI")
-_FOOTER = struct.Struct("<I")
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_HEADER_BYTES, _FOOTER_BYTES = _HEADER.size, _FOOTER.size
+
+
+def _masked(crc: Any) -> Any:
+    """Of an integer or an array."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _masked_crc(data: bytes) -> int:
-    crc: int = crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return int(_masked(crc32c(data)))
+
+
+def _words(data: bytes) -> Any:
+    """The four bytes at every offset."""
+    return np.ndarray(len(data) - 3, "<u4", data, strides=1)
+
+
+@lru_cache(maxsize=8192)  # among small records, the same few lengths recur
+def _length_in(header: bytes) -> int | None:
+    """None if it is not a sound header."""
+    if len(header) < _HEADER_BYTES:
+        return None
+    length, crc = _HEADER.unpack(header)
+    return min(int(length), sys.maxsize) if crc == _masked_crc(header[:8]) else None
 
 
 def framed(payload: bytes) -> bytes:
@@ -24,19 +46,20 @@ def framed(payload: bytes) -> bytes:
 class TFRecordParser(Parser):
     extensions = ("tfrecord", "tfrecords", "tfrec")
     has_fields = False
+    slice_bytes = 512 << 10
     has_boundaries = guesses_boundaries = True
 
     @staticmethod
     def recognises(head: bytes) -> bool:
-        return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _masked_crc(head[:8])
+        return _length_in(head[:_HEADER_BYTES]) is not None
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
-        if len(data) < _HEADER.size:
+        if len(data) < _HEADER_BYTES:
             return None
         # At every offset: a length below 2**40, with a checksum that is not mere padding.
-        words = np.ndarray(len(data) - 3, "<u4", data, strides=1)
+        words = _words(data)
         for at in np.flatnonzero((words[4:-4] < 256) & (words[8:] != 0)).tolist():
-            if self.recognises(data[at : at + _HEADER.size]):
+            if self.recognises(data[at : at + _HEADER_BYTES]):
                 return Boundary(at, at)
         return None
 
@@ -52,31 +75,40 @@ class TFRecordParser(Parser):
         if self._is_lost:
             found = self.boundary(data, 0)
             self._is_lost, self.again = not found, bool(found)
-            return found.at if found else max(0, len(data) - _HEADER.size)
-        records, ends, numbers = self.out
-        at, limit = 0, self.options.max_record_bytes
-        while at + _HEADER.size <= len(data):
-            length, length_crc = _HEADER.unpack_from(data, at)
-            is_sound = length_crc == _masked_crc(data[at : at + 8])
-            if not is_sound or length > limit:
+            return found.at if found else max(0, len(data) - _HEADER_BYTES)
+        file, payloads = io.BytesIO(data), []
+        read = file.read
+        while (length := _length_in(read(_HEADER_BYTES))) is not None:
+            payloads.append(read(length))
+            read(_FOOTER_BYTES)
+        at = self._add(data, payloads)
+        if at + _HEADER_BYTES <= len(data):
+            length = _length_in(data[at : at + _HEADER_BYTES])
+            if length is None or length > self.options.max_record_bytes:
                 cause = "the checksum of the length is wrong: damaged, or not a TFRecord file"
-                self._damaged(self.too_long(length) if is_sound else cause, at)
+                self._damaged(cause if length is None else self.too_long(length), at)
                 self._is_lost = self.again = True
                 return at + 1
-            payload_end = at + _HEADER.size + length
-            end = payload_end + _FOOTER.size
-            if end > len(data):
-                self.wanted = end - at
-                break
-            payload = data[at + _HEADER.size : payload_end]
-            if _FOOTER.unpack_from(data, payload_end)[0] == _masked_crc(payload):
-                self.number += 1
-                records.append(payload)
-                ends.append(self.offset + end)
-                numbers.append(self.number)
-            else:
-                self._damaged("the checksum of the payload is wrong", at)
-            at = end
+            self.wanted = _HEADER_BYTES + length + _FOOTER_BYTES
         if final and at < len(data):
             self._damaged(f"the file is cut: it ends {len(data) - at} bytes into a record", at)
         return at
+
+    def _add(self, data: bytes, payloads: list[bytes]) -> int:
+        """Add those before one that is cut or too long, and return the bytes that they take."""
+        lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        edges = np.append(0, np.cumsum(lengths + (_HEADER_BYTES + _FOOTER_BYTES)))
+        is_unfit = (edges[1:] > len(data)) | (lengths > self.options.max_record_bytes)
+        if not (count := int(np.append(is_unfit, True).argmax())):
+            return 0
+        crcs = np.fromiter(map(crc32c, payloads), np.uint32, count)
+        is_damaged = _masked(crcs) != _words(data)[edges[1 : count + 1] - _FOOTER_BYTES]
+        (records, ends, numbers), done = self.out, 0
+        for stop in (*np.flatnonzero(is_damaged).tolist(), count):
+            records += payloads[done:stop]
+            ends.frombytes((edges[done + 1 : stop + 1] + self.offset).tobytes())
+            numbers.frombytes((np.arange(stop - done, dtype=np.int64) + self.number + 1).tobytes())
+            self.number, done = self.number + stop - done, stop + 1
+            if stop < count:
+                self._damaged("the checksum of the payload is wrong", int(edges[stop]))
+        return int(edges[count])

@@ -1,6 +1,6 @@
 """`files`: each file is one record."""
 
-from loader.formats.parser import Parsed, Parser
+from loader.formats.parser import Parser
 
 
 class WholeFileParser(Parser):
@@ -21,5 +21,7 @@ class WholeFileParser(Parser):
             self.wanted = self.options.max_record_bytes + 1
             return 0
         self.number = 1
-        self.out = Parsed([data], [len(data)], [1])
+        self.out.records.append(data)
+        self.out.ends.append(len(data))
+        self.out.numbers.append(1)
         return len(data)

@@ -1,7 +1,7 @@
 """Reading a shard from front to back. A position is [version, compression, offset, number]."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Protocol
 
@@ -85,7 +85,9 @@ async def _read_head(parser: Parser, content: Content) -> None:
         parser.skipped.clear()
 
 
-def _trail(parser: Parser, file: list[Position], ends: list[int], numbers: list[int]) -> Trail:
+def _trail(
+    parser: Parser, file: list[Position], ends: Sequence[int], numbers: Sequence[int]
+) -> Trail:
     place, labels = f"{parser.shard}, {parser.unit}", numbers
     if not parser.counts_from_the_start:
         place, labels = f"{place} ending at byte", ends

@@ -1,6 +1,7 @@
 """Turning records into a batch of columns, and back."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,16 @@ def collate(block: Block) -> Any:
     rows = block.rows()
     kinds = set(map(type, rows))
     if all(issubclass(kind, Mapping) for kind in kinds):
-        names = dict.fromkeys(name for row in rows for name in row)
+        names = dict.fromkeys(chain.from_iterable(rows))
         return {name: _column([row.get(name) for row in rows]) for name in names}
     if all(issubclass(kind, tuple) for kind in kinds) and len(set(map(len, rows))) == 1:
         return tuple(_column(list(values)) for values in zip(*rows, strict=True))
-    return _column(rows)
+    return _column(rows, kinds)
 
 
-def _column(values: list[Any]) -> Any:
+def _column(values: list[Any], kinds: set[type] | None = None) -> Any:
     """An array if one holds the values exactly, else the list."""
-    kinds = set(map(type, values))
+    kinds = kinds or set(map(type, values))
     if all(issubclass(kind, np.ndarray) for kind in kinds):
         alike = len({(value.shape, value.dtype.kind) for value in values}) == 1
         return np.stack(values) if alike else values

@@ -12,17 +12,29 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from loader import seeds, tasks
-from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Reach, Trail, concat
+from loader.chunk import (
+    CHUNK_RECORDS,
+    Block,
+    Chunk,
+    Chunks,
+    Indices,
+    Position,
+    Reach,
+    Trail,
+    concat,
+)
 from loader.errors import StateError
 from loader.read_ahead import ReadAhead
 
 INPUTS_AHEAD = 2
+_LONGEST_STRETCH = 2 * CHUNK_RECORDS
 
 # Opens input `index` at a position. The event is set once it has a place in the ring.
 Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
@@ -45,29 +57,47 @@ class Interleaving:
 
 
 class _Member:
-    """An open input, and the chunk of it that is being handed out."""
+    """An open input, and its chunks in hand: with two, a stretch need not end with each one."""
 
     def __init__(
         self, index: int, start: Position, queue: ReadAhead[Chunk], seated: asyncio.Event
     ) -> None:
         self.index, self.queue, self.seated = index, queue, seated
         self.position: Callable[[], Position] = lambda: start
-        self.chunk: Chunk | None = None
-        self.used = self.available = 0
+        self._chunks: list[Chunk] = []
+        self._used = self.available = 0
 
     def hold(self, chunk: Chunk | None) -> None:
-        self.chunk, self.used, self.available = chunk, 0, len(chunk) if chunk else 0
+        if chunk:
+            self._chunks.append(chunk)
+            self.available += len(chunk)
+
+    def poll(self) -> None:
+        if not self._chunks:
+            self.hold(self.queue.poll())
+        if len(self._chunks) == 1 and self.queue.is_ready:
+            self.hold(self.queue.poll())
 
     def seat(self) -> "_Seat":
-        return _Seat(self.index, self.position, self.chunk.trail if self.chunk else None, self.used)
+        trail = self._chunks[0].trail if self._chunks else None
+        if trail and len(self._chunks) > 1:
+            trail = trail.then(len(self._chunks[0]), self._chunks[1].trail)
+        return _Seat(self.index, self.position, trail, self._used)
 
-    def advance(self, count: int) -> None:
-        assert self.chunk
-        self.used += count
-        self.available -= count
-        self.position = partial(self.chunk.trail.after, self.used - 1)
-        if not self.available:
-            self.chunk = None
+    def take(self, count: int, parts: list[Block]) -> int:
+        """Add the next records to `parts`, and return their share of the bytes."""
+        nbytes = 0
+        while count:
+            chunk, start = self._chunks[0], self._used
+            length = len(chunk)
+            taken = min(count, length - start)
+            parts.append(chunk.block.slice(start, start + taken))
+            self.position = partial(chunk.trail.after, start + taken - 1)
+            self._used, self.available = (start + taken) % length, self.available - taken
+            nbytes, count = nbytes + chunk.nbytes * taken // length, count - taken
+            if not self._used:
+                del self._chunks[0]
+        return nbytes
 
 
 class _Seat(NamedTuple):
@@ -104,13 +134,24 @@ class _Weave(NamedTuple):
         counts[0] -= self.phase
         return counts
 
-    def seats(self, length: int) -> np.ndarray:
-        return (np.arange(length) + self.phase) // self.block % self.members
+    def order(self, counts: list[int]) -> Indices:
+        """From the members' records, end to end, to their turns."""
+        (seats, nth), length = _turns(self), sum(counts)
+        order: Indices = np.array([*accumulate(counts, initial=0)])[seats[:length]] + nth[:length]
+        return order
 
     def turned(self, length: int) -> tuple[int, int]:
         """The seat at the head after `length` records, and the phase then."""
         blocks, phase = divmod(length + self.phase, self.block)
         return blocks % self.members, phase
+
+
+@lru_cache(maxsize=16)
+def _turns(weave: _Weave) -> tuple[Indices, Indices]:
+    """For each record of a stretch: its member, and how many that one has given before."""
+    blocks, within = np.divmod(np.arange(_LONGEST_STRETCH) + weave.phase, weave.block)
+    rounds, seats = np.divmod(blocks, weave.members)
+    return seats, rounds * weave.block + within - (seats == 0) * weave.phase
 
 
 class _Ring:
@@ -189,8 +230,8 @@ class _Ring:
 
     def _poll(self) -> None:
         for member in self._seats:
-            if member and not member.available:
-                member.hold(member.queue.poll())
+            if member:
+                member.poll()
 
     async def _check_resumed(self) -> None:
         """Refuse a changed input before any record of another has been handed out."""
@@ -239,20 +280,17 @@ class _Ring:
     def _stretch(self, members: list[_Member | None]) -> Chunk:
         weave = _Weave(len(members), self._options.block_length, self._phase)
         length = weave.length([member.available if member else 0 for member in members])
-        length = min(length, 2 * CHUNK_RECORDS)
+        length = min(length, _LONGEST_STRETCH)
         seats = [member.seat() if member else None for member in members]
         trail = _trail(weave, seats, {"next": self._next, "finished": self._finished}, self._reach)
-        parts = []
-        for member, count in zip(members, weave.counts(length), strict=True):
-            if member and member.chunk and count:
-                parts.append(member.chunk.block.slice(member.used, member.used + count))
-                self._options.on_consumed(member.chunk.nbytes * count // len(member.chunk))
-                member.advance(count)
+        parts: list[Block] = []
+        counts = weave.counts(length)
+        for member, count in zip(members, counts, strict=True):
+            if member and count:
+                self._options.on_consumed(member.take(count, parts))
         block = concat(parts)
-        if len(parts) > 1:
-            order = np.empty(length, dtype=np.intp)
-            order[np.argsort(weave.seats(length), kind="stable")] = np.arange(length)
-            block = block.permuted(order)
+        if len(members) > 1 and len(parts) > 1:
+            block = block.permuted(weave.order(counts))
         head, self._phase = weave.turned(length)
         self._seats.rotate(-head)
         return Chunk(block, trail)

@@ -1,67 +1,34 @@
 """`shuffle`: a buffer whose contents follow from the count of inputs alone.
 
-Input i gets the key |i + 2*B*u - B|, with u in [0, 1) a hash of the seed and i. The buffer
-holds B records, and each further input pushes out the one with the smallest key. So it always
-holds the newest input and the B - 1 largest keys before it, all within the last 3*B inputs.
 A resume works out that set, reads again from its oldest member, and keeps only its members.
 """
 
 import asyncio
-import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loader import seeds
 from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Position, Reach, Trail
 from loader.stages.base import Context, ShardShuffle, Transform, replay_error
 from loader.stages.history import History
+from loader.stages.shuffle_order import Evictions, Keys, Numbers
 from loader.stages.shuffle_pool import Pool, pool_for
-
-_FRACTION_BITS = 16
-_NUMBER_BITS = 47
-_NUMBER_MASK = (1 << _NUMBER_BITS) - 1
-MAX_BUFFER_SIZE = 1 << 40
-
-
-@dataclass(frozen=True)
-class _Keys:
-    seed: int
-    size: int
-
-    def of(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Keys in fixed point, so that no rounding differs between machines."""
-        fraction = seeds.random_bits(self.seed, numbers) >> np.uint64(64 - _FRACTION_BITS)
-        spread = 2 * self.size * fraction.astype(np.int64)
-        return np.abs(((numbers - self.size) << _FRACTION_BITS) + spread)
-
-    def packed(self, numbers: NDArray[np.int64]) -> list[int]:
-        """Key and number in one integer: the fastest thing for a heap to compare."""
-        pairs = zip(self.of(numbers).tolist(), numbers.tolist(), strict=True)
-        return [key << _NUMBER_BITS | number for key, number in pairs]
-
-    def held_after(self, count: int) -> NDArray[np.int64]:
-        """The numbers in the buffer after `count` inputs, ascending."""
-        earlier = np.arange(max(0, count - 3 * self.size), count - 1, dtype=np.int64)
-        by_key = earlier[np.argsort(self.of(earlier), kind="stable")]
-        return np.append(np.sort(by_key[max(0, len(by_key) - self.size + 1) :]), count - 1)
 
 
 class _Buffer:
-    def __init__(self, keys: _Keys, start: Position) -> None:
+    def __init__(self, keys: Keys, start: Position) -> None:
         self._keys, self._start = keys, start
         self._saved_count = start["count"] if start else 0
         self._saved = keys.held_after(self._saved_count) if start else np.arange(0)
         self._count = int(self._saved[0]) if start else 0
         self._history = History(self._count, start and start["upstream"])
-        self._heap = keys.packed(self._saved)
-        heapq.heapify(self._heap)
+        self._evictions = Evictions(keys, self._saved_count)
         self._pool: Pool | None = None
-        self._due: list[int] = []
+        self._due = 0  # the count pushed out and not yet given
 
     def push(self, chunk: Chunk) -> None:
         first, block = self._count, chunk.block
@@ -82,23 +49,18 @@ class _Buffer:
         if self._start and self._start["drained"]:
             raise replay_error()
 
-        numbers = np.arange(first, self._count, dtype=np.int64)
-        self._pool.add(numbers, block)
-        heap, entries = self._heap, self._keys.packed(numbers)
-        room = self._keys.size - len(heap)
-        for entry in entries[:room]:
-            heapq.heappush(heap, entry)
-        self._due += [heapq.heapreplace(heap, entry) & _NUMBER_MASK for entry in entries[room:]]
+        self._pool.add(np.arange(first, self._count), block)
+        self._due += max(0, self._count - max(first, self._keys.size))
 
     def pushed_out(self, *, final: bool = False) -> Iterator[Chunk]:
-        if self._pool and len(self._due) >= (1 if final else self._pool.round):
-            due, self._due = self._due, []
+        if self._pool and self._due >= (1 if final else self._pool.round):
+            due, self._due = self._evictions.take(self._due), 0
             first_count = self._count - len(due) + 1
             block, oldest = self._pool.remove(due), self._pool.oldest()
             # Before each of these left, the oldest was it or one that was there afterwards.
-            anchors = cache(lambda: np.minimum.accumulate([oldest, *due[:0:-1]])[::-1].tolist())
+            anchors = cache(lambda: np.minimum.accumulate(np.append(oldest, due[:0:-1]))[::-1])
             counts = range(first_count, self._count + 1)
-            yield from self._emit(block, due, counts, [0] * len(due), lambda i: anchors()[i])
+            yield from self._emit(block, due, counts, [0] * len(due), lambda i: anchors().item(i))
             self._history = self._history.since(self._count - 3 * self._keys.size - 1)
 
     def drain(self) -> Iterator[Chunk]:
@@ -108,7 +70,7 @@ class _Buffer:
         if not self._pool:
             return
         held = self._keys.held_after(self._count)
-        order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))].tolist()
+        order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))]
         step, oldest = max(self._pool.round, CHUNK_RECORDS), int(held[0])
         for done in range(self._start["drained"] if self._start else 0, len(order), step):
             numbers = order[done : done + step]
@@ -119,7 +81,7 @@ class _Buffer:
     def _emit(
         self,
         block: Block,
-        numbers: list[int],
+        numbers: Numbers,
         counts: Sequence[int],
         drained: Sequence[int],
         anchor: Callable[[int], int],
@@ -137,7 +99,7 @@ class _Buffer:
             }
 
         def origin(i: int) -> str:
-            trail, index = history.find(numbers[i])
+            trail, index = history.find(numbers.item(i))
             return trail.origin(index)
 
         def reach(i: int) -> Reach:
@@ -161,7 +123,7 @@ class Shuffle(Transform):
     async def chunks(self, context: Context, start: Position) -> Chunks:
         # Two shuffles with one seed must not apply the same permutation twice.
         depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
-        buffer = _Buffer(_Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
+        buffer = _Buffer(Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
         shards = ShardShuffle(self.seed, self.max_input_shards)
         above = replace(context, shard_shuffle=shards, replayed=True)
         failure = None

@@ -1,6 +1,5 @@
 """Where a shuffle keeps its records, each under its number in the input."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +15,7 @@ class Pool(Protocol):
     def add(self, numbers: Indices, block: Block) -> None:
         """Numbers ascend, within a call and from one call to the next."""
 
-    def remove(self, numbers: Sequence[int]) -> Block: ...
+    def remove(self, numbers: Indices) -> Block: ...
 
     def oldest(self) -> int:
         """The lowest number held, just after a removal that has left some."""
@@ -30,19 +29,36 @@ def pool_for(block: Block, buffer_size: int) -> Pool:
 
 
 class RowPool:
+    """Numbers that are held lie within a few buffers of each other, so they index an array."""
+
     round = 1
 
     def __init__(self) -> None:
-        self._rows: dict[int, object] = {}
+        self._rows, self._held = np.empty(0, object), np.zeros(0, bool)
+        self._first = self._oldest = 0  # the number at index 0; no lower index is held
 
     def add(self, numbers: Indices, block: Block) -> None:
-        self._rows.update(zip(numbers.tolist(), block.rows(), strict=True))
+        if not len(self._rows):
+            self._first = numbers.item(0)
+        if numbers[-1] - self._first >= len(self._rows):
+            rows, held = self._rows[self._oldest :], self._held[self._oldest :]
+            self._first, self._oldest = self._first + self._oldest, 0
+            room = 2 * (numbers.item(-1) + 1 - self._first)
+            self._rows, self._held = np.empty(room, object), np.zeros(room, bool)
+            self._rows[: len(rows)], self._held[: len(held)] = rows, held
+        indices = numbers - self._first
+        self._rows[indices] = np.fromiter(block.rows(), object, len(block))
+        self._held[indices] = True
 
-    def remove(self, numbers: Sequence[int]) -> Block:
-        return ListBlock(list(map(self._rows.pop, numbers)))
+    def remove(self, numbers: Indices) -> Block:
+        indices = numbers - self._first
+        rows = self._rows[indices].tolist()
+        self._rows[indices], self._held[indices] = None, False
+        self._oldest += int(self._held[self._oldest :].argmax())
+        return ListBlock(rows)
 
     def oldest(self) -> int:
-        return next(iter(self._rows))
+        return self._first + self._oldest
 
 
 class _Segment:
@@ -98,12 +114,10 @@ class ColumnPool:
             self._segments.append(_Segment(np.concatenate(numbers), concat(blocks)))
             self._loose, self._loose_count = [], 0
 
-    def remove(self, numbers: Sequence[int]) -> Block:
+    def remove(self, numbers: Indices) -> Block:
         self._seal()
-        wanted = np.array(numbers)
-        removed = (
-            self._segments[0].remove(wanted) if len(self._segments) == 1 else self._gather(wanted)
-        )
+        is_single = len(self._segments) == 1
+        removed = self._segments[0].remove(numbers) if is_single else self._gather(numbers)
         self._segments = [segment for segment in self._segments if segment.count]
         return removed
 

@@ -32,7 +32,8 @@ async def read_in_ranges(
         """Of a range with none ahead: no more than the reader has shown that it wants."""
         if window.connections > 1:
             return _FIRST_RANGE
-        return _LONGEST_RANGE if stop else min(max(_FIRST_RANGE, offset - start), _LONGEST_RANGE)
+        earned = max(_FIRST_RANGE, 4 * (offset - start - _FIRST_RANGE))
+        return _LONGEST_RANGE if stop else min(earned, _LONGEST_RANGE)
 
     def fetch_ahead(planned: int) -> None:
         if file.size is None or not file.seekable:

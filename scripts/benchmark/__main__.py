@@ -28,7 +28,9 @@ RACES = {name: partial(speed.speed, names=[name]) for name in speed.RACES}
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmark", description=__doc__)
-    parser.add_argument("--only", choices=PARTS | RACES, action="append", help="a part, or one race")
+    parser.add_argument(
+        "--only", choices=PARTS | RACES, action="append", help="a part, or one race"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=SCRIPTS.parent / "build/benchmark")
     parser.add_argument("--peer-python", required=True, help="has all peers but TensorFlow")

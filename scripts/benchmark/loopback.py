@@ -63,7 +63,9 @@ def memory(bench: Bench) -> bool:
 
 def state(bench: Bench) -> bool:
     print("A state with 10 open shards")
-    stream = loader.read(bench.urls(bench.shards(RACES["tar"].files) * 2)).shuffle(buffer_size=10_000)
+    stream = loader.read(bench.urls(bench.shards(RACES["tar"].files) * 2)).shuffle(
+        buffer_size=10_000
+    )
     for count, _ in enumerate(stream):
         if count == 50_000:
             break

@@ -1,0 +1,121 @@
+"""Finding the files of a tar archive, by following its headers.
+
+Any header can be read alone. Where files are small, that would be most of the work, so NumPy
+checks all at once, and each run of plain ones is passed in one step.
+"""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.formats import tar_headers
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA
+
+_ZERO_BLOCK = bytes(BLOCK)
+_LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
+_UNSUPPORTED = {ord("S"): "a sparse file", ord("M"): "a file continued from another volume"}
+_FEWEST_FOR_NUMPY = 24  # files in a slice
+
+
+class TooLong(ValueError):
+    """Carries the size."""
+
+
+class Files(NamedTuple):
+    """Each file's name, and where its content starts and stops. The last may not all be there."""
+
+    names: list[str]
+    starts: list[int]
+    stops: list[int]
+
+
+class _Runs:
+    """The plain headers in some data: sound, with no bearing on the next, which is there too."""
+
+    def __init__(self, data: bytes, limit: int) -> None:
+        offsets, kinds, sizes, names = tar_headers.usual_headers(data)
+        starts = offsets + BLOCK
+        stops = starts + sizes
+        is_file = kinds == ord("0")
+        is_plain = is_file & (sizes <= limit)
+        if len(pax := np.flatnonzero((kinds == ord("x")) & (sizes <= limit))):
+            is_plain[pax] = tar_headers.have_only_times(data, starts[pax], stops[pax])
+        is_plain[:-1] &= (stops[:-1] + (BLOCK - 1) & -BLOCK) == offsets[1:]
+        is_plain[-1:] = False
+        self._offsets, self._ends = offsets, np.flatnonzero(~is_plain).tolist()
+        self._file_rows = rows = np.flatnonzero(is_file)
+        self._files = Files(
+            tar_headers.texts(names[rows]), starts[rows].tolist(), stops[rows].tolist()
+        )
+
+    def pass_one(self, at: int, files: Files) -> int:
+        """Add the files of the run that starts at `at`, if any, and return where it ends."""
+        row = int(self._offsets.searchsorted(at))
+        if row == len(self._offsets) or self._offsets[row] != at:
+            return at
+        end = self._ends[bisect_left(self._ends, row)]
+        low, high = self._file_rows.searchsorted((row, end)).tolist()
+        files.names.extend(self._files.names[low:high])
+        files.starts.extend(self._files.starts[low:high])
+        files.stops.extend(self._files.stops[low:high])
+        return int(self._offsets[end])
+
+
+class Walk:
+    """After `files`, `at` is where it stopped, and one of the next three tells why."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._overrides: dict[str, str] = {}  # for the next file
+        self._bytes_each = 0  # for a file, lately
+        self.at = 0
+        self.wanted = 0  # bytes from `at`, for a whole member
+        self.is_at_zeros = False
+        self.error: ValueError | None = None
+
+    def files(self, data: bytes) -> Files:
+        self.at = self.wanted = 0
+        files, self.error = Files([], [], []), None
+        is_dense = self._bytes_each * _FEWEST_FOR_NUMPY <= len(data) >= BLOCK * _FEWEST_FOR_NUMPY
+        runs = _Runs(data, self._limit) if is_dense else None
+        try:
+            while self.at + BLOCK <= len(data) and not (self.wanted or self.is_at_zeros):
+                if runs and not self._overrides:
+                    self.at = runs.pass_one(self.at, files)
+                self._member(data, files)
+        except ValueError as error:
+            self.error = error
+        if files.names:
+            self._bytes_each = self.at // len(files.names)
+        return files
+
+    def _member(self, data: bytes, files: Files) -> None:
+        at, overrides = self.at, self._overrides
+        if (block := data[at : at + BLOCK]) == _ZERO_BLOCK:
+            self.is_at_zeros = True
+            return
+        kind, size, name = tar_headers.any_header(block)
+        start = at + BLOCK
+        if kind in FILES:
+            if overrides:
+                name, size = overrides.get("path", name), int(overrides.get("size", size))
+            files.names.append(name)
+            files.starts.append(start)
+            files.stops.append(start + size)
+        elif kind in WITHOUT_DATA:
+            size = 0
+        if size > self._limit:
+            raise TooLong(size)
+        if (end := start + size + BLOCK - 1 & -BLOCK) > len(data):
+            self.wanted = end - at
+            return
+        if kind in _LONG_NAME:
+            overrides["path"] = tar_headers.text(data[start : start + size])
+        elif kind in _PAX:
+            overrides.update(tar_headers.pax_overrides(data[start : start + size]))
+        elif kind in _UNSUPPORTED:
+            raise ValueError(f"cannot read {_UNSUPPORTED[kind]}")
+        elif overrides and kind not in b"Kg":  # these stand between a long name and its file
+            overrides.clear()
+        self.at = end
