@@ -1,7 +1,9 @@
 """`parse_example`: from an Example's features to a record, by a spec or without."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,16 @@ from loader import arguments
 from loader.chunk import ListBlock
 from loader.errors import FormatError
 from loader.formats import examples
-from loader.stages.collate import collate
+from loader.formats.example_columns import columns_of
+from loader.stages.collate import collate, column_of
 
 _KEYS = ("dtype", "shape", "default")
 _ALIASES = {"string": "bytes", "int": "int64", "float": "float32"}
 _NUMBERS = ("int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "float32", "float64")
+
+
+def _kind_of(values: Any) -> str:
+    return "bytes" if isinstance(values, list) else str(values.dtype.type.__name__)
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class _Spec:
         return array[()] if self.dtype in _NUMBERS else array.tolist()
 
     def _typed(self, values: Any) -> Any:
-        found = "bytes" if isinstance(values, list) else values.dtype.name
+        found = _kind_of(values)
         if found == "bytes" and self.dtype not in _NUMBERS:
             return np.array([v.decode() for v in values] if self.dtype == "str" else values, object)
         if (
@@ -103,10 +110,26 @@ class ExampleParser:
     def __call__(self, record: Any) -> Any:
         if isinstance(record, bytes):
             return self._one(record)
-        if not isinstance(record, list) or not all(isinstance(item, bytes) for item in record):
+        if not isinstance(record, list) or not all(map(isinstance, record, repeat(bytes))):
             raise TypeError(f"parse_example takes bytes or a batch of them, not {record!r:.60}")
+        with suppress(ValueError):  # one by one, they are all read, or the culprit is named
+            return self._all(record)
         places = (f"record {index} of the batch: " for index in range(len(record)))
         return collate(ListBlock(list(map(self._one, record, places))))
+
+    def _all(self, records: list[bytes]) -> dict[str, Any]:
+        columns, batch = columns_of(records), {}
+        for name in columns if self._specs is None else self._specs:
+            spec, column = self._specs[name] if self._specs else None, columns.get(name)
+            if column and (column.counts == column.counts[0]).all():
+                spec = spec or _Spec(_kind_of(column.values))
+                shape = (-1,) if spec.shape is None else spec.shape
+                batch[name] = _Spec(spec.dtype, (len(records), *shape)).shaped(column.values)
+            else:
+                rows = np.split(column.values, column.counts.cumsum()[:-1]) if column else None
+                rows = rows or [None] * len(records)
+                batch[name] = column_of(list(map(spec.shaped if spec else np.array, rows)))
+        return batch
 
     def _one(self, data: bytes, place: str = "") -> dict[str, Any]:
         name = None

@@ -9,6 +9,7 @@ _EXTRAS = {
     "av": ("media", "av"),
     "matplotlib": ("plot", "matplotlib"),
     "ray": ("ray", "ray"),
+    "simplejpeg": ("images", "simplejpeg"),
     "torch": ("torch", "torch"),
 }
 

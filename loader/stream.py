@@ -168,6 +168,7 @@ class Stream:
         self,
         image: str | None = "rgb8",
         *,
+        image_size: int | tuple[int, int] | None = None,
         audio: bool = True,
         video: bool = True,
         class_names: bool = False,
@@ -179,6 +180,7 @@ class Stream:
     ) -> Stream:
         """Decode each field by the extension in its name, and the Hub's media columns.
 
+        `image_size` resizes images to (height, width), which is faster than doing so afterwards.
         `decoders` has your own functions of the bytes, by extension or field name.
         """
         if not isinstance(decoders, Mapping | None):
@@ -187,13 +189,12 @@ class Stream:
             if own is not None:
                 arguments.function(f"decoders[{name!r}]", own)
         decoder = RecordDecoder(
-            None if image is None else arguments.choice("image", image, images.SPECS),
+            images.decoder(image, image_size, max_pixels),
             audio=audio,
             video=video,
             class_names=class_names,
             allow_pickle=allow_pickle is True,
             own=decoders or {},
-            max_pixels=arguments.integer("max_pixels", max_pixels),
             max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
         )
         return self._with(

@@ -1,12 +1,16 @@
 """Waiting for tasks and threads so that none outlives its owner."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+# Those that this process may use: a scheduler often grants a few of a large machine's.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 async def settle(futures: Collection[asyncio.Future[Any]]) -> None:

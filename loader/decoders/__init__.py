@@ -47,19 +47,18 @@ _UNPICKLERS: dict[str, Decoder] = {
 class RecordDecoder:
     def __init__(
         self,
-        image: str | None,
+        image: images.ImageDecoder | None,
         *,
         audio: bool,
         video: bool,
         class_names: bool,
         allow_pickle: bool,
         own: Mapping[str, Decoder | None],
-        max_pixels: int,
         max_bytes: int,
     ) -> None:
         self._max_bytes = max_bytes
         by_kind: dict[str, Decoder | None] = {
-            "Image": images.ImageDecoder(image, max_pixels) if image else None,
+            "Image": image,
             "Audio": partial(media.audio, max_bytes=max_bytes) if audio else None,
             "Video": partial(media.video, max_bytes=max_bytes) if video else None,
         }
@@ -72,7 +71,7 @@ class RecordDecoder:
             **{extension: by_kind[kind] for extension, kind in MEDIA.items()},
             **self._own,
         }
-        upright = partial(images.ImageDecoder(image, max_pixels), upright=True) if image else None
+        upright = partial(image, upright=True) if image else None
         self._columns, self._class_names = {**by_kind, "Image": upright}, class_names
 
     def _field(self, name: str, data: bytes) -> Any:

@@ -3,17 +3,19 @@
 import io
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from loader import extras
+from loader import arguments, extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
 MAX_PIXELS = 178_956_970  # where Pillow refuses too
 # Whatever a field is called, its bytes reach only these of Pillow's many decoders.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
+_JPEG = b"\xff\xd8\xff"
 _MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
 
 _MODES = ("l", "rgb", "rgba")
@@ -35,17 +37,51 @@ def is_pillow(value: object) -> bool:
     return type(value).__module__.startswith("PIL.")
 
 
+def decoder(spec: str | None, size: Any, max_pixels: int) -> "ImageDecoder | None":
+    """Check these arguments of `decode`."""
+    max_pixels = arguments.integer("max_pixels", max_pixels)
+    if size is not None:
+        sides = size if isinstance(size, list | tuple) else (size, size)
+        if len(sides) != 2 or spec is None:
+            raise ValueError("image_size is one integer or (height, width), and needs `image`")
+        size = tuple(arguments.integer("image_size", side) for side in sides)
+        if math.prod(size) > max_pixels:
+            raise ValueError(f"image_size has more than max_pixels ({max_pixels:,})")
+    if spec is None:
+        return None
+    return ImageDecoder(arguments.choice("image", spec, SPECS), size, max_pixels)
+
+
 class ImageDecoder:
-    def __init__(self, spec: str, max_pixels: int) -> None:
-        self._max_pixels = max_pixels
+    def __init__(self, spec: str, size: tuple[int, int] | None, max_pixels: int) -> None:
+        self._size, self._max_pixels = size, max_pixels
         mode, self._dtype, self._holder = SPECS[spec]
         self._mode = mode.upper()
 
     def __call__(self, data: bytes, *, upright: bool = False) -> Any:
         pillow = extras.imported("PIL.Image")
+        image = self._reduced_jpeg(pillow, data, upright) or self._whole(pillow, data, upright)
+        if self._size:
+            image = image.resize(self._size[::-1], pillow.Resampling.BILINEAR)
+        return image if self._holder == "pil" else self._pixels(image)
+
+    def _reduced_jpeg(self, pillow: Any, data: bytes, upright: bool) -> Any:
+        """At the fewest eighths of its size that cover the target. Pillow only has halvings."""
+        if not (self._size and data.startswith(_JPEG)) or (upright and b"Exif\0" in data):
+            return None
+        simplejpeg, (height, width) = extras.imported("simplejpeg"), self._size
+        with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage
+            rows, columns, colours, _ = simplejpeg.decode_jpeg_header(data)
+            if rows * columns <= self._max_pixels and colours in ("YCbCr", "Gray"):
+                least = {"min_height": min(height, rows), "min_width": min(width, columns)}
+                image = pillow.fromarray(simplejpeg.decode_jpeg(data, **least))
+                return image if self._mode == "RGB" else image.convert(self._mode)
+        return None
+
+    def _whole(self, pillow: Any, data: bytes, upright: bool) -> Any:
         # Pillow's own limit is process-wide, and is raised only for one who asks for more.
         if self._max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
-            pillow.MAX_IMAGE_PIXELS = self._max_pixels  # type: ignore[attr-defined]
+            pillow.MAX_IMAGE_PIXELS = self._max_pixels
         too_large = f"the image has more than max_pixels ({self._max_pixels:,})"
         try:
             with pillow.open(io.BytesIO(data), formats=_FORMATS) as stored:
@@ -54,13 +90,13 @@ class ImageDecoder:
                 turned = (
                     extras.imported("PIL.ImageOps").exif_transpose(stored) if upright else stored
                 )
-                image = turned.convert(self._mode)
+                return turned.convert(self._mode)
         except pillow.DecompressionBombError:
             raise ValueError(too_large) from None
         except pillow.UnidentifiedImageError:
             raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
-        if self._holder == "pil":
-            return image
+
+    def _pixels(self, image: Any) -> Any:
         pixels = np.array(image)
         if self._dtype == "float32":
             pixels = pixels.astype(np.float32) / np.float32(255)

@@ -103,11 +103,14 @@ class ArrowBlock(ColumnBlock):
 
     def rows(self) -> list[Any]:
         columns = [self._arranged(_values(column)) for column in self._batch.columns]
-        rows = zip(*columns, strict=True)
-        if self._tuples:
-            return list(rows)
-        names = self._batch.schema.names
-        return [dict(zip(names, row, strict=False)) for row in rows]
+        if self._tuples or not columns:
+            return list(zip(*columns, strict=True))
+        first, *names = self._batch.schema.names
+        rows = [{first: value} for value in columns[0]]
+        for name, values in zip(names, columns[1:], strict=True):  # twice as fast as row by row
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return rows
 
     def _shaped(self, values: list[Any]) -> Any:
         if self._tuples:

@@ -1,10 +1,13 @@
 """Formats with a record on each line: text and JSON Lines."""
 
 import codecs
+import gc
+import io
 import json
 import re
 from abc import abstractmethod
-from itertools import accumulate
+from contextlib import suppress
+from itertools import accumulate, compress, count
 from typing import Any, ClassVar
 
 import msgspec
@@ -12,7 +15,7 @@ import msgspec
 from loader.errors import FormatError
 from loader.formats.parser import Boundary, Parser
 
-_CONTAINERS = frozenset((dict, list))
+_decode = msgspec.json.Decoder().decode
 
 
 class LineParser(Parser):
@@ -47,7 +50,8 @@ class LineParser(Parser):
                 return len(data) - data.endswith(b"\r")
             self._is_in_a_skipped_line, self.again = False, True
             return ending.at
-        lines = data.splitlines(keepends=True)
+        # The same lines, but `readlines` looks for one byte, and is five times as fast.
+        lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
         sizes = list(map(len, lines))
         limit = self.options.max_record_bytes
         whole = len(lines) - (not final and bool(data) and not data.endswith(b"\n"))
@@ -101,34 +105,52 @@ def _containers_in(value: Any) -> list[Any]:
 class JsonLinesParser(LineParser):
     extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson", "jsonlines")
     objects_only = False
+    slice_bytes = 512 << 10
 
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
-        records, ends, numbers = self.out
-        decode, too_short_to_nest = msgspec.json.decode, 2 * self.options.max_nesting
-        needs_object = self.objects_only or self.options.columns
-        for index, line in enumerate(lines):
-            number = self.number + index + 1
-            try:
+        rest, done = iter(lines), 0
+        while done < len(lines):
+            values: list[Any] = []
+            with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                values.extend(map(_decode, rest))
+            self._add(values, done, lines, offsets)
+            done += len(values)
+            if done < len(lines) and lines[done].strip():  # it has been refused
                 try:
-                    record = decode(line)
-                except (ValueError, msgspec.DecodeError, RecursionError):
-                    if not line.strip():
-                        continue
-                    record = self._as_python_reads_it(line, offsets[index], number)
-                if len(line) > too_short_to_nest and (
-                    type(record) is not dict
-                    or not _CONTAINERS.isdisjoint(map(type, record.values()))
-                ):
-                    self.check_nesting(record, line, offsets[index], number)
-                if needs_object:
-                    record = self.selected(record, offsets[index], number)
-            except FormatError as error:
-                self.damaged(error)
-                continue
-            records.append(record)
-            ends.append(offsets[index + 1])
-            numbers.append(number)
+                    value = self._as_python_reads_it(
+                        lines[done], offsets[done], self.number + done + 1
+                    )
+                except FormatError as error:
+                    self.damaged(error)
+                else:
+                    self._add([value], done, lines, offsets)
+            done += 1
         return len(lines)
+
+    def _add(self, values: list[Any], first: int, lines: list[bytes], offsets: list[int]) -> None:
+        """The values of the lines from `first` on."""
+        number, kept = self.number + first + 1, 0
+        needs_object = self.objects_only or self.options.columns
+        # Only a value that holds containers can be too deep, and the collector tracks all those.
+        doubtful = compress(count(), map(gc.is_tracked, values))
+        for index in range(len(values)) if needs_object else doubtful:
+            line, offset = lines[first + index], offsets[first + index]
+            try:
+                if len(line) > 2 * self.options.max_nesting and gc.is_tracked(values[index]):
+                    self.check_nesting(values[index], line, offset, number + index)
+                if needs_object:
+                    values[index] = self.selected(values[index], offset, number + index)
+            except FormatError as error:
+                self._keep(values[kept:index], first + kept, offsets)
+                self.damaged(error)
+                kept = index + 1
+        self._keep(values[kept:], first + kept, offsets)
+
+    def _keep(self, values: list[Any], first: int, offsets: list[int]) -> None:
+        records, ends, numbers = self.out
+        records += values
+        ends.fromlist(offsets[first + 1 : first + 1 + len(values)])
+        numbers.extend(range(self.number + first + 1, self.number + first + 1 + len(values)))
 
     def check_nesting(self, record: Any, text: bytes, offset: int, number: int) -> None:
         if text.count(b"[") + text.count(b"{") <= self.options.max_nesting:

@@ -166,9 +166,13 @@ class ParquetShard:
                 page_checksum_verification=True,
             )
             # Arrow's own thread pool would outlive the iterator.
-            for batch in file.reader.iter_batches(block_rows, [group], self._leaves, False):
+            batches = file.reader.iter_batches(block_rows, [group], self._leaves, False)
+            for batch in batches:
                 batch.validate(full=True)
-                rows -= batch.num_rows
+                if (rows := rows - batch.num_rows) <= 0:  # nobody asks for more after the last
+                    rows -= sum(map(len, batches))
+                    if rows:
+                        break
                 arrays = (batch.select(self._columns) if self._columns else batch).columns
                 yield ArrowBlock(pa.RecordBatch.from_arrays(arrays, schema=self.schema))
             if rows:

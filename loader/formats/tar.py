@@ -11,8 +11,9 @@ from typing import Any
 from loader.errors import FormatError
 from loader.formats import tar_headers
 from loader.formats.parser import Boundary, Parser
+from loader.formats.tar_alike import alike
 from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA
-from loader.formats.tar_members import Files, TooLong, Walk
+from loader.formats.tar_members import Files, Unreadable, Walk
 
 _END_MARKER_BYTES = 2 * BLOCK
 _MOST_KNOWN_FIELDS = 1000
@@ -74,8 +75,9 @@ class TarParser(Parser):
     def _start_afresh(self, offset: int) -> None:
         self._error_at, self._saw_end_marker = offset, False
         self._sample: dict[str, Any] = {}
-        self._start = self._stop = offset  # of the sample's content
-        self._walk = Walk(self.options.max_record_bytes)
+        self._start = self._end = offset  # of the sample
+        self._limit = self.options.max_record_bytes
+        self._walk = Walk(self._limit, self.too_long)
         self._end_marker_at: int | None = None
         self._fields: dict[str, str] = {}  # by extension, so that samples share their keys
 
@@ -101,10 +103,9 @@ class TarParser(Parser):
             self._add(data, walk.files(data))
             if walk.error:
                 raise walk.error
-        except ValueError as error:
-            cause = self.too_long(*error.args) if isinstance(error, TooLong) else str(error)
+        except Unreadable as error:
             number = self.number + len(self.out.records) - first + 1
-            raise self.error(cause, self.offset + walk.at, number) from None
+            raise self.error(error.args[0], self.offset + error.args[1], number) from None
         finally:
             self._finish_samples(first)
         self.wanted = walk.wanted
@@ -113,46 +114,51 @@ class TarParser(Parser):
         return walk.at
 
     def _add(self, data: bytes, files: Files) -> None:
-        """The hot loop: a file with a familiar extension takes next to no calls."""
-        fields, base, shard = self._fields, self.offset, self.shard
-        sample, current, samples = self._sample, self._sample.get("__key__"), self.out.records
-        room, whole = self.options.max_record_bytes - BLOCK, len(data) & -BLOCK
-        sample_start, sample_stop, stops = self._start - base, self._stop - base, []
-        bound = min(sample_start + room, whole)
-        try:
-            for name, start, stop in zip(*files, strict=True):
-                key, _, extension = name.partition(".")
-                field = fields.get(extension)
-                if not field or key != current:
-                    if not field or not key or key[0] == "_" or key[-1] == "/":
-                        key, field = self._split(name)
-                        if not field:
-                            continue
-                    if key != current:
-                        if sample:
-                            samples.append(sample)
-                            stops.append(sample_stop)
-                        sample = {"__key__": key, "__url__": shard}
-                        current, sample_start = key, start
-                if stop > bound or field in sample:
-                    if stop > sample_start + room:
-                        raise TooLong(stop - sample_start + BLOCK)
-                    if stop > whole:
-                        break
-                    if field in sample:
-                        raise ValueError(f"{name!r} repeats the field {field!r} of its sample")
-                    bound = min(sample_start + room, whole)
-                sample[field], sample_stop = data[start:stop], stop
-        except ValueError:
-            self._walk.at = start - BLOCK
-            raise
-        finally:
-            self._sample, self._start, self._stop = sample, base + sample_start, base + sample_stop
-            last_byte = base + BLOCK - 1
-            self.out.ends.fromlist([stop + last_byte & -BLOCK for stop in stops])
+        done = 0
+        run = alike(files.names, self._split) if len(data) <= self._limit else None
+        if run:
+            self._add_each(data, files, range(done := run.first))
+        if run and run.keys[0] != self._sample.get("__key__"):
+            self._close_sample()
+            *whole, self._sample = run.samples(data, files, self.shard)
+            width, last_byte, done = len(run.fields), self.offset + BLOCK - 1, run.stop
+            stops = files.stops[run.first + width - 1 : done : width]
+            *ends, self._end = [stop + last_byte & -BLOCK for stop in stops]
+            self._start = self.offset + files.starts[done - width] - BLOCK
+            self.out.records.extend(whole)
+            self.out.ends.fromlist(ends)
+        self._add_each(data, files, range(done, len(files.names)))
+
+    def _add_each(self, data: bytes, files: Files, indices: range) -> None:
+        for index in indices:
+            name, start, stop = files.names[index], files.starts[index], files.stops[index]
+            key, field = self._split(name)
+            if not field:
+                continue
+            if key != self._sample.get("__key__"):
+                self._close_sample()
+                self._sample = {"__key__": key, "__url__": self.shard}
+                self._start = self.offset + start - BLOCK
+            if (size := self.offset + stop - self._start) > self._limit:
+                raise Unreadable(self.too_long(size), start - BLOCK)
+            if (end := stop + BLOCK - 1 & -BLOCK) > len(data):
+                return
+            if field in self._sample:
+                cause = f"{name!r} repeats the field {field!r} of its sample"
+                raise Unreadable(cause, start - BLOCK)
+            self._sample[field], self._end = data[start:stop], self.offset + end
+
+    def _close_sample(self) -> None:
+        if self._sample:
+            self.out.records.append(self._sample)
+            self.out.ends.append(self._end)
+            self._sample = {}
 
     def _split(self, name: str) -> tuple[str, str | None]:
         """A file's key and field. It has no field if it belongs to no sample."""
+        key, _, extension = name.partition(".")
+        if (field := self._fields.get(extension)) and key and key[0] != "_" and key[-1] != "/":
+            return key, field
         folder, slash, base_name = name.rpartition("/")
         at_last_dot = self.options.key_ends_at == "last"
         stem, _, extension = base_name.rpartition(".") if at_last_dot else base_name.partition(".")
@@ -182,11 +188,9 @@ class TarParser(Parser):
         return {name: sample[name] for name in kept if name in sample}
 
     def _close_last_sample(self) -> None:
-        if self._sample:
-            self.out.records.append(self._sample)
-            self.out.ends.append(self._stop + BLOCK - 1 & -BLOCK)
-            self._finish_samples(len(self.out.records) - 1)
-            self._sample = {}
+        first = len(self.out.records)
+        self._close_sample()
+        self._finish_samples(first)
 
     def _padding(self, data: bytes, at: int, marker_at: int, final: bool) -> int:
         """Only zeros may follow the end marker, or records there would be lost unseen."""

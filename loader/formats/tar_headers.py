@@ -86,12 +86,12 @@ def usual_headers(data: bytes) -> tuple[Column, Column, Column, Column]:
     )
     if not usual.all():
         found, headers, sizes = found[usual], headers[usual], sizes[usual]
-    names = headers[:, _NAME].view("S100")[:, 0]
-    return found * BLOCK, headers[:, _KIND], sizes.astype(np.int64), names
+    return found * BLOCK, headers[:, _KIND], sizes.astype(np.int64), headers[:, _NAME]
 
 
 def texts(names: Column) -> list[str]:
-    raw = names.tolist()
+    width = max(1, len(names.max(axis=0, initial=0).tobytes().partition(b"\0")[0]))
+    raw = names[:, :width].view(f"S{width}")[:, 0].tolist()
     decoded = b"\0".join(raw).decode("utf-8", "surrogateescape").split("\0")
     # There are more if a writer left rubbish after a name's end.
     return decoded if len(decoded) == len(raw) else list(map(text, raw))

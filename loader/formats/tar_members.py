@@ -5,6 +5,7 @@ checks all at once, and each run of plain ones is passed in one step.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ _UNSUPPORTED = {ord("S"): "a sparse file", ord("M"): "a file continued from anot
 _FEWEST_FOR_NUMPY = 24  # files in a slice
 
 
-class TooLong(ValueError):
-    """Carries the size."""
+class Unreadable(Exception):
+    """Carries the cause, and the offset of the member's header."""
 
 
 class Files(NamedTuple):
@@ -65,14 +66,14 @@ class _Runs:
 class Walk:
     """After `files`, `at` is where it stopped, and one of the next three tells why."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, too_long: Callable[[int], str]) -> None:
+        self._limit, self._too_long = limit, too_long
         self._overrides: dict[str, str] = {}  # for the next file
         self._bytes_each = 0  # for a file, lately
         self.at = 0
         self.wanted = 0  # bytes from `at`, for a whole member
         self.is_at_zeros = False
-        self.error: ValueError | None = None
+        self.error: Unreadable | None = None
 
     def files(self, data: bytes) -> Files:
         self.at = self.wanted = 0
@@ -85,7 +86,7 @@ class Walk:
                     self.at = runs.pass_one(self.at, files)
                 self._member(data, files)
         except ValueError as error:
-            self.error = error
+            self.error = Unreadable(str(error), self.at)
         if files.names:
             self._bytes_each = self.at // len(files.names)
         return files
@@ -106,7 +107,7 @@ class Walk:
         elif kind in WITHOUT_DATA:
             size = 0
         if size > self._limit:
-            raise TooLong(size)
+            raise ValueError(self._too_long(size))
         if (end := start + size + BLOCK - 1 & -BLOCK) > len(data):
             self.wanted = end - at
             return

@@ -48,9 +48,9 @@ async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
 
 async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     file, name, window = reading.file, reading.file.address.name, reading.window
-    tail = await _read_tail(reading)
+    threads, tail = reading.threads, await _read_tail(reading)
     tailed = _Tailed(file, tail, file.size or len(tail))
-    shard = await tailed.shard(reading.threads, reading.options.columns)
+    shard = await tailed.shard(threads, reading.options.columns)
     done, stop = shard.rows_of(cuts)
     if reading.options.skips_damage:  # or how far ahead we look would decide what is lost
         for group in range(len(shard.first_rows) - 1):
@@ -60,13 +60,11 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
         pieces = await tasks.in_parallel(tailed.fetch, spans, window.connections)
         await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
-            row = shard.first_rows[group]
+            row, end = shard.first_rows[group : group + 2]
             blocks = shard.decode(group, pieces, window.block_bytes)
             if reading.options.skips_damage:
-                blocks = await _whole_or_none(reading, blocks, shard.first_rows[group + 1] - row)
-            while block := await reading.threads.call(next, blocks, None):
-                if stop <= row < shard.first_rows[group + 1]:
-                    return
+                blocks = await _whole_or_none(reading, blocks, end - row)
+            while row < min(end, stop) and (block := await threads.call(next, blocks, None)):
                 if row + len(block) > done:
                     unseen = block.slice(max(0, done - row), stop - row)
                     yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
@@ -24,10 +23,10 @@ from loader.stages.sharded import Sharded
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.tasks import CORES, Threads
 
-# Each one grows a heap of its own, so there are no more of them than can be busy.
-_CPU_THREADS = min(8, os.cpu_count() or 1)
+# Each one grows a heap of its own, so there are no more than can be busy beside the loop.
+_CPU_THREADS = max(1, min(8, CORES - 1))
 _UNORDERED_CYCLE_LENGTH = 4
 _SMALL_FILES_AHEAD = 32
 _CHUNKS_QUEUED = 2

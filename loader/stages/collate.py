@@ -20,13 +20,13 @@ def collate(block: Block) -> Any:
     kinds = set(map(type, rows))
     if all(issubclass(kind, Mapping) for kind in kinds):
         names = dict.fromkeys(chain.from_iterable(rows))
-        return {name: _column([row.get(name) for row in rows]) for name in names}
+        return {name: column_of([row.get(name) for row in rows]) for name in names}
     if all(issubclass(kind, tuple) for kind in kinds) and len(set(map(len, rows))) == 1:
-        return tuple(_column(list(values)) for values in zip(*rows, strict=True))
-    return _column(rows, kinds)
+        return tuple(column_of(list(values)) for values in zip(*rows, strict=True))
+    return column_of(rows, kinds)
 
 
-def _column(values: list[Any], kinds: set[type] | None = None) -> Any:
+def column_of(values: list[Any], kinds: set[type] | None = None) -> Any:
     """An array if one holds the values exactly, else the list."""
     kinds = kinds or set(map(type, values))
     if all(issubclass(kind, np.ndarray) for kind in kinds):

@@ -32,7 +32,6 @@ _SIGNING = re.compile(
     r"|token|sig|s[eptv]|spr|sk[a-z]+)=.*",
     re.IGNORECASE,
 )
-_LARGE_PIECE = 64 << 10
 
 
 class _NoSuffixRanges(Exception):
@@ -192,7 +191,4 @@ async def _next_piece(body: aiohttp.StreamReader) -> bytes:
     # Once a connection has broken, aiohttp withholds the good bytes that came before.
     if body.exception() and (arrived := body._read_nowait(-1)):
         return arrived
-    while not (piece := (await body.readchunk())[0]) and not body.at_eof():
-        pass  # the end of an HTTP chunk
-    # Small pieces cost more to pass on than to join, and large ones the other way round.
-    return piece if len(piece) >= _LARGE_PIECE or body.exception() else piece + body.read_nowait()
+    return await body.readany()

@@ -4,6 +4,7 @@ To `time` it, the clock starts after the imports and covers building the pipelin
 epoch. To `check` it, every record's content goes into a sum that all loaders must agree on.
 """
 
+import gc
 import json
 import os
 import sys
@@ -69,6 +70,7 @@ def peak_megabytes() -> float:
 def main() -> None:
     mode, name, workload, setting, *urls = sys.argv[1:]
     build = LOADERS[name](workload, setting)
+    gc.collect()  # the imports have made one due
     began, cpu, count, total = time.perf_counter(), _cpu_seconds(), 0, 0
     if mode == "check":
         for record in _records(workload, build(urls)):

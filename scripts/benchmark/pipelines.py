@@ -16,6 +16,7 @@ Build = Callable[[list[str]], Iterable[Any]]
 def shardloader(workload: str, setting: str) -> Build:
     import loader
     import loader.stores.http
+    import loader.stores.local
 
     if workload.startswith("parquet"):
         import loader.shards.parquet_reader
