@@ -126,8 +126,9 @@ class ExampleParser:
                 shape = (-1,) if spec.shape is None else spec.shape
                 batch[name] = _Spec(spec.dtype, (len(records), *shape)).shaped(column.values)
             else:
-                rows = np.split(column.values, column.counts.cumsum()[:-1]) if column else None
-                rows = rows or [None] * len(records)
+                rows: list[Any] = [None] * len(records)
+                if column:
+                    rows = np.split(column.values, column.counts.cumsum()[:-1])
                 batch[name] = column_of(list(map(spec.shaped if spec else np.array, rows)))
         return batch
 

@@ -27,7 +27,7 @@ class ReadAhead(Generic[T]):
         weigh: Callable[[T], int] = lambda item: 0,
         arrival: asyncio.Event | None = None,
     ) -> None:
-        self._max_records, self._max_bytes, self._weigh = max_records, max_bytes, weigh
+        self.max_records, self._max_bytes, self._weigh = max_records, max_bytes, weigh
         self._queue: deque[T] = deque()
         self._records = self._bytes = self._handed_bytes = 0
         self._wanted = self._ended = False
@@ -52,7 +52,7 @@ class ReadAhead(Generic[T]):
 
     def _has_room(self) -> bool:
         held = self._bytes + self._handed_bytes
-        return self._wanted or (self._records < self._max_records and held < self._max_bytes)
+        return self._wanted or (self._records < self.max_records and held < self._max_bytes)
 
     def _put(self, item: T) -> None:
         self._queue.append(item)
@@ -78,6 +78,10 @@ class ReadAhead(Generic[T]):
         self._records -= len(item)
         self._bytes -= self._handed_bytes
         return item
+
+    @property
+    def fill(self) -> float:
+        return max(self._records / max(1, self.max_records), self._bytes / max(1, self._max_bytes))
 
     @property
     def is_ready(self) -> bool:

@@ -16,6 +16,7 @@ from loader.formats.parser import FormatOptions
 from loader.runtime.parallel import has_workers
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
+from loader.stages.base import DEFAULT_BUDGET
 from loader.stages.items import Items
 from loader.stages.mix import WEIGHT_UNITS, Mix
 from loader.stores import scheme_of
@@ -47,7 +48,8 @@ def read(
     anonymous: bool = False,
     read_timeout: float = _READ_TIMEOUT,
     retries: int = _RETRIES,
-    max_buffer_bytes: int = 256 << 20,
+    connections: int | Autotune | None = None,
+    max_buffer_bytes: int = DEFAULT_BUDGET,
     max_record_bytes: int = 512 << 20,
     delimiter: str | None = None,
     quotechar: str | None = '"',
@@ -95,6 +97,7 @@ def read(
         in_order=deterministic is not False,
         follows_the_default=deterministic is None,
         store_options=store_options(read_timeout, retries, headers, token, anonymous),
+        connections=optional("connections", connections),
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
         max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),

@@ -36,7 +36,7 @@ from loader.stages.shuffle import Shuffle
 from loader.stages.shuffle_order import MAX_BUFFER_SIZE
 from loader.stages.skipping import as_the_source_says
 from loader.stages.slicing import Skip, Take
-from loader.stats import Stats
+from loader.stats.report import Stats
 
 if TYPE_CHECKING:
     from loader.integrations.torch import TorchDataset
@@ -324,8 +324,8 @@ class Stream:
         self._runs.load(state)
 
     def stats(self) -> Stats:
-        """What the latest iterator has handed out, and what a mix has drawn from each stream."""
-        return self._runs.latest().stats()
+        """Counts and times of the latest iterator. Printed, it names the bottleneck."""
+        return self._runs.stats()
 
     def __iter__(self) -> StreamIterator:
         return StreamIterator(self._runs.start())

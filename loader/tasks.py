@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -57,12 +58,18 @@ async def in_parallel(
 class Threads(ThreadPoolExecutor):
     """A private pool: the threads of a loop's default one would stay after we leave."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, on_work: Callable[[float], None] = lambda seconds: None) -> None:
         super().__init__(count, thread_name_prefix="loader")
+        self._on_work = on_work
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` on a thread. If cancelled, wait for a call that has begun."""
-        job = self.submit(function, *arguments)
+
+        def timed() -> tuple[T, float]:
+            began = time.thread_time()
+            return function(*arguments), time.thread_time() - began
+
+        job = self.submit(timed)
         future = asyncio.wrap_future(job)
         try:
             await asyncio.wait([future])
@@ -70,4 +77,6 @@ class Threads(ThreadPoolExecutor):
             job.cancel()
             await settle([future])
             raise
-        return future.result()
+        result, seconds = future.result()
+        self._on_work(seconds)
+        return result

@@ -166,7 +166,9 @@ def test_bench(run):
     assert facts["records_per_second"] == pytest.approx(500 / facts["seconds"])
     Path("a.toml").write_text('read.urls = "a.jsonl"\nstages = [{stage = "repeat"}]')
     assert run("bench", "a.toml", "--seconds", 0.1).status == 0
-    assert run("bench", "a.toml", "-n", 1234).out.split()[-4:-2] == ["records", "1,234"]
+    lines = run("bench", "a.toml", "-n", 1234).out.splitlines()
+    assert lines[2].split() == ["records", "1,234"] and lines[-1].startswith("The bottleneck is")
+    assert [stage["name"] for stage in facts["stats"]["stages"]] == ["fetch", "parse"]
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,9 @@ def columns_of(records: list[bytes]) -> dict[str, Column]:
     """By name, sorted. The records may have their features in any order."""
     _refuse(not records)
     wire = _Wire(records)
-    at, starts_each, stops_each = wire.sole_field(wire.starts, _FIRST, wire.stops), [], []
+    at = wire.sole_field(wire.starts, _FIRST, wire.stops)
+    starts_each: list[Indices] = []
+    stops_each: list[Indices] = []
     while not starts_each or np.count_nonzero(at != wire.stops):
         start, at = wire.field(at, _FIRST)
         _refuse(at > wire.stops)

@@ -6,6 +6,7 @@ marks live in shared memory.
 
 import pickle
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -15,11 +16,13 @@ from torch.utils.data import IterableDataset, get_worker_info
 from loader import arguments
 from loader.dealing import Consumer
 from loader.errors import StateError
+from loader.integrations.torch_stats import Board
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.parallel import has_workers
 from loader.runtime.progress import Progress
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.runs import Runs
+from loader.stats.report import Stats
 
 # Places in the shared memory. Then, for each worker: the last load that it has used up.
 _EPOCH, _EPOCH_IS_UNUSED, _LOADS, _READ_BY_WORKERS, _WORKERS = range(5)
@@ -31,6 +34,7 @@ class SharedRuns(Runs):
         self.__dict__.update(runs.__dict__)
         self.marks = torch.zeros(_WORKERS + _MOST_WORKERS, dtype=torch.int64, device="cpu")
         self.marks.share_memory_()
+        self.board = Board()
         self.marks[_EPOCH] = self.epoch
         self.marks[_LOADS] = self._loads = int(bool(self.loaded))
         self._moved_on = False  # the loaded state is of the epoch before the one that is set
@@ -73,7 +77,10 @@ class SharedRuns(Runs):
             super().set_epoch(self.epoch + 1)
         self.marks[_READ_BY_WORKERS], self.marks[_EPOCH_IS_UNUSED] = info is not None, 0
         self._moved_on = self._is_loaded_here = False
-        return super().start()
+        progress = super().start()
+        if info:
+            progress.on_news = partial(self.board.post, info.id, info.num_workers)
+        return progress
 
     def _follow_the_parent(self, worker: int) -> None:
         if self.marks[_LOADS] != self._loads:
@@ -86,6 +93,11 @@ class SharedRuns(Runs):
                 self.loaded = None
             super().set_epoch(int(self.marks[_EPOCH]) - self._moved_on)
         self.marks[_WORKERS + worker] = self._loads
+
+    def stats(self) -> Stats:
+        if self.marks[_READ_BY_WORKERS] and not get_worker_info():
+            return Stats(self.board.snapshots() or [self._next().snapshot()])
+        return super().stats()
 
     def latest(self) -> Progress:
         if self.marks[_READ_BY_WORKERS] and not get_worker_info():
@@ -123,14 +135,16 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def load_state_dict(self, state: Any) -> None:
         self._runs.load(state)
 
-    def __getstate__(self) -> tuple[bytes, Any]:
+    def __getstate__(self) -> tuple[bytes, Any, Board]:
         """For a spawned worker, which has no process group, and may get lambdas."""
         fields = self._runs.__getstate__()
         if placement := self._runs.placement:
             fields["placement"] = Placement(*placement.now(), None)
-        marks = fields.pop("marks")
-        return cloudpickle.dumps(fields), marks
+        marks, board = fields.pop("marks"), fields.pop("board")
+        return cloudpickle.dumps(fields), marks, board
 
-    def __setstate__(self, state: tuple[bytes, Any]) -> None:
+    def __setstate__(self, state: tuple[bytes, Any, Board]) -> None:
         self._runs = SharedRuns.__new__(SharedRuns)
-        self._runs.__dict__.update(pickle.loads(state[0]), marks=state[1].share_memory_())
+        fields, marks, board = state
+        board.memory.share_memory_()
+        self._runs.__dict__.update(pickle.loads(fields), marks=marks.share_memory_(), board=board)

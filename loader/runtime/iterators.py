@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Generator
 from contextlib import closing, suppress
+from time import perf_counter
 from typing import Any, Self
 
 from loader.chunk import Chunk
@@ -13,7 +14,7 @@ from loader.runtime.loop_thread import LoopThread
 from loader.runtime.progress import Handing, Progress
 from loader.runtime.state import Layout
 from loader.stages.base import Stage
-from loader.stats import Stats
+from loader.stats.report import Stats
 
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
@@ -32,16 +33,16 @@ class _Iterator:
         return self._progress.state_dict()
 
     def stats(self) -> Stats:
-        return self._progress.stats()
+        return Stats([self._progress.snapshot()])
 
-    def _begin(self, chunk: Chunk) -> Any:
+    def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
         self._rows = chunk.block.rows()[::-1]
-        self._handing = self._progress.hand(chunk.trail)
+        self._handing = self._progress.hand(chunk, asked_at, fill)
         return self._rows.pop()
 
     def _end(self) -> None:
         self._ended, self._rows = True, []
-        self._progress.finished = True
+        self._progress.finish()
 
     def _repeat_error(self) -> None:
         # Or a loop that catches an error and goes on would see a short epoch as a whole one.
@@ -61,11 +62,15 @@ class StreamIterator(_Iterator):
             return self._rows.pop()
         self._repeat_error()
         if not self._ended:
+            asked_at = perf_counter()
             try:
+                fill = self._started().fill
                 if chunk := self._started().get():
-                    return self._begin(chunk)
+                    return self._begin(chunk, asked_at, fill)
+                self._progress.finish(asked_at)
             except BaseException as error:
                 self._error = error
+                self._progress.finish(asked_at)
                 self.close()
                 raise
             self.close()
@@ -102,17 +107,21 @@ class AsyncStreamIterator(_Iterator):
             return self._rows.pop()
         self._repeat_error()
         if not self._ended:
+            asked_at = perf_counter()
             try:
                 async with self._turn:
+                    asked_at, fill = perf_counter(), self._queue.fill if self._queue else 0
                     if self._rows:  # fetched by another task that shares this iterator
                         return await self.__anext__()
                     if not self._ended and (chunk := await self._started().get()):
-                        return self._begin(chunk)
+                        return self._begin(chunk, asked_at, fill)
+                    self._progress.finish(asked_at)
             except asyncio.CancelledError:
                 del self  # the traceback must not keep a dropped iterator from being finalised
                 raise
             except BaseException as error:
                 self._error = error
+                self._progress.finish(asked_at)
                 await self.aclose()
                 raise
             await self.aclose()

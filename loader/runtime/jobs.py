@@ -68,6 +68,8 @@ def reach_of(entry: Entry) -> Reach | None:
 
 @dataclass(frozen=True)
 class Jobs(Transform):
+    label = None
+
     def signature(self) -> list[Any]:
         return []
 
@@ -81,7 +83,7 @@ class Jobs(Transform):
                     "read in this epoch: all its shards were opened before the layout changed",
                     stacklevel=1,
                 )
-            chunks = plan.chunks(replace(context, job=job), entry["upstream"])
+            chunks = plan.run(replace(context, job=job), entry["upstream"])
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield Chunk(chunk.block, _in_job(chunk.trail, entry, entries[number + 1 :]))

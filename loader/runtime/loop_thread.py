@@ -39,6 +39,7 @@ class LoopThread(Generic[T]):
         self._depth = depth
         self._results: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
         self._taken = self._allowed = 0  # records; only the consumer writes them
+        self._produced = 0
         self._stopping = False
         self._last_get = time.monotonic()
         self._demand = asyncio.Event()
@@ -59,14 +60,13 @@ class LoopThread(Generic[T]):
 
     async def _produce(self, chunks: AsyncGenerator[T, None]) -> None:
         self._task, self._loop = asyncio.current_task(), asyncio.get_running_loop()
-        produced = 0
         async with aclosing(chunks):
             while not self._stopping:
-                if produced >= self._allowed:
+                if self._produced >= self._allowed:
                     self._demand.clear()
                     await self._demand.wait()
                 elif chunk := await anext(chunks, None):
-                    produced += len(chunk)
+                    self._produced += len(chunk)
                     self._results.put(chunk)
                 else:
                     return
@@ -85,6 +85,10 @@ class LoopThread(Generic[T]):
         if self._loop:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(callback)
+
+    @property
+    def fill(self) -> float:
+        return (self._produced - self._taken) / max(1, self._depth)
 
     def get(self) -> T | None:
         """Wait for the next chunk, or None at the end."""

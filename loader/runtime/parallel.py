@@ -19,6 +19,7 @@ from loader.errors import LoaderError
 from loader.runtime.workers.parcels import Order, Parcel, WorkerLost
 from loader.stages.base import Context, Stage, Transform
 from loader.stages.merge import merge
+from loader.stats.tally import Counts, Tally
 
 # Starts a worker and yields what it sends, until closed or `WorkerLost`.
 Engine: TypeAlias = Callable[[Order], AsyncGenerator[Parcel, None]]
@@ -38,6 +39,8 @@ class Parallel(Transform):
     engine: Engine
 
     allows_rebatching = True
+
+    kind = "queue"
 
     def signature(self) -> list[Any]:
         return []  # it is part of the layout
@@ -63,13 +66,16 @@ class Parallel(Transform):
     ) -> Chunks:
         position: Callable[[], Position] = lambda: start  # noqa: E731
         worker, restarts = context.job.consumer.worker, 0
+        sent, workers = replace(context, tally=Tally()), context.tally.workers
         while True:
-            order, began = Order(plan, pickle.dumps((context, position()))), time.monotonic()
+            order, began = Order(plan, pickle.dumps((sent, position()))), time.monotonic()
+            slot = len(workers)
+            workers.append(Counts())
             try:
                 async with aclosing(self.engine(order)) as parcels:
                     async for parcel in parcels:
                         message = parcel.open()
-                        context.tally.skipped += message.skipped
+                        workers[slot] = message.counts or workers[slot]
                         for warning in message.warned:
                             if warning[0] not in warned:
                                 warned.add(warning[0])

@@ -1,10 +1,12 @@
 """One iteration: where it starts, and the last record that its consumer was handed."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
+from time import perf_counter
 from typing import Any, NamedTuple
 
-from loader.chunk import Chunks, Position, Trail
+from loader.chunk import Chunk, Chunks, Position, Trail
 from loader.dealing import Job
 from loader.runtime.binding import bound
 from loader.runtime.checkpoint import Checkpoint
@@ -14,7 +16,9 @@ from loader.runtime.state import Fingerprint, Layout, State, require_determinism
 from loader.stages.base import Context, Stage, source_of
 from loader.stages.mix import Mix
 from loader.stages.prefetch import Prefetch
-from loader.stats import Stats, Tally
+from loader.stats import sizes
+from loader.stats.report import Snapshot
+from loader.stats.tally import Meter, Tally
 
 
 class Handing:
@@ -41,6 +45,10 @@ class Progress:
         self._handing: Handing | None = None
         self._tally = Tally()
         self.finished = False
+        self._began: float | None = None
+        self._ended = self._waited = 0.0
+        self._queue: Meter | None = None
+        self.on_news: Callable[[Progress], None] | None = None
         # A final prefetch is the queue that the iterator has anyway.
         self.depth = plan.depth if isinstance(plan, Prefetch) else 0
 
@@ -59,14 +67,38 @@ class Progress:
         listed = listed.upstream if isinstance(listed, Prefetch) else listed
         plan = await bound(listed, self._epoch, self._layout.is_shared)
         context = Context(self._epoch, job=Job(self._layout.consumer), tally=self._tally)
-        async with aclosing(plan.chunks(context, position)) as chunks:
+        if self.depth:
+            self._queue = self._tally.meter((math.inf,), "prefetch", "queue")
+        async with aclosing(plan.run(context, position)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
-    def hand(self, trail: Trail) -> Handing:
-        """Note that the first record of a chunk is being handed out."""
-        self._handing = Handing(trail, self._handed())
+    def hand(self, chunk: Chunk, asked_at: float, fill: float) -> Handing:
+        """Note that a chunk's first record is being handed out, and how full its queue had been."""
+        waited = self._wait_over(asked_at)
+        if queue := self._queue:
+            queue.records += len(chunk)
+            queue.bytes += sizes.of_block(chunk.block)
+            queue.asked += waited
+            queue.saw_fill(fill)
+        self._handing = Handing(chunk.trail, self._handed())
+        if self.on_news:
+            self.on_news(self)
         return self._handing
+
+    def finish(self, asked_at: float | None = None) -> None:
+        """`asked_at` is for a last wait, which has brought no record."""
+        if not self.finished:
+            if asked_at is not None:
+                self._wait_over(asked_at)
+            self.finished, self._ended = True, perf_counter()
+            if self.on_news:
+                self.on_news(self)
+
+    def _wait_over(self, asked_at: float) -> float:
+        self._began, waited = self._began or asked_at, perf_counter() - asked_at
+        self._waited += waited
+        return waited
 
     def _handed(self) -> int:
         return handing.earlier + handing.index + 1 if (handing := self._handing) else 0
@@ -81,12 +113,14 @@ class Progress:
         fingerprint = (self._outset or wait_for(self.outset)).fingerprint
         return State(fingerprint, self._epoch, self._layout, self._position()).to_dict()
 
-    def stats(self) -> Stats:
-        stats = Stats(records=self._handed(), skipped=self._tally.skipped)
+    def snapshot(self) -> Snapshot:
+        sources, tally = None, self._tally
         if isinstance(source := source_of(self._plan), Mix):
             counts = zip([0] * len(source.plans), *_drawn(self._position()), strict=True)
-            stats["sources"] = list(map(sum, counts))
-        return stats
+            sources = list(map(sum, counts))
+        seconds = (self._ended or perf_counter()) - self._began if self._began else 0.0
+        everyone = tally.counts, tally.workers, self._layout.workers
+        return Snapshot(self._handed(), sources, *everyone, seconds, self._waited)
 
 
 def _drawn(position: Position) -> Iterator[tuple[int, ...]]:

@@ -10,6 +10,7 @@ from loader.runtime.progress import Progress
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.state import Fingerprint, Layout, require_determinism
 from loader.stages.base import Stage
+from loader.stats.report import Stats
 
 
 class Runs:
@@ -30,6 +31,9 @@ class Runs:
 
     def latest(self) -> Progress:
         return self._latest or self._next()
+
+    def stats(self) -> Stats:
+        return Stats([self.latest().snapshot()])
 
     def start(self) -> Progress:
         if not (self.placement or self._has_warned):

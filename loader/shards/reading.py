@@ -9,7 +9,7 @@ from loader.formats import TEXT_FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
 from loader.shards.content import Content
-from loader.stats import Tally
+from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.tasks import Threads

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import count
 from typing import Any, Self
 
@@ -20,8 +21,10 @@ from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.base import Context, Source
 from loader.stages.interleave import INPUTS_AHEAD, Interleaving, interleave
 from loader.stages.sharded import Sharded
+from loader.stats.tally import Meter
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
+from loader.stores.watched import Watched
 from loader.stores.window import Window
 from loader.tasks import CORES, Threads
 
@@ -52,9 +55,13 @@ class Files(Sharded):
     max_buffer_bytes: int
     max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
+    connections: int | None = None
     is_resharded: bool = False
     pieces_each: int | None = None
     shards: tuple[Shard, ...] = field(default=(), repr=False)
+
+    label = "parse"
+    kind = "parsing"
 
     @classmethod
     def like(cls, files: "Files", **changes: Any) -> Self:
@@ -120,6 +127,10 @@ class Files(Sharded):
     def skips_damage(self) -> bool:
         return self.format_options.skips_damage
 
+    @property
+    def byte_budget(self) -> int:
+        return self.max_buffer_bytes
+
     def signature(self) -> list[Any]:
         formats = sorted({shard.format for shard in self.shards})
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
@@ -138,6 +149,11 @@ class Files(Sharded):
         is_parquet = all(shard.format in ("parquet", "arrow") for shard in self.shards)
         return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.piece_bytes)
 
+    def _fetching(self, context: Context) -> Meter:
+        is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"
+        place, name = self.within(context, 0, "").branch, f"{context.prefix}fetch"
+        return context.tally.meter(place, name, "disk" if is_local else "network")
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
         pieces, limit, reach = self.hand(context)
         if not pieces:
@@ -146,7 +162,9 @@ class Files(Sharded):
         ahead = self.prefetch_input_elements
         if ahead is None:
             ahead = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
-        window = Window(self.max_buffer_bytes, cycle, min(cycle + ahead, len(pieces)))
+        tally, parsing, fetching = context.tally, self.meter(context), self._fetching(context)
+        open_shards = min(cycle + ahead, len(pieces))
+        window = Window(self.max_buffer_bytes, cycle, open_shards, self.connections, fetching)
         options = Interleaving(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -156,6 +174,7 @@ class Files(Sharded):
             records_ahead=self.buffer_output_elements or math.inf,
             bytes_ahead=self._queue_bytes(window),
             on_consumed=window.consumed,
+            on_fill=parsing.saw_fill,
         )
 
         def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
@@ -163,7 +182,7 @@ class Files(Sharded):
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
             reading = Reading(
-                file=through_cache(file),
+                file=Watched(through_cache(file), tally, fetching),
                 uncached=file,
                 format=shard.format,
                 compression=self.compression,
@@ -171,19 +190,21 @@ class Files(Sharded):
                 threads=threads,
                 window=window,
                 whole_file_bytes=self.max_buffer_bytes // cycle,
-                tally=context.tally,
+                tally=tally,
                 seated=seated,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
-            return as_records(shard, reading.options.columns, chunks) if shard.fields else chunks
+            if shard.fields:
+                chunks = as_records(shard, reading.options.columns, chunks)
+            return tally.charged(parsing, chunks)
 
         def warn(message: str) -> None:
             if not any(context.passes) and next(warned) == 0:
                 warnings.warn(message, stacklevel=1)
 
-        warned = count()
-        with Threads(_CPU_THREADS) as threads:
-            async with Stores(self.store_options, window) as stores:
+        warned, width = count(), min(_CPU_THREADS, cycle)
+        with Threads(_CPU_THREADS, partial(parsing.add_away, width=width)) as threads:
+            async with Stores(self.store_options, window, tally) as stores:
                 through_cache = await self._cache(stores, window)
                 async with aclosing(interleave(limit, open_shard, options, start, reach)) as chunks:
                     async for chunk in chunks:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from time import perf_counter
 from typing import Any, ClassVar, Self
 
 from loader import seeds
 from loader.chunk import Chunks, Position
 from loader.dealing import Job
 from loader.errors import StateError
-from loader.stats import Tally
+from loader.stats import sizes
+from loader.stats.tally import Kind, Meter, Place, Tally
+
+DEFAULT_BUDGET = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Context:
     replayed: bool = False  # on resume, a stage below asks again for records it has had
     job: Job = Job()  # noqa: RUF009 (frozen)
     tally: Tally = field(default_factory=Tally)
+    branch: Place = ()  # of a stream within a mix or an interleave, and what its stages are called
+    prefix: str = ""
 
     def seed(self, seed: int, *purpose: object) -> int:
         job = self.job
@@ -43,9 +50,49 @@ class Context:
 class Stage(ABC):
     """An immutable step of a plan. All that changes while it runs lives in `chunks`."""
 
+    @property
+    def label(self) -> str | None:
+        """Its name in `stats()`. One that the user has not asked for has none."""
+        return type(self).__name__.lower()
+
+    @property
+    def kind(self) -> Kind:
+        return "stage"
+
     @abstractmethod
     def chunks(self, context: Context, start: Position) -> Chunks:
         """Yield the records after `start`. An error comes after the records before it."""
+
+    def _place(self, context: Context) -> Place:
+        return *context.branch, sum(bool(stage.label) for stage in self.lineage())
+
+    def meter(self, context: Context) -> Meter:
+        place, name = (*self._place(context), math.inf), f"{context.prefix}{self.label}"
+        return context.tally.meter(place, name, self.kind)
+
+    def within(self, context: Context, number: int, prefix: str) -> Context:
+        """For one of the streams that this stage draws on."""
+        branch = (*self._place(context), number)
+        return replace(context, branch=branch, prefix=context.prefix + prefix)
+
+    def run(self, context: Context, start: Position) -> Chunks:
+        """`chunks`, counted and timed."""
+        return self._metered(context, start) if self.label else self.chunks(context, start)
+
+    async def _metered(self, context: Context, start: Position) -> Chunks:
+        meter, timed = self.meter(context), context.tally.timed
+        async with aclosing(self.chunks(context, start)) as chunks:
+            while True:
+                began = perf_counter()
+                try:
+                    chunk = await timed(meter, anext(chunks))
+                except StopAsyncIteration:
+                    return
+                finally:
+                    meter.asked += perf_counter() - began
+                meter.records += len(chunk)
+                meter.bytes += sizes.of_block(chunk.block)
+                yield chunk
 
     @abstractmethod
     def signature(self) -> list[Any]:
@@ -81,6 +128,10 @@ class Source(Stage):
     def skips_damage(self) -> bool:
         return False
 
+    @property
+    def byte_budget(self) -> int:
+        return DEFAULT_BUDGET
+
     def shard_sizes(self) -> list[int | None]:
         """What the listing has told. The deal depends on it."""
         return []
@@ -106,7 +157,7 @@ class Transform(Stage):
         return replace(self, upstream=await self.upstream.listed())
 
     def inputs(self, context: Context, start: Position) -> aclosing[Chunks]:
-        return aclosing(self.upstream.chunks(context, start))
+        return aclosing(self.upstream.run(context, start))
 
 
 def source_of(plan: Stage) -> Source:

@@ -1,15 +1,16 @@
 """`batch`. A batch's position is that of its last record, so the size may change on resume."""
 
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from loader.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
 from loader.errors import FormatError
 from loader.stages.base import Context, Transform
-from loader.stages.calls import Call
+from loader.stages.calls import Call, in_turn
 from loader.stages.collate import collate
-from loader.stages.map import mapped
+from loader.stages.map import as_chunks
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Batch(Transform):
             call = replace(Call.of("batch", custom), function=lambda block: custom(block.rows()))
         else:
             call = Call("batch", collate)
-        return mapped(call, self._groups(context, start))
+        groups = self._groups(context, start)
+        return as_chunks(groups, aclosing(in_turn(call, groups)))
 
     async def _groups(self, context: Context, start: Position) -> Chunks:
         """Chunks whose records are blocks, one for each batch."""

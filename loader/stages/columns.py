@@ -10,14 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position
-from loader.stages.base import Context, Transform
-from loader.stages.calls import Call
+from loader.stages.base import Context
+from loader.stages.map import Calling
 
 
 @dataclass(frozen=True)
-class Fields(Transform):
-    call: Call
-
+class Fields(Calling):
     allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:

@@ -6,13 +6,15 @@ from typing import Any
 
 from loader.chunk import Chunk, Chunks, ColumnBlock, ListBlock, Position
 from loader.stages.base import Context
-from loader.stages.map import Map, mapped
+from loader.stages.map import Map
 
 
 @dataclass(frozen=True)
 class Decode(Map):
+    label = "decode"
+
     def chunks(self, context: Context, start: Position) -> Chunks:
-        return mapped(self.call, self._with_features(context, start))
+        return self.mapped(context, self.call, self._with_features(context, start))
 
     async def _with_features(self, context: Context, start: Position) -> Chunks:
         async with self.inputs(context, start) as inputs:

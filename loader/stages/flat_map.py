@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from loader import seeds
 from loader.chunk import Chunk, Chunks, ListBlock, Position, Reach, Trail
-from loader.stages.base import Context, Transform, replay_error
-from loader.stages.calls import Call
+from loader.stages.base import Context, replay_error
 from loader.stages.collate import uncollate
+from loader.stages.map import Calling
 from loader.stages.pacing import Pacer
 
 _END = object()
@@ -73,8 +73,10 @@ class _Output:
 
 
 @dataclass(frozen=True)
-class FlatMap(Transform):
-    call: Call
+class FlatMap(Calling):
+    @property
+    def label(self) -> str:
+        return "unbatch" if self.call.function is uncollate else self.call.label
 
     def signature(self) -> list[Any]:
         return ["flat_map"]
@@ -85,7 +87,7 @@ class FlatMap(Transform):
         output = _Output()
         async with (
             self.inputs(replace(context, replayed=True), upstream) as inputs,
-            self.call.over(inputs) as stretches,
+            self.results(context, self.call, inputs) as stretches,
         ):
             async for chunk, results in stretches:
                 output.restart()

@@ -24,6 +24,8 @@ class Generated(Unfetched):
     function: Callable[..., Any]
     kwargs: Mapping[str, Any] = field(repr=False)
 
+    label = "from_generator"
+
     def __post_init__(self) -> None:
         lengths = {name: len(values) for name, values in self._lists().items()}
         if len(set(lengths.values())) > 1:

@@ -54,6 +54,7 @@ class Interleaving:
     records_ahead: float  # for each input, like `bytes_ahead`
     bytes_ahead: float = math.inf
     on_consumed: Callable[[int], None] = lambda nbytes: None
+    on_fill: Callable[[float], None] = lambda fill: None  # of each open input's queue
 
 
 class _Member:
@@ -231,6 +232,7 @@ class _Ring:
     def _poll(self) -> None:
         for member in self._seats:
             if member:
+                self._options.on_fill(member.queue.fill)
                 member.poll()
 
     async def _check_resumed(self) -> None:

@@ -21,6 +21,8 @@ class Items(Unfetched):
     items: Iterable[Any] = field(repr=False)
     length: int | None
 
+    label = "from_items"
+
     @classmethod
     def of(cls, items: Iterable[Any]) -> Self:
         length = len(items) if isinstance(items, Sized) else None

@@ -8,14 +8,42 @@ from typing import Any
 import numpy as np
 
 from loader.chunk import Chunk, Chunks, ListBlock, Position
-from loader.stages.base import Context, Transform
-from loader.stages.calls import Call
+from loader.stages.base import Context, Transform, source_of
+from loader.stages.calls import Call, Results, in_turn
+from loader.stages.parallel_calls import in_parallel
+from loader.stats.tally import Kind
 
 
-async def mapped(call: Call, inputs: Chunks) -> Chunks:
-    async with aclosing(inputs), call.over(inputs) as stretches:
-        async for chunk, results in stretches:
-            yield Chunk(ListBlock(results), chunk.trail)
+@dataclass(frozen=True)
+class Calling(Transform):
+    """A stage that calls a function on each record."""
+
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.label
+
+    @property
+    def kind(self) -> Kind:
+        if self.call.parallelism:
+            return "queue"
+        return "function" if self.label.startswith(("map(", "decode")) else "stage"
+
+    def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
+        if not call.parallelism:
+            return aclosing(in_turn(call, inputs))
+        budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
+        return aclosing(in_parallel(call, inputs, self.meter(context), budget))
+
+    def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
+        return as_chunks(inputs, self.results(context, call, inputs))
+
+
+async def as_chunks(inputs: Chunks, results: aclosing[Results]) -> Chunks:
+    async with aclosing(inputs), results as stretches:
+        async for chunk, values in stretches:
+            yield Chunk(ListBlock(values), chunk.trail)
 
 
 def merge_result(record: Any, result: Any) -> Any:
@@ -28,23 +56,20 @@ def merge_result(record: Any, result: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Map(Transform):
-    call: Call
-
+class Map(Calling):
     allows_rebatching = is_one_to_one = True
 
     def signature(self) -> list[Any]:
         return ["map"]
 
     def chunks(self, context: Context, start: Position) -> Chunks:
-        return mapped(self.call, self.upstream.chunks(context, start))
+        return self.mapped(context, self.call, self.upstream.run(context, start))
 
 
 @dataclass(frozen=True)
-class RandomMap(Transform):
+class RandomMap(Calling):
     """A map whose function also gets a generator, seeded by the record's place in the input."""
 
-    call: Call
     seed: int
 
     allows_rebatching = is_one_to_one = True
@@ -63,7 +88,7 @@ class RandomMap(Transform):
             function=lambda pair: function(pair[1], np.random.default_rng([seed, pair[0]])),
             finish=finish and (lambda pair, result: finish(pair[1], result)),
         )
-        return mapped(call, self._numbered(context, start))
+        return self.mapped(context, call, self._numbered(context, start))
 
     async def _numbered(self, context: Context, start: Position) -> Chunks:
         count, upstream = (start["count"], start["upstream"]) if start else (0, None)
@@ -75,15 +100,16 @@ class RandomMap(Transform):
 
 
 @dataclass(frozen=True)
-class Filter(Transform):
-    call: Call
-
+class Filter(Calling):
     def signature(self) -> list[Any]:
         return ["filter"]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         call = replace(self.call, finish=lambda record, verdict: bool(verdict))
-        async with self.inputs(context, start) as inputs, call.over(inputs) as stretches:
+        async with (
+            self.inputs(context, start) as inputs,
+            self.results(context, call, inputs) as stretches,
+        ):
             async for chunk, verdicts in stretches:
                 kept = np.flatnonzero(verdicts)
                 if len(kept):

@@ -29,6 +29,8 @@ class Mix(Source):
     seed: int
     stop: str
 
+    kind = "queue"
+
     @property
     def deterministic(self) -> bool:
         return all(plan.is_deterministic() for plan in self.plans)
@@ -72,5 +74,8 @@ class Mix(Source):
             picks: Indices = np.take(alive, np.searchsorted(bounds, lots, side="right"))
             return picks
 
-        openers = [partial(plan.chunks, context) for plan in self.plans]
+        openers = [
+            partial(plan.run, self.within(context, number, f"source {number}: "))
+            for number, plan in enumerate(self.plans)
+        ]
         return merge(openers, draw, start, stop_at_first=self.stop == "first")

@@ -73,6 +73,9 @@ class Nested(Transform):
     options: Interleaving
     follows_the_default: bool
 
+    label = "interleave"
+    kind = "queue"
+
     @property
     def deterministic(self) -> bool:
         return self.options.deterministic
@@ -101,7 +104,7 @@ class Nested(Transform):
         name = seeds.digest([description(plan), source_of(plan).shard_names()])
         if start and start[0] != name:
             raise StateError("interleave's function has made another pipeline, or of other files")
-        async with aclosing(plan.chunks(context, start and start[1])) as chunks:
+        async with aclosing(plan.run(context, start and start[1])) as chunks:
             async for chunk in chunks:
                 yield Chunk(chunk.block, _named(chunk.trail, name))
 
@@ -110,8 +113,8 @@ class Nested(Transform):
             return self._stream(inputs, whole, index, position)
 
         # The records were dealt, so each one's stream is read whole.
-        whole = replace(context, job=Job(), shard_shuffle=None)
-        above = self.upstream.chunks(replace(context, replayed=True), start and start["upstream"])
+        whole = replace(self.within(context, 0, "interleave: "), job=Job(), shard_shuffle=None)
+        above = self.upstream.run(replace(context, replayed=True), start and start["upstream"])
         inputs = _Inputs(above, start)
         async with aclosing(inputs.queue):
             await inputs.check_replay()

@@ -17,10 +17,14 @@ class Prefetch(Transform):
 
     allows_rebatching = is_one_to_one = True
 
+    kind = "queue"
+
     def signature(self) -> list[Any]:
         return []
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        async with aclosing(ReadAhead(self.upstream.chunks(context, start), self.depth)) as queue:
+        meter = self.meter(context)
+        async with aclosing(ReadAhead(self.upstream.run(context, start), self.depth)) as queue:
             while chunk := await queue.get():
                 yield chunk
+                meter.saw_fill(queue.fill)

@@ -23,6 +23,8 @@ def _or_its_error(function: Callable[[Any], Any], record: Any) -> Any:
 
 @dataclass(frozen=True)
 class SkipDamaged(Transform):
+    label = None
+
     def signature(self) -> list[Any]:
         return []  # so a run that has failed can go on with on_error="skip"
 

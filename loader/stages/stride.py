@@ -32,6 +32,8 @@ class Stride(Transform):
 
     warning: str | None = None
 
+    label = None
+
     def signature(self) -> list[Any]:
         return []
 
@@ -42,4 +44,4 @@ class Stride(Transform):
         turn = Turn.of(context.epoch, context.passes)
         cuts = ((rank + turn.number) % ranks, ranks), (worker, workers)
         above = replace(context, job=Job(), shard_shuffle=None)
-        return strided(lambda position: self.upstream.chunks(above, position), cuts, start)
+        return strided(lambda position: self.upstream.run(above, position), cuts, start)

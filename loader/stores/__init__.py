@@ -4,6 +4,7 @@ import importlib
 import re
 from contextlib import AsyncExitStack
 
+from loader.stats.tally import Tally
 from loader.stores import hub_urls
 from loader.stores.base import Store, StoreOptions
 from loader.stores.window import Window
@@ -38,16 +39,20 @@ def scheme_of(url: str) -> str:
 class Stores(AsyncExitStack):
     """The stores that one listing or one pass has used, closed together."""
 
-    def __init__(self, options: StoreOptions, window: Window | None = None) -> None:
+    def __init__(
+        self, options: StoreOptions, window: Window | None = None, tally: Tally | None = None
+    ) -> None:
         super().__init__()
         self.threads = self.enter_context(Threads(_THREADS))
-        self._options, self._window = options, window or Window()
+        self._options, self._window, self._tally = options, window or Window(), tally or Tally()
         self._open: dict[str, Store] = {}
 
     def __getitem__(self, scheme: str) -> Store:
         if scheme not in self._open:
             module, name = _STORES[scheme].split(".")
             kind: type[Store] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-            store = self._open[scheme] = kind(self._options, self.threads, self._window)
+            store = self._open[scheme] = kind(
+                self._options, self.threads, self._window, self._tally
+            )
             self.push_async_callback(store.aclose)
         return self._open[scheme]

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from loader import seeds
 from loader.errors import FetchError, StateError
+from loader.stats.tally import Tally
 from loader.stores.window import Window
 from loader.tasks import Threads
 
@@ -106,8 +107,10 @@ class ShardFile(ABC):
 
 
 class Store(ABC):
-    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
-        self.options, self.threads, self.window = options, threads, window
+    def __init__(
+        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
+    ) -> None:
+        self.options, self.threads, self.window, self.tally = options, threads, window, tally
 
     @classmethod
     @abstractmethod

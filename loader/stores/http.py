@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import aiohttp
 
+from loader.stats.tally import Tally
 from loader.stores.base import Address, Bytes, ShardFile, Store, StoreOptions
 from loader.stores.client import (
     FAILURES,
@@ -47,8 +48,10 @@ def _site(scheme: str, host: str) -> str:
 
 
 class HttpStore(Store):
-    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
-        super().__init__(options, threads, window)
+    def __init__(
+        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
+    ) -> None:
+        super().__init__(options, threads, window, tally)
         self.client = Client(options, window.piece_bytes)
 
     @classmethod
@@ -119,6 +122,7 @@ class HttpFile(ShardFile):
                     return
                 attempts.note(error)
             await attempts.pause_or_raise(f"byte {offset}" if offset >= 0 else "the footer")
+            self._store.tally.counts.retries += 1
 
     async def _request(
         self, start: int, stop: int | None, or_to_the_end: bool

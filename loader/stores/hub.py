@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from loader.errors import FetchError
+from loader.stats.tally import Tally
 from loader.stores import globs, hub_urls
 from loader.stores.base import Address, Listing, ShardFile, StoreOptions
 from loader.stores.client import Interrupted, Refused, Resource, exact_url, origin, status_line
@@ -33,8 +34,10 @@ def _saved_token() -> str | None:
 
 
 class HubStore(HttpStore):
-    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
-        super().__init__(options, threads, window)
+    def __init__(
+        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
+    ) -> None:
+        super().__init__(options, threads, window, tally)
         self._authorization: dict[str, str] | None = None
         self._logging_in = asyncio.Lock()
         self._trees: dict[tuple[Repository, str, bool], dict[str, Address | None]] = {}

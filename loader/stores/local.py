@@ -5,7 +5,8 @@ import glob
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from io import BufferedReader
 from pathlib import PurePath
 from urllib.request import url2pathname
@@ -74,9 +75,21 @@ class LocalStore(Store):
     def file(self, address: Address, version: str | None) -> ShardFile:
         return LocalFile(address, version, self)
 
+    @cached_property
+    def _scratch(self) -> memoryview:
+        return memoryview(bytearray(self.window.piece_bytes))
+
+    def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
+        """What Linux can give without waiting for the disk, which is not worth a thread."""
+        if hasattr(os, "RWF_NOWAIT"):
+            with suppress(OSError):  # a read that waits will tell if it is a real error
+                count = os.preadv(file.fileno(), [self._scratch[:length]], offset, os.RWF_NOWAIT)
+                return bytes(self._scratch[:count])
+        return b""
+
 
 class LocalFile(ShardFile):
-    def __init__(self, address: Address, version: str | None, store: Store) -> None:
+    def __init__(self, address: Address, version: str | None, store: LocalStore) -> None:
         super().__init__(address, version)
         self._store = store
 
@@ -97,11 +110,16 @@ class LocalFile(ShardFile):
             with ExitStack() as stack:
                 raw = await threads.call(self._open, stack)
                 size = self._check(raw)
-                offset = raw.seek(start if start >= 0 else max(0, size + start))
+                offset = start if start >= 0 else max(0, size + start)
                 stop = size if stop is None else min(stop, size)
                 file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
                 while offset < stop:
-                    data = await file.read(min(self._store.window.piece_bytes, stop - offset))
+                    length = min(self._store.window.piece_bytes, stop - offset)
+                    if data := self._store.in_memory(raw, offset, length):
+                        await asyncio.sleep(0)
+                    else:
+                        raw.seek(offset)
+                        data = await file.read(length)
                     self._check(raw)
                     if not data:
                         raise self.changed()

@@ -58,11 +58,8 @@ async def read_in_ranges(
                 until = until if file.seekable else stop or until
                 pieces = download(offset, until, stop is None)
             async with aclosing(pieces):
-                while True:
-                    with window.waiting():
-                        piece = await anext(pieces, None)
-                    if piece is None:
-                        break
+                async for piece in pieces:
+                    window.review()
                     offset += len(piece)
                     fetch_ahead(until)
                     yield piece

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from loader.errors import FetchError
+from loader.stats.tally import Tally
 from loader.stores import globs
 from loader.stores.base import Address, Listing, ShardFile, StoreOptions
 from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_url, status_line
@@ -65,8 +66,10 @@ def _field(body: bytes, name: str) -> str:
 
 
 class S3Store(HttpStore):
-    def __init__(self, options: StoreOptions, threads: Threads, window: Window) -> None:
-        super().__init__(options, threads, window)
+    def __init__(
+        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
+    ) -> None:
+        super().__init__(options, threads, window, tally)
         self.account: _Account | None = None
         self.stale = True
         self.regions: dict[str, str] = {}  # by bucket, as redirects have told

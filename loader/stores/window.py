@@ -1,13 +1,13 @@
 """How much each open shard reads at once, and how far ahead.
 
-One connection is cheapest, and enough on a fast link. More are added only while a reader sits
-idle waiting for the network. How far they reach ahead follows what the consumer has really
-taken, so that a `take(5)` or a resume fetches little.
+One connection is cheapest, and enough on a fast link. More are added while a reader sits idle
+waiting for the network, and dropped when none has for a while. How far they reach ahead follows
+what the consumer has really taken, so that a `take(5)` or a resume fetches little.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+from loader.stats.tally import Meter
 
 MIB = 1 << 20
 _SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, MIB // 2
@@ -16,23 +16,29 @@ _ALL_PIECES = 4 * MIB  # more is no faster: it only falls out of the processor's
 # parser and the queue.
 _PIECES_PER_SHARD = 8
 _MOST_CONNECTIONS = 32
-_STARVED_SECONDS = 0.03
+_STARVED_SECONDS, _CALM_SECONDS = 0.03, 5.0
 
 
 class Window:
     def __init__(
-        self, budget: int = 256 * MIB, cycle_length: int = 1, open_shards: int = 1
+        self,
+        budget: int = 256 * MIB,
+        cycle_length: int = 1,
+        open_shards: int = 1,
+        connections: int | None = None,
+        fetching: Meter | None = None,
     ) -> None:
         self.budget, self.share = budget, budget // open_shards
         piece = min(self.share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
         self.piece_bytes = max(piece, _SMALLEST_PIECE)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
         self.block_bytes = max(self.piece_bytes, min(4 * self.piece_bytes, self.share // 16))
-        self.connections = 1  # for each shard
+        self.connections, self._is_tuned = connections or 1, not connections  # for each shard
         self._cycle_length = cycle_length
         self._consumed = 0
-        self._since = self._last_wait = time.monotonic()
-        self._idle = 0.0
+        self._fetching = fetching or Meter("fetch", "network")
+        self._needed_at = time.monotonic()
+        self._last_review = self._needed_at, self._fetching.away, time.thread_time()
 
     def consumed(self, nbytes: int) -> None:
         self._consumed += nbytes
@@ -51,18 +57,17 @@ class Window:
         room = self.share // 2 - _PIECES_PER_SHARD // 2 * self.piece_bytes
         return max(0, min(max(earned, needed), room))
 
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Time a wait for the network. Time that the loop spends on other work does not count."""
-        began, busy = time.monotonic(), time.thread_time()
-        yield
-        now = time.monotonic()
-        # Waits of several shards overlap, and are counted once.
-        idle = now - began - (time.thread_time() - busy)
-        self._idle += max(0.0, min(idle, now - self._last_wait))
-        self._last_wait = now
-        if now - self._since > 2 * _STARVED_SECONDS or self._idle > _STARVED_SECONDS:
-            if self._idle > max(_STARVED_SECONDS, (now - self._since) / 2):
-                most = max(2, _MOST_CONNECTIONS * min(2, self._cycle_length) // self._cycle_length)
-                self.connections = min(8 * self.connections, most)
-            self._since, self._idle = now, 0.0
+    def review(self) -> None:
+        """After each piece. Time that the loop spends on other work is not time waiting."""
+        now, (since, waited, busy) = time.monotonic(), self._last_review
+        if not self._is_tuned or (elapsed := now - since) < _STARVED_SECONDS:
+            return
+        self._last_review = now, self._fetching.away, time.thread_time()
+        idle = min(self._last_review[1] - waited, elapsed - (self._last_review[2] - busy))
+        if idle > max(_STARVED_SECONDS, elapsed / 2):
+            most = max(2, _MOST_CONNECTIONS * min(2, self._cycle_length) // self._cycle_length)
+            self.connections = min(8 * self.connections, most)
+        if idle > elapsed / 4:
+            self._needed_at = now
+        elif now - self._needed_at > _CALM_SECONDS:
+            self.connections, self._needed_at = max(1, self.connections // 2), now

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import loader
 import nginx
-from benchmark import data, growth, loopback, scale, speed, wan
+from benchmark import data, growth, loopback, overheads, scale, speed, tuning, wan
 from benchmark.harness import SCRIPTS, Bench
 
 PARTS: dict[str, Callable[[Bench], bool]] = {
     "speed": speed.speed,
+    "autotune": tuning.autotune,
+    "start-up": overheads.start_up,
+    "stats": overheads.stats_cost,
     "training": loopback.training,
     "memory": loopback.memory,
     "state": loopback.state,

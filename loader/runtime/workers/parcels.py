@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 
 from loader.chunk import Block, Chunk, ColumnBlock, Trail
-from loader.stats import Tally
+from loader.stats.tally import Counts, Tally
 
 # A smaller array is not worth a mapping, and would keep its large neighbours alive.
 _LARGE_ARRAY_BYTES = 128 << 10
@@ -37,7 +37,7 @@ class Message(NamedTuple):
     places: bytes = b""  # each record's position and origin, unpickled only if asked for
     error: BaseException | None = None
     warned: Sequence[tuple[str, type[Warning], str, int]] = ()
-    skipped: int = 0  # since the last message
+    counts: Counts | None = None  # so far
 
     def chunk(self) -> Chunk:
         assert self.block
@@ -72,8 +72,7 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
     def packed(**content: Any) -> Parcel:
         news = caught[:]  # a thread may add to it meanwhile
         warned = [(str(w.message), w.category, w.filename, w.lineno) for w in news]
-        parcel = Parcel.of(Message(**content, warned=warned, skipped=tally.skipped))
-        tally.skipped = 0
+        parcel = Parcel.of(Message(**content, warned=warned, counts=tally.counts))
         del caught[: len(news)]
         return parcel
 
@@ -81,7 +80,7 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
     with warnings.catch_warnings(record=True) as caught:
         try:
             plan, (context, start) = map(pickle.loads, order)
-            async with aclosing(plan.chunks(replace(context, tally=tally), start)) as chunks:
+            async with aclosing(plan.run(replace(context, tally=tally), start)) as chunks:
                 async for chunk in chunks:
                     try:
                         parcel = packed(**_content(chunk))

@@ -1,0 +1,174 @@
+"""Several calls of a user's function at once, on threads or in tasks, with results in order."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from loader import tasks
+from loader.chunk import CHUNK_RECORDS, Chunk, Chunks
+from loader.read_ahead import ReadAhead
+from loader.stages.calls import AWAITABLE, Call, Results
+from loader.stages.tuning import Moment, Slots, Tuner, Work
+from loader.stats import sizes
+from loader.stats.tally import Meter
+
+# Long enough for each worker to pay for the hand-over to its thread, and no longer.
+_PIECE_SECONDS = 0.02
+_PIECES_HELD = 4  # two in the queue, one that overfills it, and one being handed out
+_FIRST_TASKS, _MOST_TASKS, _MOST_THREADS = 16, 1024, 256
+
+
+class _Piece:
+    """A few records that several workers share, each taking the next one not yet begun."""
+
+    def __init__(self, call: Call, chunk: Chunk, slots: Slots) -> None:
+        self.call, self.chunk, self.rows = call, chunk, chunk.block.rows()
+        self.unclaimed = deque(range(len(self.rows)))
+        self.results: list[Any] = [None] * len(self.rows)
+        self.errors: dict[int, BaseException] = {}
+        self.workers: list[asyncio.Task[None]] = []
+        self._slots, self.width = slots, slots.size
+        self.seconds, self.was_queued = 0.0, False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def fail(self, index: int, error: BaseException) -> None:
+        self.errors[index] = error
+        self.unclaimed.clear()
+
+    def call_plain(self) -> int | None:
+        """Make calls until none is left, or return the index of one that must be awaited."""
+        while True:
+            try:
+                index = self.unclaimed.popleft()
+            except IndexError:
+                return None
+            try:
+                self.results[index] = self.call.function(self.rows[index])
+            except BaseException as error:
+                self.fail(index, error)
+            if isinstance(self.results[index], AWAITABLE):
+                return index
+
+    async def work(self, threads: tasks.Threads) -> None:
+        self.was_queued |= self._slots.locked()
+        async with self._slots:
+            began = perf_counter()
+            while self.unclaimed:
+                index = (
+                    self.call_plain() if self.call.is_async else await threads.call(self.call_plain)
+                )
+                if index is not None:
+                    await self._await(index, self.results[index])
+            self.seconds += perf_counter() - began
+
+    async def _await(self, index: int, result: Awaitable[Any]) -> None:
+        try:
+            self.results[index] = await result
+        except Exception as error:
+            self.fail(index, error)
+
+    def finish(self) -> list[Any]:
+        """The results before the first error."""
+        good = self.results[: min(self.errors, default=len(self.rows))]
+        if self.call.finish:
+            for index, result in enumerate(good):
+                try:
+                    good[index] = self.call.finish(self.rows[index], result)
+                except Exception as error:
+                    self.fail(index, error)
+                    return good[:index]
+        return good
+
+
+class _Calls:
+    def __init__(self, call: Call, inputs: Chunks, meter: Meter, budget: int) -> None:
+        self._call, self._meter, self._budget = call, meter, budget
+        self._tuner: Tuner | None = None
+        if isinstance(call.parallelism, int):
+            width = self._most = call.parallelism
+        else:
+            width = _FIRST_TASKS if call.is_async else tasks.CORES
+            self._most = _MOST_TASKS if call.is_async else max(width, _MOST_THREADS)
+            self._tuner = Tuner(width, 1 if call.is_async else tasks.CORES, self._now())
+        self._slots, self._size = Slots(width), 1
+        self._threads = tasks.Threads(self._most)
+        self._begun: deque[_Piece] = deque()
+        self._queue = ReadAhead(self._pieces(inputs), max_records=2 * width)
+
+    def _now(self) -> Moment:
+        return Moment(
+            perf_counter(), time.thread_time() if self._call.is_async else time.process_time()
+        )
+
+    async def _pieces(self, inputs: Chunks) -> AsyncGenerator[_Piece, None]:
+        async with aclosing(inputs):
+            async for chunk in inputs:
+                done = 0
+                while done < len(chunk):
+                    piece = _Piece(self._call, chunk.slice(done, done + self._size), self._slots)
+                    for _ in range(min(piece.width, len(piece))):
+                        piece.workers.append(asyncio.create_task(piece.work(self._threads)))
+                    self._begun.append(piece)
+                    done += len(piece)
+                    yield piece
+
+    async def results(self) -> Results:
+        while piece := await self._queue.get():
+            self._meter.saw_fill(float(all(worker.done() for worker in piece.workers)))
+            began = perf_counter()
+            for worker in piece.workers:
+                if not worker.done():
+                    await asyncio.wait([worker])
+                worker.result()
+            self._begun.popleft()
+            self._adapt(piece, perf_counter() - began)
+            if results := piece.finish():
+                yield piece.chunk.slice(0, len(results)), results
+            if (error := piece.errors.get(len(results))) is not None:
+                self._call.explain(error, piece.chunk.trail, len(results), piece.rows[len(results)])
+                raise error
+
+    def _adapt(self, piece: _Piece, waited: float) -> None:
+        longest, before = CHUNK_RECORDS, self._slots.size
+        self._meter.add_away(piece.seconds, before)
+        if tuner := self._tuner:
+            nbytes = sizes.of_value(piece.rows) + sizes.of_value(piece.results)
+            room = self._budget * len(piece) // max(1, _PIECES_HELD * nbytes)
+            work = Work(len(piece), piece.seconds, waited, piece.was_queued)
+            tuner.note(work, piece.width, self._now(), min(self._most, room))
+            self._slots.resize(tuner.width)
+            longest = min(longest, room)
+        width = self._meter.width = self._slots.size
+        fitting = int(width * _PIECE_SECONDS * len(piece) / max(piece.seconds, 1e-9))
+        self._size = max(1, min(fitting, (self._size + len(piece)) * width // before, longest))
+        self._queue.max_records = 2 * max(self._size, width)
+
+    async def aclose(self) -> None:
+        for piece in self._begun:
+            piece.unclaimed.clear()
+        workers = [worker for piece in self._begun for worker in piece.workers]
+        with self._threads:
+            try:
+                await tasks.cancel([self._queue.task, *workers])
+            finally:
+                for piece in self._begun:
+                    for result in piece.results:
+                        if isinstance(result, CoroutineType):
+                            result.close()  # or Python warns that it was never awaited
+
+
+async def in_parallel(call: Call, inputs: Chunks, meter: Meter, budget: int) -> Results:
+    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
+    async with (
+        aclosing(_Calls(call, inputs, meter, budget)) as calls,
+        aclosing(calls.results()) as results,
+    ):
+        async for stretch in results:
+            yield stretch

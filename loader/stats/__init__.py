@@ -1,0 +1,1 @@
+"""What an iteration counts and times, and what `stats()` makes of that."""

@@ -1,0 +1,126 @@
+"""One iteration's counters, and the clock that tells which stage the event loop is running."""
+
+import types
+import warnings
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from contextlib import aclosing
+from time import perf_counter
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from loader.errors import FormatError
+
+T = TypeVar("T")
+
+# Those of the last kind wait for tasks, whose work is counted where it is done.
+Kind: TypeAlias = Literal["network", "disk", "parsing", "function", "stage", "queue"]
+Place: TypeAlias = tuple[float, ...]  # sorts the stages in the order in which records pass them
+
+
+class Meter(Struct):
+    name: str
+    kind: Kind
+    records: int = 0
+    bytes: int = 0
+    work: float = 0  # seconds on the loop
+    away: float = 0  # seconds in threads and awaited calls, added up
+    load: float = 0  # the same, divided by how many could run at once
+    asked: float = 0  # seconds that the next stage has waited for this one
+    fill: float = 0
+    fill_samples: int = 0
+    width: int = 0  # a map's parallel calls, lately
+    waits: int = 0  # under way, since
+    since: float = 0
+
+    def add_away(self, seconds: float, width: int = 1) -> None:
+        self.away += seconds
+        self.load += seconds / width
+
+    def saw_fill(self, fill: float) -> None:
+        self.fill += min(fill, 1)
+        self.fill_samples += 1
+
+    def count_waits(self, change: int, now: float) -> None:
+        """Waits that overlap count once."""
+        if self.waits:
+            self.add_away(now - self.since)
+        self.waits, self.since = self.waits + change, now
+
+
+class Counts(Struct):
+    """The part of a tally that a worker sends to its parent."""
+
+    skipped: int = 0
+    retries: int = 0
+    meters: dict[tuple[Place, str], Meter] = {}
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self.workers: list[Counts] = []  # the latest from each, also from those since replaced
+        self._warned_of: set[str | None] = set()
+        self._running: Meter | None = None
+        self._switched = self._worked = 0.0
+        self._is_claimed = False
+
+    def skip(self, damage: FormatError, count: int = 1, what: str = "a damaged record") -> None:
+        self.counts.skipped += count
+        if damage.shard not in self._warned_of:
+            self._warned_of.add(damage.shard)
+            message = f"skipping {what}, and any more in that shard without a warning: {damage}"
+            warnings.warn(message, stacklevel=1)
+
+    def meter(self, place: Place, name: str, kind: Kind) -> Meter:
+        return self.counts.meters.setdefault((place, name), Meter(name, kind))
+
+    def _switch(self, meter: Meter | None) -> Meter | None:
+        now, before = perf_counter(), self._running
+        if before:
+            before.work += now - self._switched
+            self._worked += now - self._switched
+        self._running, self._switched = meter, now
+        return before
+
+    def _idle_clock(self) -> float:
+        """It stands still while any stage runs."""
+        return (self._switched if self._running else perf_counter()) - self._worked
+
+    @types.coroutine
+    def timed(self, meter: Meter, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+        """Await it, and charge `meter` for all but what it leaves to another timed call."""
+        steps = awaitable.__await__()
+        failure: BaseException | None = None
+        owns_waits = meter.kind not in ("parsing", "queue")
+        while True:
+            outer, self._is_claimed = self._switch(meter), False
+            try:
+                future = next(steps) if failure is None else steps.throw(failure)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            finally:
+                failure = None
+                self._switch(outer)
+            # With no future, it only lets other tasks have a turn.
+            is_waiting = owns_waits and future is not None and not self._is_claimed
+            self._is_claimed = True
+            if is_waiting:
+                meter.count_waits(1, self._idle_clock())
+            try:
+                yield future
+            except BaseException as error:
+                failure = error
+            if is_waiting:
+                meter.count_waits(-1, self._idle_clock())
+
+    async def charged(
+        self, meter: Meter, items: AsyncGenerator[T, None]
+    ) -> AsyncGenerator[T, None]:
+        async with aclosing(items):
+            while True:
+                try:
+                    item = await self.timed(meter, anext(items))
+                except StopAsyncIteration:
+                    return
+                yield item
