@@ -21,6 +21,8 @@ _CHEAP_PIECES_EACH = 4
 
 Cuts: TypeAlias = tuple[tuple[int, int], ...]  # part k of n, of which part j of m, and so on
 
+ANY_SIZE = 1 << 30  # stands in where no shard's size is known
+
 
 class Consumer(NamedTuple):
     rank: int = 0

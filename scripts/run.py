@@ -97,6 +97,7 @@ def check(arguments: list[str]) -> None:
     minio()
     debian_package("libarchive-tools", bool(shutil.which("bsdtar")))
     os.environ.update(OFFLINE)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each worker compiles the package anew
     run(programs / "ruff", "check")
     run(programs / "ruff", "format", "--check")
     run(programs / "mypy")

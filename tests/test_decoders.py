@@ -14,6 +14,7 @@ import pytest
 import soundfile
 import torch
 from PIL import Image
+from sklearn.datasets import load_sample_image
 from webdataset.autodecode import imagehandler
 
 import loader
@@ -193,3 +194,47 @@ def test_what_decodes_past_a_limit_is_refused():
     for field, data in [("gz", gzip.compress(bytes(2 << 20))), ("avi", movie("avi"))]:
         with pytest.raises(loader.FormatError, match="to over"):
             decoded(field, data, max_decoded_bytes=9999)
+
+
+class TestImageSize:
+    PHOTO = Image.fromarray(load_sample_image("china.jpg"))
+
+    def saved(self, format="JPEG", mode="RGB", **options):
+        return made(lambda file: self.PHOTO.convert(mode).save(file, format, **options))
+
+    @pytest.mark.parametrize("size", [224, (100, 300), [900, 50], (427, 640)])
+    @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+    def test_a_jpeg_is_close_to_pillows_resize(self, size, mode):
+        data, shape = self.saved(mode=mode), np.broadcast_to(size, 2).tolist()
+        expected = Image.open(io.BytesIO(data)).convert("RGB").resize(shape[::-1], Image.BILINEAR)
+        pixels = decoded("jpg", data, image_size=size)
+        assert pixels.shape == (*shape, 3) and pixels.flags.writeable
+        assert np.abs(pixels - np.array(expected, float)).mean() < 3
+
+    @pytest.mark.parametrize("spec", images.SPECS)
+    @pytest.mark.parametrize("format", ["JPEG", "PNG"])
+    def test_every_kind_of_result(self, spec, format):
+        data = made(lambda file: Image.fromarray(PIXELS).save(file, format))
+        sized, whole = decoded("jpg", data, spec, image_size=(16, 24)), decoded("jpg", data, spec)
+        assert type(sized) is type(whole) and plain(np.asarray(sized)) == plain(np.asarray(whole))
+
+    def test_damage_and_limits_are_as_without_it(self):
+        data = self.saved()
+        with pytest.raises(loader.FormatError, match="truncated"):
+            decoded("jpg", data[: len(data) // 2], image_size=32)
+        with pytest.raises(loader.FormatError, match="max_pixels"):
+            decoded("jpg", data, image_size=32, max_pixels=2000)
+        with_stray_bytes = data.replace(b"\xff\xc0", b"\0\0\xff\xc0", 1)
+        assert decoded("jpg", with_stray_bytes, image_size=32).shape == (32, 32, 3)
+
+    def test_a_hub_image_is_turned_upright_first(self):
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        cell = {"bytes": self.saved(exif=exif), "path": "a.jpg"}
+        expected = decoded("image", cell, "pil").resize((30, 40), Image.BILINEAR)
+        assert (decoded("image", cell, image_size=(40, 30)) == np.array(expected)).all()
+
+    @pytest.mark.parametrize("size", [0, (1, 2, 3), 1.5, "224", (10**6, 10**6)])
+    def test_a_bad_size_is_refused_at_the_call(self, size):
+        with pytest.raises((ValueError, TypeError), match="image_size"):
+            loader.from_items([]).decode(image_size=size)

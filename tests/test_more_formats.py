@@ -240,3 +240,10 @@ def test_pictures_beside_shards_are_not_the_data_unless_asked_for(tmp_path):
     assert record["__key__"] == "plot" and "label" not in record
     [record] = loader.read(tmp_path / "a.jsonl", format="files")
     assert record["file"]["bytes"] == (tmp_path / "a.jsonl").read_bytes()
+
+
+def test_a_metadata_column_with_the_files_own_field_name_warns(tmp_path):
+    (tmp_path / "a.png").write_bytes(b"pixels")
+    (tmp_path / "metadata.csv").write_text("file_name,image\na.png,seven\n")
+    with pytest.warns(UserWarning, match="column 'image' is hidden"):
+        assert [record["image"]["bytes"] for record in loader.read(tmp_path)] == [b"pixels"]

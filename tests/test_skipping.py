@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import warnings
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -127,7 +128,8 @@ def test_a_cut_and_a_flip_at_every_byte(tmp_path, name):
     kind, _, suffix = name.partition(".")
     data = COMPRESS[suffix](small_file(kind)) if suffix else small_file(kind)
     step = 13 if name == "tar" else 1  # the next test has every byte of a tar
-    offsets = range(1, len(data), step)
+    # Without its separator, a header looks like a title, which is never skipped.
+    offsets = [n for n in range(1, len(data), step) if (name, n) not in (("csv", 2), ("tsv", 2))]
 
     def read(change, **options):
         for offset in offsets:
@@ -208,3 +210,25 @@ def test_it_hides_nothing_but_damage(site):
     (site.folder / "a.tfrecord").write_bytes(tfrecord_bytes([tfrecord_bytes([b"inner"] * 9)]))
     split = loader.read(site.folder / "a.tfrecord", **skipping).reshard(2)
     assert "imitates" in until_error(split, loader.FormatError)[1].cause
+
+
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_a_csv_title_narrower_than_its_table_is_an_error(read, rows):
+    text = "Sales,2020\nname,month,total\n" + "a,May,1\n" * rows
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(loader.FormatError, match=r"line 2 .*skip_rows="),
+    ):
+        list(read("a.csv", text, on_error="skip"))
+    assert len(list(read("a.csv", text, on_error="skip", skip_rows=1))) == rows
+
+
+def test_reshard_leaves_a_damaged_parquet_footer_to_be_skipped(tmp_path):
+    _, damaged = write_shards(tmp_path, "parquet", [20, 20])
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    stream = loader.read(tmp_path, on_error="skip").reshard()
+    with pytest.warns(UserWarning, match="001.parquet"):
+        assert ids(stream) == list(range(20))
+    assert stream.stats()["skipped"] == 1
+    with pytest.raises(loader.FormatError, match="PAR1"):
+        list(loader.read(tmp_path).reshard())

@@ -52,6 +52,7 @@ class CsvParser(LineParser):
         self._header_row, self._width = _Row([], 0, 0, 0, 0), 0  # unnamed last columns count
         self._sample: list[_Row] = []
         self._columns: list[_Column] = []
+        self._wide_rows: list[FormatError] = []  # skipped, among the first
 
     @property
     def needs_head(self) -> bool:
@@ -145,7 +146,11 @@ class CsvParser(LineParser):
                     f"delimiter was taken to be {self._delimiter!r} (set it with delimiter=); "
                     f"{doubts.TITLE_ADVICE}"
                 )
-                self.damaged(self.error(cause, row.offset, row.line))
+                self.damaged(error := self.error(cause, row.offset, row.line))
+                if len(row.cells) > self._width and not self._columns:
+                    self._wide_rows.append(error)
+                    if len(self._wide_rows) >= SAMPLE_ROWS:
+                        self._refuse_a_title()
         elif self._width > len(self._header) and any(row.cells[len(self._header) :]):
             cause = f"the row has a value in a column with no name; {doubts.TITLE_ADVICE}"
             error = self.error(f"{cause}; skip_rows=0 keeps one such column", row.offset, row.line)
@@ -180,6 +185,7 @@ class CsvParser(LineParser):
     def _settle_types(self) -> None:
         if self._columns or not self._header:
             return
+        self._refuse_a_title()
         sample, self._sample, columns = self._sample, [], []
         places = {name: place for place, name in enumerate(self._header)}
         for name in self.options.columns or self._header:
@@ -195,6 +201,12 @@ class CsvParser(LineParser):
         self._columns = columns
         for row in sample:
             self._emit(row)
+
+    def _refuse_a_title(self) -> None:
+        """If most rows are too wide, the fault is in the header, and skipping would lose all."""
+        if len(self._wide_rows) > max(1, len(self._sample)):
+            self.skipped.clear()
+            raise self._wide_rows[0].unskippable()
 
     def _refuse_doubts(self, name: str, cells: list[str]) -> None:
         cause = None if self.options.decimal else doubts.numbers_with_commas(name, cells)

@@ -32,6 +32,11 @@ class FormatOptions:
     max_nesting: int = 500
     skips_damage: bool = False
 
+    def of_sample(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """Its key, its URL, and those of `columns` that it has."""
+        kept = ("__key__", "__url__", *(self.columns or sample))
+        return {name: sample[name] for name in kept if name in sample}
+
     def signature(self) -> list[Any]:
         """Those that move the records' ends."""
         settings = [self.encoding, self.skip_rows, self.key_ends_at]

@@ -181,11 +181,7 @@ class TarParser(Parser):
                 stacklevel=1,
             )
         if self.options.columns:
-            samples[first:] = map(self._selected, samples[first:])
-
-    def _selected(self, sample: dict[str, Any]) -> dict[str, Any]:
-        kept = ("__key__", "__url__", *(self.options.columns or sample))
-        return {name: sample[name] for name in kept if name in sample}
+            samples[first:] = map(self.options.of_sample, samples[first:])
 
     def _close_last_sample(self) -> None:
         first = len(self.out.records)

@@ -6,12 +6,13 @@ checks all at once, and each run of plain ones is passed in one step.
 
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from loader.formats import tar_headers
-from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Header
 
 _ZERO_BLOCK = bytes(BLOCK)
 _LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
@@ -31,8 +32,8 @@ class Files(NamedTuple):
     stops: list[int]
 
 
-class _Runs:
-    """The plain headers in some data: sound, with no bearing on the next, which is there too."""
+class _Table:
+    """The usual headers in some data. A plain one has no bearing on the next, which is here."""
 
     def __init__(self, data: bytes, limit: int) -> None:
         offsets, kinds, sizes, names = tar_headers.usual_headers(data)
@@ -42,25 +43,24 @@ class _Runs:
         is_plain = is_file & (sizes <= limit)
         if len(pax := np.flatnonzero((kinds == ord("x")) & (sizes <= limit))):
             is_plain[pax] = tar_headers.have_only_times(data, starts[pax], stops[pax])
+            names[pax] = 0  # not worth decoding
         is_plain[:-1] &= (stops[:-1] + (BLOCK - 1) & -BLOCK) == offsets[1:]
         is_plain[-1:] = False
-        self._offsets, self._ends = offsets, np.flatnonzero(~is_plain).tolist()
-        self._file_rows = rows = np.flatnonzero(is_file)
-        self._files = Files(
-            tar_headers.texts(names[rows]), starts[rows].tolist(), stops[rows].tolist()
-        )
+        self._offsets, self._is_plain = offsets.tolist(), is_plain.tobytes()
+        self._kinds, self._sizes, self._is_file = kinds.tobytes(), sizes, is_file.tobytes()
+        self._files = Files(tar_headers.texts(names), starts.tolist(), stops.tolist())
 
-    def pass_one(self, at: int, files: Files) -> int:
-        """Add the files of the run that starts at `at`, if any, and return where it ends."""
-        row = int(self._offsets.searchsorted(at))
+    def skim(self, at: int, files: Files | None) -> tuple[int, Header | None]:
+        """Pass any plain headers at `at`, if there are `files` to add to. Then give the next."""
+        row = bisect_left(self._offsets, at)
         if row == len(self._offsets) or self._offsets[row] != at:
-            return at
-        end = self._ends[bisect_left(self._ends, row)]
-        low, high = self._file_rows.searchsorted((row, end)).tolist()
-        files.names.extend(self._files.names[low:high])
-        files.starts.extend(self._files.starts[low:high])
-        files.stops.extend(self._files.stops[low:high])
-        return int(self._offsets[end])
+            return at, None
+        if files is not None and self._is_plain[row]:
+            run = slice(row, row := self._is_plain.index(0, row))
+            files.names.extend(compress(self._files.names[run], self._is_file[run]))
+            files.starts.extend(compress(self._files.starts[run], self._is_file[run]))
+            files.stops.extend(compress(self._files.stops[run], self._is_file[run]))
+        return self._offsets[row], (self._kinds[row], self._sizes.item(row), self._files.names[row])
 
 
 class Walk:
@@ -79,24 +79,24 @@ class Walk:
         self.at = self.wanted = 0
         files, self.error = Files([], [], []), None
         is_dense = self._bytes_each * _FEWEST_FOR_NUMPY <= len(data) >= BLOCK * _FEWEST_FOR_NUMPY
-        runs = _Runs(data, self._limit) if is_dense else None
+        table, header = _Table(data, self._limit) if is_dense else None, None
         try:
             while self.at + BLOCK <= len(data) and not (self.wanted or self.is_at_zeros):
-                if runs and not self._overrides:
-                    self.at = runs.pass_one(self.at, files)
-                self._member(data, files)
+                if table:
+                    self.at, header = table.skim(self.at, None if self._overrides else files)
+                self._member(data, header, files)
         except ValueError as error:
             self.error = Unreadable(str(error), self.at)
         if files.names:
             self._bytes_each = self.at // len(files.names)
         return files
 
-    def _member(self, data: bytes, files: Files) -> None:
+    def _member(self, data: bytes, header: Header | None, files: Files) -> None:
         at, overrides = self.at, self._overrides
-        if (block := data[at : at + BLOCK]) == _ZERO_BLOCK:
+        if not header and data[at : at + BLOCK] == _ZERO_BLOCK:
             self.is_at_zeros = True
             return
-        kind, size, name = tar_headers.any_header(block)
+        kind, size, name = header or tar_headers.any_header(data[at : at + BLOCK])
         start = at + BLOCK
         if kind in FILES:
             if overrides:

@@ -56,7 +56,7 @@ class RecoveringTarParser(TarParser):
         # A resume after `before` must not meet the damage again, as it would judge alone.
         kept = []
         if before and before["__key__"] != after["__key__"]:
-            before = self._selected(before)
+            before = self.options.of_sample(before)
             keeps_after = after.keys() >= before.keys()
             if before.keys() >= after.keys():
                 place = (self._found_at, numbers[index] - 1)

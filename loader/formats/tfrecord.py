@@ -3,7 +3,6 @@
 import io
 import struct
 import sys
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from loader.formats.parser import Boundary, Parser
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 _HEADER_BYTES, _FOOTER_BYTES = _HEADER.size, _FOOTER.size
+_MOST_KNOWN_HEADERS = 8192
 
 
 def _masked(crc: Any) -> Any:
@@ -29,13 +29,20 @@ def _words(data: bytes) -> Any:
     return np.ndarray(len(data) - 3, "<u4", data, strides=1)
 
 
-@lru_cache(maxsize=8192)  # among small records, the same few lengths recur
-def _length_in(header: bytes) -> int | None:
-    """None if it is not a sound header."""
-    if len(header) < _HEADER_BYTES:
-        return None
-    length, crc = _HEADER.unpack(header)
-    return min(int(length), sys.maxsize) if crc == _masked_crc(header[:8]) else None
+class _Lengths(dict[bytes, int | None]):
+    """By header: its length, or None if it is not sound. Among small records, the same recur."""
+
+    def __missing__(self, header: bytes) -> int | None:
+        if len(header) < _HEADER_BYTES:
+            return None
+        length, crc = _HEADER.unpack(header)
+        if len(self) >= _MOST_KNOWN_HEADERS:
+            self.clear()
+        found = self[header] = min(length, sys.maxsize) if crc == _masked_crc(header[:8]) else None
+        return found
+
+
+_LENGTHS = _Lengths()
 
 
 def framed(payload: bytes) -> bytes:
@@ -51,7 +58,7 @@ class TFRecordParser(Parser):
 
     @staticmethod
     def recognises(head: bytes) -> bool:
-        return _length_in(head[:_HEADER_BYTES]) is not None
+        return _LENGTHS[head[:_HEADER_BYTES]] is not None
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
         if len(data) < _HEADER_BYTES:
@@ -78,12 +85,12 @@ class TFRecordParser(Parser):
             return found.at if found else max(0, len(data) - _HEADER_BYTES)
         file, payloads = io.BytesIO(data), []
         read = file.read
-        while (length := _length_in(read(_HEADER_BYTES))) is not None:
+        while (length := _LENGTHS[read(_HEADER_BYTES)]) is not None:
             payloads.append(read(length))
             read(_FOOTER_BYTES)
         at = self._add(data, payloads)
         if at + _HEADER_BYTES <= len(data):
-            length = _length_in(data[at : at + _HEADER_BYTES])
+            length = _LENGTHS[data[at : at + _HEADER_BYTES]]
             if length is None or length > self.options.max_record_bytes:
                 cause = "the checksum of the length is wrong: damaged, or not a TFRecord file"
                 self._damaged(cause if length is None else self.too_long(length), at)

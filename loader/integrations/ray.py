@@ -8,9 +8,8 @@ from typing import Any
 import ray
 
 from loader.errors import LoaderError
-from loader.runtime.workers.parcels import Order, Parcel, WorkerLost, parcels
+from loader.runtime.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
 
-_PARCELS_AHEAD = 3
 # Keeps actors off nodes that offer no CPU. Whole ones could leave a worker waiting for ever.
 _CPUS_EACH = 0.01
 
@@ -38,7 +37,7 @@ async def run(order: Order) -> AsyncGenerator[Parcel, None]:
     if not ray.is_initialized():
         raise LoaderError('call ray.init() before iterating over parallel(engine="ray")')
     actor = _RemoteActor.remote(order)
-    asked = deque(actor.parcel.remote(number) for number in range(_PARCELS_AHEAD))
+    asked = deque(actor.parcel.remote(number) for number in range(PARCELS_AHEAD))
     count = len(asked)
     try:
         while parcel := await asked.popleft():

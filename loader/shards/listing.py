@@ -17,6 +17,7 @@ from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 
 MAX_BRACE_EXPANSION = 1_000_000
+LOOK_UPS_AT_ONCE = 16
 
 _NOT_DATA = re.compile(
     r"[._].*|(readme|licen[cs]e)(\.\w+)?|(config|dataset_infos?)\.json", re.IGNORECASE

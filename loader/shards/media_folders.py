@@ -13,6 +13,7 @@ from loader.chunk import Chunk, Chunks, ListBlock
 from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats.compression import split_suffix
+from loader.formats.parser import FormatOptions
 from loader.shards.listing import Shard, is_metadata
 
 _NAME_COLUMN = "file_name"
@@ -43,6 +44,9 @@ async def described(
             "there is metadata, but no file that it describes", shards[0].address.name
         )
     blank = {name: None for row in rows.values() for name in row}
+    if hidden := blank and blank.keys() & set(map(_field_of, paths)):
+        cause = f"the metadata column {min(hidden)!r} is hidden by the file itself; rename it"
+        warnings.warn(cause, stacklevel=1)
     numbers = {name: n for n, name in enumerate(classes_of(paths) if classes is None else classes)}
     root = posixpath.commonprefix(paths).rfind("/") + 1
     _warn_of_strays(paths, rows, paths[0][:root])
@@ -59,6 +63,10 @@ async def described(
         }
 
     return [replace(s, fields=fields(s.address.path)) if s.format == "files" else s for s in kept]
+
+
+def _field_of(path: str) -> str:
+    return (media_kind(split_suffix(path)[0]) or "file").lower()
 
 
 def _by_path(metadata: Shard, rows: list[Any]) -> dict[str, Mapping[str, Any]]:
@@ -84,10 +92,10 @@ def _warn_of_strays(paths: list[str], rows: Mapping[str, Any], root: str) -> Non
             warnings.warn(f"{len(strays)} {problem}, such as {min(strays)}", stacklevel=1)
 
 
-async def as_records(shard: Shard, columns: Sequence[str] | None, contents: Chunks) -> Chunks:
+async def as_records(shard: Shard, options: FormatOptions, contents: Chunks) -> Chunks:
     address, fields = shard.address, shard.fields or {}
     path = address.name.rpartition(".")[0] if split_suffix(address.path)[1] else address.name
-    field = (media_kind(split_suffix(address.path)[0]) or "file").lower()
+    field = _field_of(address.path)
     async with aclosing(contents):
         async for chunk in contents:
             content = {"bytes": chunk.block.rows()[0], "path": path}
@@ -97,6 +105,4 @@ async def as_records(shard: Shard, columns: Sequence[str] | None, contents: Chun
                 **copy.deepcopy(fields),
                 field: content,
             }
-            if columns:
-                record = {n: record[n] for n in ("__key__", "__url__", *columns) if n in record}
-            yield Chunk(ListBlock([record]), chunk.trail, chunk.nbytes)
+            yield Chunk(ListBlock([options.of_sample(record)]), chunk.trail, chunk.nbytes)

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, Self
 
 from loader.chunk import Chunks, Position
-from loader.dealing import Piece, Stock
+from loader.dealing import ANY_SIZE, Piece, Stock
 from loader.formats.parser import FormatOptions
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
@@ -33,7 +33,6 @@ _CPU_THREADS = max(1, min(8, CORES - 1))
 _UNORDERED_CYCLE_LENGTH = 4
 _SMALL_FILES_AHEAD = 32
 _CHUNKS_QUEUED = 2
-_ANY_SIZE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,9 @@ class Files(Sharded):
             if any(shard.format == "files" for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
             if self.is_resharded:
-                shards = await resharded(stores, shards, self.can_split, self.pieces_each)
+                shards = await resharded(
+                    stores, shards, self.can_split, self.pieces_each, self.skips_damage
+                )
         return replace(self, shards=tuple(shards))
 
     async def _metadata_rows(self, shard: Shard) -> list[Any]:
@@ -113,7 +114,7 @@ class Files(Sharded):
             pieces = [part for p in pieces for part in p.cut(self.shards[p.shard].pieces)]
         sizes = self.shard_sizes()
         known = [size for size in sizes if size is not None]
-        usual = sum(known) // len(known) if known else _ANY_SIZE
+        usual = sum(known) // len(known) if known else ANY_SIZE
         return Stock(pieces, [usual if size is None else size for size in sizes], self._by_range)
 
     def can_split(self, shard: Shard, *, may_guess: bool = True) -> bool:
@@ -195,7 +196,7 @@ class Files(Sharded):
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:
-                chunks = as_records(shard, reading.options.columns, chunks)
+                chunks = as_records(shard, reading.options, chunks)
             return tally.charged(parsing, chunks)
 
         def warn(message: str) -> None:

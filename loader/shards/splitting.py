@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from loader import tasks
+from loader.errors import FormatError
 from loader.formats import PARSERS, TEXT_FORMATS
 from loader.formats.compression import NONE, split_suffix
-from loader.shards.listing import Shard, size_of
+from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, size_of
 from loader.stores import Stores
 
 PIECE_BYTES = 64 << 20
-_LOOK_UPS_AT_ONCE = 16
 
 
 def splits_by_range(
@@ -31,7 +31,11 @@ def splits_by_range(
 
 
 async def resharded(
-    stores: Stores, shards: Sequence[Shard], can_split: Callable[[Shard], bool], pieces: int | None
+    stores: Stores,
+    shards: Sequence[Shard],
+    can_split: Callable[[Shard], bool],
+    pieces: int | None,
+    skips_damage: bool,
 ) -> list[Shard]:
     async def split(shard: Shard) -> Shard:
         if not can_split(shard):
@@ -43,13 +47,18 @@ async def resharded(
             from loader.shards.parquet_reader import read_footer
 
             file = stores[shard.address.scheme].file(shard.address, None)
-            groups = max(1, len(set((await read_footer(file, stores.threads)).first_rows)) - 1)
+            try:
+                groups = max(1, len(set((await read_footer(file, stores.threads)).first_rows)) - 1)
+            except FormatError as error:
+                if not (skips_damage and error.skippable):
+                    raise
+                return shard  # its reader will skip it, and count that
             return replace(shard, pieces=min(pieces or groups, groups))
         size = await size_of(stores, shard)
         return replace(shard, pieces=max(1, -(-(size or 0) // PIECE_BYTES)))
 
     whole: list[Shard] = []
-    found = await tasks.in_parallel(split, shards, _LOOK_UPS_AT_ONCE)
+    found = await tasks.in_parallel(split, shards, LOOK_UPS_AT_ONCE)
     if whole:
         warnings.warn(
             f"reshard leaves {len(whole)} shard(s) whole, such as {whole[0].address.name}: "

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
-from loader.dealing import Piece, Stock, stride_of
+from loader.dealing import ANY_SIZE, Piece, Stock, stride_of
 from loader.read_ahead import ReadAhead
 from loader.stages.base import replay_error
 from loader.stages.pacing import paced
@@ -46,7 +46,7 @@ class Generated(Unfetched):
 
     def whole_stock(self) -> Stock:
         count = len(self.shard_names())
-        return Stock([*map(Piece, range(count))], [1 << 30] * count, lambda shard: False)
+        return Stock([*map(Piece, range(count))], [ANY_SIZE] * count, lambda shard: False)
 
     def read(self, piece: Piece, start: Position) -> Chunks:
         if not piece.cuts:

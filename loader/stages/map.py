@@ -34,7 +34,7 @@ class Calling(Transform):
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
         budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
-        return aclosing(in_parallel(call, inputs, self.meter(context), budget))
+        return aclosing(in_parallel(call, inputs, self.meter(context), context.tally, budget))
 
     def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
         return as_chunks(inputs, self.results(context, call, inputs))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from time import perf_counter
 from types import CoroutineType
@@ -15,7 +15,7 @@ from loader.read_ahead import ReadAhead
 from loader.stages.calls import AWAITABLE, Call, Results
 from loader.stages.tuning import Moment, Slots, Tuner, Work
 from loader.stats import sizes
-from loader.stats.tally import Meter
+from loader.stats.tally import Meter, Tally
 
 # Long enough for each worker to pay for the hand-over to its thread, and no longer.
 _PIECE_SECONDS = 0.02
@@ -56,17 +56,22 @@ class _Piece:
             if isinstance(self.results[index], AWAITABLE):
                 return index
 
-    async def work(self, threads: tasks.Threads) -> None:
+    def _call_on_a_thread(self) -> tuple[int | None, float]:
+        began = perf_counter()
+        return self.call_plain(), perf_counter() - began
+
+    async def work(self, threads: tasks.Threads, clock: Callable[[], float]) -> None:
+        """`clock` leaves out the time in which other stages hold up the loop."""
         self.was_queued |= self._slots.locked()
         async with self._slots:
-            began = perf_counter()
             while self.unclaimed:
-                index = (
-                    self.call_plain() if self.call.is_async else await threads.call(self.call_plain)
-                )
+                if self.call.is_async:
+                    began, index, seconds = clock(), self.call_plain(), 0.0
+                else:
+                    (index, seconds), began = await threads.call(self._call_on_a_thread), clock()
                 if index is not None:
                     await self._await(index, self.results[index])
-            self.seconds += perf_counter() - began
+                self.seconds += seconds + clock() - began
 
     async def _await(self, index: int, result: Awaitable[Any]) -> None:
         try:
@@ -88,8 +93,8 @@ class _Piece:
 
 
 class _Calls:
-    def __init__(self, call: Call, inputs: Chunks, meter: Meter, budget: int) -> None:
-        self._call, self._meter, self._budget = call, meter, budget
+    def __init__(self, call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int) -> None:
+        self._call, self._meter, self._clock, self._budget = call, meter, tally.idle_clock, budget
         self._tuner: Tuner | None = None
         if isinstance(call.parallelism, int):
             width = self._most = call.parallelism
@@ -114,7 +119,8 @@ class _Calls:
                 while done < len(chunk):
                     piece = _Piece(self._call, chunk.slice(done, done + self._size), self._slots)
                     for _ in range(min(piece.width, len(piece))):
-                        piece.workers.append(asyncio.create_task(piece.work(self._threads)))
+                        work = piece.work(self._threads, self._clock)
+                        piece.workers.append(asyncio.create_task(work))
                     self._begun.append(piece)
                     done += len(piece)
                     yield piece
@@ -136,17 +142,17 @@ class _Calls:
                 raise error
 
     def _adapt(self, piece: _Piece, waited: float) -> None:
-        longest, before = CHUNK_RECORDS, self._slots.size
-        self._meter.add_away(piece.seconds, before)
+        longest, before, seconds = CHUNK_RECORDS, self._slots.size, max(piece.seconds, 1e-9)
+        self._meter.add_away(seconds, before)
         if tuner := self._tuner:
             nbytes = sizes.of_value(piece.rows) + sizes.of_value(piece.results)
             room = self._budget * len(piece) // max(1, _PIECES_HELD * nbytes)
-            work = Work(len(piece), piece.seconds, waited, piece.was_queued)
+            work = Work(len(piece), seconds, waited, piece.was_queued)
             tuner.note(work, piece.width, self._now(), min(self._most, room))
             self._slots.resize(tuner.width)
             longest = min(longest, room)
         width = self._meter.width = self._slots.size
-        fitting = int(width * _PIECE_SECONDS * len(piece) / max(piece.seconds, 1e-9))
+        fitting = int(width * _PIECE_SECONDS * len(piece) / seconds)
         self._size = max(1, min(fitting, (self._size + len(piece)) * width // before, longest))
         self._queue.max_records = 2 * max(self._size, width)
 
@@ -164,10 +170,12 @@ class _Calls:
                             result.close()  # or Python warns that it was never awaited
 
 
-async def in_parallel(call: Call, inputs: Chunks, meter: Meter, budget: int) -> Results:
+async def in_parallel(
+    call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int
+) -> Results:
     """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
     async with (
-        aclosing(_Calls(call, inputs, meter, budget)) as calls,
+        aclosing(_Calls(call, inputs, meter, tally, budget)) as calls,
         aclosing(calls.results()) as results,
     ):
         async for stretch in results:

@@ -18,7 +18,7 @@ Numbers: TypeAlias = NDArray[np.int64]
 
 MAX_BUFFER_SIZE = 1 << 40
 _FRACTION_BITS = 16
-_FEWEST_PLANNED = 8192
+_USUALLY_PLANNED = 8192
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Evictions:
 
     def take(self, count: int) -> Numbers:
         while len(self._planned) < count:
-            steps = max(_FEWEST_PLANNED, self._keys.size // 2, count)
+            steps = max(min(8 * self._next, _USUALLY_PLANNED), self._keys.size // 2, count)
             self._planned = np.append(self._planned, self._plan(steps))
         taken, self._planned = self._planned[:count], self._planned[count:]
         return taken

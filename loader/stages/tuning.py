@@ -6,6 +6,7 @@ many as paid off, and waits ever longer before it tries again.
 """
 
 import asyncio
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,13 +56,14 @@ class Tuner:
     def __init__(self, width: int, cores: int, now: Moment) -> None:
         self.width = self._usual = width
         self._cores = cores
-        self._round, self._began = Work(), now
+        self._round, self._began, self._occupied = Work(), now, 0.0
         self._trial: tuple[int, float] | None = None  # the width and latency before it
         self._rest, self._rest_until, self._needed_at = _FIRST_REST, now.wall, now.wall
 
     def note(self, work: Work, width: int, now: Moment, most: int) -> None:
         """`width` is the one at which the calls were planned. `most` is a hard limit."""
         so_far = self._round
+        self._occupied += work.seconds / self.width
         so_far.waited += work.waited
         so_far.were_queued |= work.were_queued
         if width == self.width:
@@ -69,21 +71,22 @@ class Tuner:
             so_far.seconds += work.seconds
         if 2 * so_far.calls >= self.width and now.wall - self._began.wall >= _SHORTEST_ROUND:
             self.width = self._reviewed(so_far, now)
-            self._round, self._began = Work(), now
+            self._round, self._began, self._occupied = Work(), now, 0.0
         self.width = max(1, min(self.width, most))
 
     def _reviewed(self, work: Work, now: Moment) -> int:
         elapsed, latency = now.wall - self._began.wall, work.seconds / work.calls
         trial, self._trial = self._trial, None
-        if trial and latency > _NOISE * trial[1]:
+        if trial and latency > trial[1] * min(_NOISE, math.sqrt(self.width / trial[0])):
             self._rest_until, self._rest = now.wall + self._rest, min(2 * self._rest, _LONGEST_REST)
-            return max(trial[0], round(self.width * trial[1] / latency))
+            return max(trial[0], int(self.width * trial[1] / latency + 0.25))
         if work.waited > _NOT_WAITED_FOR * elapsed:
             self._needed_at = now.wall
         elif now.wall - self._needed_at > _CALM_SECONDS:
             self._needed_at = now.wall
             return max(min(self._usual, self.width), self.width * 3 // 4)
-        used_cores = (now.cpu - self._began.cpu) / elapsed
+        # While it is busy: a wait for input leaves the CPU idle too, but more calls do not help.
+        used_cores = (now.cpu - self._began.cpu) / min(elapsed, self._occupied)
         growth = self._cores / max(used_cores, self._cores / _MOST_GROWTH)
         is_short = work.were_queued and work.waited > _WAITED_FOR * elapsed
         if not is_short or growth < _LEAST_GROWTH or now.wall < self._rest_until:

@@ -11,9 +11,9 @@ _FELT = 0.1
 _ADVICE: dict[Kind, str] = {
     "network": "try cache=, more open shards with cycle_length=, or a copy nearer to you",
     "disk": "try more open shards with cycle_length=, or a faster disk",
-    "parsing": "try parallel(n), or columns= to read less",
+    "parsing": "try parallel(n) after batch, or columns= to read less",
     "function": "try num_parallel_calls=AUTOTUNE if it waits or releases the GIL, else parallel(n)",
-    "stage": "try parallel(n)",
+    "stage": "try parallel(n) after batch",
     "queue": "try fewer and larger elements, as batch gives",
 }
 _NAMES = {"network": "the network", "disk": "the disk", "parsing": "parsing"}

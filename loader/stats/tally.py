@@ -83,7 +83,7 @@ class Tally:
         self._running, self._switched = meter, now
         return before
 
-    def _idle_clock(self) -> float:
+    def idle_clock(self) -> float:
         """It stands still while any stage runs."""
         return (self._switched if self._running else perf_counter()) - self._worked
 
@@ -106,13 +106,13 @@ class Tally:
             is_waiting = owns_waits and future is not None and not self._is_claimed
             self._is_claimed = True
             if is_waiting:
-                meter.count_waits(1, self._idle_clock())
+                meter.count_waits(1, self.idle_clock())
             try:
                 yield future
             except BaseException as error:
                 failure = error
             if is_waiting:
-                meter.count_waits(-1, self._idle_clock())
+                meter.count_waits(-1, self.idle_clock())
 
     async def charged(
         self, meter: Meter, items: AsyncGenerator[T, None]

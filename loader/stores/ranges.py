@@ -35,13 +35,13 @@ async def read_in_ranges(
         earned = max(_FIRST_RANGE, 4 * (offset - start - _FIRST_RANGE))
         return _LONGEST_RANGE if stop else min(earned, _LONGEST_RANGE)
 
-    def fetch_ahead(planned: int) -> None:
+    def fetch_ahead(planned: int, *, is_downloading: bool = False) -> None:
         if file.size is None or not file.seekable:
             return
         room = window.ahead(needed=stop - offset if stop else 0, delivered=offset - start)
         step = min(max(room // window.connections, _SHORTEST_PARALLEL_RANGE), _LONGEST_RANGE)
         planned = ahead[-1][0] if ahead else planned
-        while planned < end() and len(ahead) < window.connections:
+        while planned < end() and len(ahead) + is_downloading < window.connections:
             until = int(min(planned + step, end()))
             if until - offset > room:
                 break
@@ -61,7 +61,7 @@ async def read_in_ranges(
                 async for piece in pieces:
                     window.review()
                     offset += len(piece)
-                    fetch_ahead(until)
+                    fetch_ahead(until, is_downloading=not fetched)
                     yield piece
             if fetched:
                 ahead.popleft()

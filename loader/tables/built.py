@@ -17,13 +17,12 @@ from loader.errors import FormatError
 from loader.progress_bar import progress_bar
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import Shard
+from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
 from loader.shards.source import Files
 from loader.stores import Stores
 from loader.tables.table import Table, store
 
 _FORMAT = 1
-_LOOK_UPS_AT_ONCE = 16
 
 
 def default_folder() -> Path:
@@ -41,7 +40,7 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
 
     listed = await files.listed()
     async with Stores(files.store_options) as stores:
-        found = await tasks.in_parallel(identify, listed.shards, _LOOK_UPS_AT_ONCE)
+        found = await tasks.in_parallel(identify, listed.shards, LOOK_UPS_AT_ONCE)
     names, versions = [name for name, _ in found], [version for _, version in found]
     fields = [repr(shard.fields) for shard in listed.shards]
     return listed, names, [versions, fields] if all(versions) else None

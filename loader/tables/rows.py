@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Position, Trail
-from loader.dealing import Piece, Stock, range_of
+from loader.dealing import ANY_SIZE, Piece, Stock, range_of
 from loader.stages.sharded import Unfetched
 from loader.tables.cells import unpacked
 from loader.tables.table import Table
@@ -49,7 +49,9 @@ class Rows(Unfetched):
         return ["rows"] * self.shards
 
     def whole_stock(self) -> Stock:
-        return Stock([*map(Piece, range(self.shards))], [1 << 30] * self.shards, lambda shard: True)
+        return Stock(
+            [*map(Piece, range(self.shards))], [ANY_SIZE] * self.shards, lambda shard: True
+        )
 
     async def read(self, piece: Piece, start: Position) -> Chunks:
         low, high = range_of(((piece.shard, self.shards), *piece.cuts), len(self))

@@ -6,10 +6,12 @@ function does its imports, and returns one that builds the pipeline from a list 
 
 import random
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
 BUFFER_SIZE, BATCH_SIZE, IMAGE_BATCH_SIZE, IMAGE_SIZE = 1000, 256, 64, 224
+PAUSING = "datasets with its pause"
 Build = Callable[[list[str]], Iterable[Any]]
 
 
@@ -133,9 +135,12 @@ def spdl(workload: str, setting: str) -> Build:
     return build
 
 
-def datasets(workload: str, setting: str) -> Build:
+def datasets(workload: str, setting: str, *, pauses: bool = False) -> Build:
     import datasets
     import torch.utils.data
+
+    if not pauses:  # for five seconds after a shuffled Parquet epoch, which is most of a short one
+        vars(datasets.config)["SLEEP_TIME_ON_THREADS_SHUTDOWN"] = 0
 
     def build(urls: list[str]) -> Any:
         builder = "parquet" if workload.startswith("parquet") else "json"
@@ -185,11 +190,12 @@ def litdata(workload: str, setting: str) -> Build:
     )
 
 
-LOADERS = {
+LOADERS: dict[str, Callable[[str, str], Build]] = {
     "shardloader": shardloader,
     "webdataset": webdataset,
     "SPDL": spdl,
     "datasets": datasets,
+    PAUSING: partial(datasets, pauses=True),
     "tf.data": tf_data,
     "LitData": litdata,
 }

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from benchmark import chart
 from benchmark.harness import OURS, SCRIPTS, Bench, Entry, last_line, verdict
+from benchmark.pipelines import PAUSING
 
 CHART = SCRIPTS.parent / "docs/speed.png"
 _WORKERS = ("0 workers", "2 workers")
 _SETTINGS = {
     "webdataset": _WORKERS,
     "datasets": _WORKERS,
+    PAUSING: _WORKERS,
     "LitData": _WORKERS,
     "SPDL": ("0 threads fetching", "1 thread fetching"),
     "tf.data": ("one file at a time", "interleave", "parallel interleave"),
@@ -48,8 +50,10 @@ RACES = {
     ),
     "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": 3.5}),
     "jsonl-batches": Race("JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {"datasets": 1.5}),
-    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": 8}),
-    "parquet-batches": Race("Parquet, batches", "parquet batches", "*.parquet", {"datasets": 10}),
+    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": None, PAUSING: 8}),
+    "parquet-batches": Race(
+        "Parquet, batches", "parquet batches", "*.parquet", {"datasets": None, PAUSING: 10}
+    ),
     "arrow": Race(
         "Parquet, batches, unshuffled",
         "parquet batches in order",
@@ -90,7 +94,8 @@ def speed(bench: Bench, names: list[str] | None = None) -> bool:
     """A run of all the races also draws the chart."""
     met, results = True, {}
     for race in (RACES[name] for name in names or RACES):
-        best = results[race.title] = _run(bench, race)
+        best = _run(bench, race)
+        results[race.title] = {name: speed for name, speed in best.items() if name != PAUSING}
         for peer, target in race.targets.items():
             ratio = best[OURS.loader] / best[peer]
             if target:

@@ -15,6 +15,7 @@ import numpy as np
 from loader.chunk import Block, Chunk, ColumnBlock, Trail
 from loader.stats.tally import Counts, Tally
 
+PARCELS_AHEAD = 3
 # A smaller array is not worth a mapping, and would keep its large neighbours alive.
 _LARGE_ARRAY_BYTES = 128 << 10
 

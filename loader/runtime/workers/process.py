@@ -18,10 +18,9 @@ from contextlib import aclosing, suppress
 from loader import tasks
 from loader.runtime.loop_thread import new_loop
 from loader.runtime.workers.channel import Channel, libc
-from loader.runtime.workers.parcels import Order, Parcel, WorkerLost, parcels
+from loader.runtime.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import main; main()"
-_PARCELS_AHEAD = 3
 _ONE_MORE = Parcel(b"", [])
 _SECONDS_TO_EXIT = 1.0
 _PR_SET_PDEATHSIG = 1
@@ -97,7 +96,7 @@ def _die_with(parent: int) -> None:
 
 async def _serve(channel: Channel) -> None:
     order = Order(*[bytes((await channel.receive()).pickled) for _ in Order._fields])
-    room = asyncio.Semaphore(_PARCELS_AHEAD)
+    room = asyncio.Semaphore(PARCELS_AHEAD)
 
     async def produce() -> None:
         async with aclosing(parcels(order)) as source:
