@@ -16,6 +16,7 @@ MAX_PIXELS = 178_956_970  # where Pillow refuses too
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
 _JPEG = b"\xff\xd8\xff"
+_ORIENTATION = re.compile(rb"Exif\0|tiff:Orientation")
 _MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
 
 _MODES = ("l", "rgb", "rgba")
@@ -67,7 +68,7 @@ class ImageDecoder:
 
     def _reduced_jpeg(self, pillow: Any, data: bytes, upright: bool) -> Any:
         """At the fewest eighths of its size that cover the target. Pillow only has halvings."""
-        if not (self._size and data.startswith(_JPEG)) or (upright and b"Exif\0" in data):
+        if not (self._size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
             return None
         simplejpeg, (height, width) = extras.imported("simplejpeg"), self._size
         with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage

@@ -1,1 +1,1 @@
-"""Speed against the peers, exact resume after a kill, and memory."""
+"""Speed against the peers, tuning, overheads, exact resume after a kill, and memory."""
