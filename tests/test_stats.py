@@ -68,6 +68,7 @@ def test_they_stand_still_once_the_iterator_has_ended_and_travel_as_json_or_pick
     stream = loader.from_items(range(10)).map(quick)
     assert (stream.stats().stages, stream.stats().bottleneck) == ([], None)
     consume(stream, 5)
+    assert stream.stats().seconds == stream.stats().seconds > 0
     list(stream)
     figures = stream.stats().as_dict()
     assert json.loads(json.dumps(figures)) == figures == stream.stats().as_dict()

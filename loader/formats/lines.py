@@ -50,8 +50,9 @@ class LineParser(Parser):
                 return len(data) - data.endswith(b"\r")
             self._is_in_a_skipped_line, self.again = False, True
             return ending.at
-        # The same lines, but `readlines` looks for one byte, and is five times as fast.
-        lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
+        # `readlines` is five times as fast, but knows only LF, and would copy a huge sole line.
+        is_usual = len(data) <= 4 * self.slice_bytes and b"\r" not in data
+        lines = io.BytesIO(data).readlines() if is_usual else data.splitlines(keepends=True)
         sizes = list(map(len, lines))
         limit = self.options.max_record_bytes
         whole = len(lines) - (not final and bool(data) and not data.endswith(b"\n"))

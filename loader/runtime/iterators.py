@@ -27,6 +27,7 @@ class _Iterator:
         self._handing: Handing
         self._ended = False
         self._error: BaseException | None = None
+        weakref.finalize(self, progress.stop_clock)  # as after a `break`
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what this iterator has handed out."""

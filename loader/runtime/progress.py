@@ -16,7 +16,6 @@ from loader.runtime.state import Fingerprint, Layout, State, require_determinism
 from loader.stages.base import Context, Stage, source_of
 from loader.stages.mix import Mix
 from loader.stages.prefetch import Prefetch
-from loader.stats import sizes
 from loader.stats.report import Snapshot
 from loader.stats.tally import Meter, Tally
 
@@ -77,8 +76,7 @@ class Progress:
         """Note that a chunk's first record is being handed out, and how full its queue had been."""
         waited = self._wait_over(asked_at)
         if queue := self._queue:
-            queue.records += len(chunk)
-            queue.bytes += sizes.of_block(chunk.block)
+            queue.count(chunk.block)
             queue.asked += waited
             queue.saw_fill(fill)
         self._handing = Handing(chunk.trail, self._handed())
@@ -91,9 +89,13 @@ class Progress:
         if not self.finished:
             if asked_at is not None:
                 self._wait_over(asked_at)
-            self.finished, self._ended = True, perf_counter()
+            self.finished = True
+            self.stop_clock()
             if self.on_news:
                 self.on_news(self)
+
+    def stop_clock(self) -> None:
+        self._ended = self._ended or perf_counter()
 
     def _wait_over(self, asked_at: float) -> float:
         self._began, waited = self._began or asked_at, perf_counter() - asked_at

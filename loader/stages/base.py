@@ -14,7 +14,6 @@ from loader import seeds
 from loader.chunk import Chunks, Position
 from loader.dealing import Job
 from loader.errors import StateError
-from loader.stats import sizes
 from loader.stats.tally import Kind, Meter, Place, Tally
 
 DEFAULT_BUDGET = 256 << 20
@@ -90,8 +89,7 @@ class Stage(ABC):
                     return
                 finally:
                     meter.asked += perf_counter() - began
-                meter.records += len(chunk)
-                meter.bytes += sizes.of_block(chunk.block)
+                meter.count(chunk.block)
                 yield chunk
 
     @abstractmethod

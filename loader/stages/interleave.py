@@ -54,7 +54,7 @@ class Interleaving:
     records_ahead: float  # for each input, like `bytes_ahead`
     bytes_ahead: float = math.inf
     on_consumed: Callable[[int], None] = lambda nbytes: None
-    on_fill: Callable[[float], None] = lambda fill: None  # of each open input's queue
+    on_fill: Callable[[float], None] = lambda fill: None  # of the queue of the input at the head
 
 
 class _Member:
@@ -232,7 +232,6 @@ class _Ring:
     def _poll(self) -> None:
         for member in self._seats:
             if member:
-                self._options.on_fill(member.queue.fill)
                 member.poll()
 
     async def _check_resumed(self) -> None:
@@ -283,6 +282,8 @@ class _Ring:
         weave = _Weave(len(members), self._options.block_length, self._phase)
         length = weave.length([member.available if member else 0 for member in members])
         length = min(length, _LONGEST_STRETCH)
+        if head_member := members[0]:
+            self._options.on_fill(head_member.queue.fill)
         seats = [member.seat() if member else None for member in members]
         trail = _trail(weave, seats, {"next": self._next, "finished": self._finished}, self._reach)
         parts: list[Block] = []

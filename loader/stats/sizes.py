@@ -1,4 +1,4 @@
-"""The bytes in a chunk, estimated from one of its records: counting all would cost too much."""
+"""The bytes in a block, estimated from one of its records: counting all would cost too much."""
 
 from typing import Any
 

@@ -9,13 +9,16 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from loader.chunk import Block
 from loader.errors import FormatError
+from loader.stats import sizes
 
 T = TypeVar("T")
 
 # Those of the last kind wait for tasks, whose work is counted where it is done.
 Kind: TypeAlias = Literal["network", "disk", "parsing", "function", "stage", "queue"]
 Place: TypeAlias = tuple[float, ...]  # sorts the stages in the order in which records pass them
+_SIZED_ONE_IN = 17  # blocks; a prime, so that it does not fall in step with a cycle of shards
 
 
 class Meter(Struct):
@@ -29,9 +32,18 @@ class Meter(Struct):
     asked: float = 0  # seconds that the next stage has waited for this one
     fill: float = 0
     fill_samples: int = 0
+    blocks: int = 0
+    bytes_each: float = 0
     width: int = 0  # a map's parallel calls, lately
     waits: int = 0  # under way, since
     since: float = 0
+
+    def count(self, block: Block) -> None:
+        length, self.blocks = len(block), self.blocks + 1
+        if self.blocks < _SIZED_ONE_IN or not self.blocks % _SIZED_ONE_IN:
+            self.bytes_each = sizes.of_block(block) / length
+        self.records += length
+        self.bytes += round(length * self.bytes_each)
 
     def add_away(self, seconds: float, width: int = 1) -> None:
         self.away += seconds
@@ -77,9 +89,9 @@ class Tally:
 
     def _switch(self, meter: Meter | None) -> Meter | None:
         now, before = perf_counter(), self._running
-        if before:
-            before.work += now - self._switched
-            self._worked += now - self._switched
+        if before is not None:
+            before.work += (seconds := now - self._switched)
+            self._worked += seconds
         self._running, self._switched = meter, now
         return before
 
@@ -92,7 +104,6 @@ class Tally:
         """Await it, and charge `meter` for all but what it leaves to another timed call."""
         steps = awaitable.__await__()
         failure: BaseException | None = None
-        owns_waits = meter.kind not in ("parsing", "queue")
         while True:
             outer, self._is_claimed = self._switch(meter), False
             try:
@@ -103,7 +114,8 @@ class Tally:
                 failure = None
                 self._switch(outer)
             # With no future, it only lets other tasks have a turn.
-            is_waiting = owns_waits and future is not None and not self._is_claimed
+            is_ours = future is not None and not self._is_claimed
+            is_waiting = is_ours and meter.kind not in ("parsing", "queue")
             self._is_claimed = True
             if is_waiting:
                 meter.count_waits(1, self.idle_clock())

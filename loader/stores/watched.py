@@ -15,7 +15,11 @@ class Watched(ShardFile):
         return getattr(self._file, name)
 
     async def read(self, start: int, stop: int | None = None) -> Bytes:
-        async with aclosing(self._tally.charged(self._meter, self._file.read(start, stop))) as read:
-            async for piece in read:
+        async with aclosing(self._file.read(start, stop)) as pieces:
+            while True:
+                try:
+                    piece = await self._tally.timed(self._meter, anext(pieces))
+                except StopAsyncIteration:
+                    return
                 self._meter.bytes += len(piece)
                 yield piece
