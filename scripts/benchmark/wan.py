@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -64,7 +65,8 @@ def _bytes_to_resume(slow: Bench, shards: list[Path], records: int) -> int:
 def resume(bench: Bench) -> bool:
     print("Resuming at 90% of an epoch with a buffer of 1,000 (MB fetched before the first batch)")
     shards, fetched = bench.shards("photos-*.tar"), []
-    with slow_link(bench) as slow:
+    with slow_link(bench) as slow, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*comes back after others")  # `lengthen` repeats keys
         for times in (1, 3, 9):
             with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
                 longer = data.lengthen(shards, Path(scratch), times)
