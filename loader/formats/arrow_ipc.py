@@ -77,10 +77,6 @@ class ArrowDecoder:
         self._is_file = self._has_ended = False
         self.can_jump = False  # known once it has the schema
 
-    @property
-    def has_schema(self) -> bool:
-        return self._reader is not None
-
     def jump(self, offset: int) -> None:
         self.offset, self._buffer = offset, bytearray()
 
