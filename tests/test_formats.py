@@ -1,8 +1,10 @@
 import csv
 import gzip
 import io
+import itertools
 import json
 import math
+import os
 import random
 import shutil
 import subprocess
@@ -327,3 +329,17 @@ def test_public_files_read_as_their_reference_readers_read_them(public):
             as_text = loader.read(path, types=dict.fromkeys(expected["keys"], str))
             with path.open(newline="", encoding="utf-8") as file:
                 assert list(as_text) == list(csv.DictReader(file)), name
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="only Linux has such reads")
+def test_a_local_file_that_is_only_partly_in_the_page_cache(tmp_path, monkeypatch):
+    preadv, answers = os.preadv, itertools.cycle(["short", "not there", "nothing"])
+
+    def patchy(descriptor, buffers, offset, flags):
+        if (answer := next(answers)) == "not there":
+            raise BlockingIOError
+        return preadv(descriptor, [buffers[0][:4096]], offset) if answer == "short" else 0
+
+    monkeypatch.setattr(os, "preadv", patchy)
+    path = write(tmp_path / "a.tfrecord", range(300), pad=10_000)
+    assert ids(loader.read(path)) == list(range(300))
