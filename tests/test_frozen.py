@@ -9,6 +9,7 @@ import pytest
 
 import loader
 from loader.dealing import Consumer, Piece, Stock, Turn
+from servers import answering, send_file
 from support import consume, flat, id_of, ids, on_ranks, resumed, saved
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -91,3 +92,59 @@ def test_states_of_format_2_still_give_their_order(urls, light_workers):
             stream.load_state_dict([frozen[each]["state"] for each in before])
         assert list(stream) == frozen[name]["batches"]
         assert list(resumed(stream, frozen[name]["state"])) == frozen[name]["batches"][5:]
+
+
+def drawn(number, rng):
+    return [number, int(rng.integers(1000))]
+
+
+def runs_with_inner_seeds(urls):
+    """Like `format_2_runs`. In format 2, the streams within each of these share their seeds."""
+
+    def inner(number):
+        items = loader.from_items(range(10 * number, 10 * number + 7)).shuffle(buffer_size=4)
+        return loader.mix([items, loader.from_items([-1, -2])], stop="all").map(
+            drawn, with_rng=True
+        )
+
+    nested = loader.from_items(range(12)).interleave(inner, 2).repeat(2).batch(3, collate=list)
+    sources = [loader.read(url).map(id_of).map(drawn, with_rng=True) for url in urls[:2]]
+    mixed = loader.mix(sources, stop="all").map(drawn, with_rng=True).batch(2, collate=list)
+    old, new = on_ranks(nested.parallel(2), 2, epoch=1), on_ranks(nested, 3)
+    return {
+        "nested": (nested, []),
+        "mixed": (mixed, []),
+        **{f"old {rank}": (stream, []) for rank, stream in enumerate(old)},
+        **{f"new {rank}": (stream, ["old 0", "old 1"]) for rank, stream in enumerate(new)},
+    }
+
+
+def test_states_of_format_2_keep_the_seeds_of_their_inner_streams(urls, light_workers):
+    frozen = json.loads((FROZEN / "format-2-inner-seeds.json").read_text())
+    for name, (stream, before) in runs_with_inner_seeds(urls).items():
+        batches = frozen[name]["batches"]
+        start = [frozen[each]["state"] for each in before] or frozen[name]["start"]
+        assert list(resumed(stream, start)) == batches
+        assert consume(resumed(stream, frozen[name]["state"]), 2) == batches[5:7]
+        assert list(resumed(stream, saved(stream))) == batches[7:]
+
+
+def built_table(cache, monkeypatch, requests):
+    """Fetched through a proxy, so that the shard's URL is fixed."""
+
+    def respond(handler):
+        requests.append((handler.command, handler.headers["Range"]))
+        send_file(handler, b'{"id": 0, "tags": ["a"], "text": "\xc3\xa9"}\n{"id": 1, "tags": []}\n')
+
+    with answering(respond) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        url = "http://127.0.0.1:9/a.jsonl"
+        return loader.load_dataset("json", data_files=url, split="train", cache_dir=cache)
+
+
+def test_a_table_of_format_1_opens_without_being_built_again(tmp_path, monkeypatch):
+    cache, requests = shutil.copytree(FROZEN / "table-1", tmp_path / "cache"), []
+    rows = list(built_table(cache, monkeypatch, requests))
+    assert rows == [{"id": 0, "tags": ["a"], "text": "é"}, {"id": 1, "tags": [], "text": None}]
+    assert requests == [("HEAD", None)]
