@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loader import arguments, seeds
-from loader.chunk import ColumnBlock, Indices
+from loader.chunk import Indices
 from loader.runtime.iterators import chunks_of
 from loader.stages import columns
 from loader.stages.base import Stage
@@ -85,8 +85,9 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
-        features = block.features if isinstance(block, ColumnBlock) else None
-        return [self._decode.call.function((row, features)) for row in block.rows()]
+        return list(
+            map(self._decode.call.function, zip(block.rows(), block.features(), strict=True))
+        )
 
     def __getitem__(self, key: Any) -> Any:
         """A row; a column's values; or for a slice or a list of indices, a dict of lists."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,8 @@ import pyarrow.compute as pc
 from loader.chunk import Block, ColumnBlock, Indices, ListBlock
 from loader.errors import FormatError
 
-_FEATURE = b"shardloader.feature"
+FEATURE = b"shardloader.feature"
+_MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')
 
 
 def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
@@ -23,12 +25,16 @@ def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
         features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         features = {}
-    return pa.schema(
-        field.with_metadata({_FEATURE: json.dumps([features[field.name], folder])})
-        if field.name in features
-        else field.remove_metadata()
-        for field in schema
-    )
+
+    def noted(field: pa.Field) -> pa.Field:
+        if field.name not in features:
+            return field.remove_metadata()
+        # Only media need the folder. Without it, the shards of several folders are alike.
+        feature = features[field.name]
+        note = [feature, folder if _MEDIA.search(json.dumps(feature)) else None]
+        return field.with_metadata({FEATURE: json.dumps(note)})
+
+    return pa.schema(map(noted, schema))
 
 
 def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa.Schema:
@@ -40,8 +46,6 @@ def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa
 
 
 class ArrowBlock(ColumnBlock):
-    """Where Arrow cannot do a step (unlike schemas, a column over 2 GiB), rows do it."""
-
     __slots__ = ("_batch", "_order", "_tuples")
 
     def __init__(
@@ -58,9 +62,10 @@ class ArrowBlock(ColumnBlock):
         return int(self._batch.nbytes)
 
     def batch(self) -> pa.RecordBatch:
-        if self._order is None:
-            return self._batch
-        return pc.take(self._batch, _arrow_indices(self._order))
+        return self._batch if self._order is None else _taken(self._batch, self._order)
+
+    def _like(self, batch: pa.RecordBatch, order: Indices | None = None) -> Self:
+        return type(self)(batch, self._tuples, order)
 
     def _indices(self) -> Indices:
         return np.arange(len(self)) if self._order is None else self._order
@@ -68,31 +73,37 @@ class ArrowBlock(ColumnBlock):
     def slice(self, start: int, stop: int) -> Block:
         if self._order is not None:
             return self.take(np.arange(start, min(stop, len(self))))
-        return ArrowBlock(self._batch.slice(start, min(stop, len(self)) - start), self._tuples)
+        return self._like(self._batch.slice(start, min(stop, len(self)) - start))
 
     def take(self, indices: Indices) -> Block:
         stored = indices if self._order is None else self._order[indices]
-        try:
-            return ArrowBlock(pc.take(self._batch, _arrow_indices(stored)), self._tuples)
-        except pa.ArrowNotImplementedError:
-            return ListBlock(self.rows()).take(indices)
+        return self._like(_taken(self._batch, stored))
 
     def permuted(self, order: Indices) -> Block:
-        return ArrowBlock(self._batch, self._tuples, self._indices()[order])
+        return self._like(self._batch, self._indices()[order])
 
-    def concat(self, others: Sequence[Block]) -> Block:
-        blocks = [block for block in (self, *others) if isinstance(block, ArrowBlock)]
-        if len(blocks) <= len(others):
-            return super().concat(others)
+    @property
+    def kind(self) -> Hashable:
+        return type(self), self._tuples, self._batch.schema.serialize().to_pybytes()
+
+    def joined(self, others: Sequence[Block]) -> Block | None:
+        blocks, schema = [self], self._batch.schema
+        for other in others:
+            if type(other) is not type(self) or other._tuples != self._tuples:
+                return None
+            # Arrow would give them all the first one's features.
+            if not schema.equals(other._batch.schema, check_metadata=True):
+                return None
+            blocks.append(other)
         try:
             batch = pa.concat_batches([block._batch for block in blocks])
         except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
-            return super().concat(others)
+            return None  # such as a column of over 2 GiB
         if all(block._order is None for block in blocks):
-            return ArrowBlock(batch, self._tuples)
+            return self._like(batch)
         starts = accumulate(map(len, blocks), initial=0)
         orders = [block._indices() + start for block, start in zip(blocks, starts, strict=False)]
-        return ArrowBlock(batch, self._tuples, np.concatenate(orders))
+        return self._like(batch, np.concatenate(orders))
 
     def _arranged(self, values: Any) -> Any:
         if self._order is None:
@@ -101,8 +112,11 @@ class ArrowBlock(ColumnBlock):
             return values[self._order]
         return ListBlock(values).take(self._order).rows()
 
+    def _converted(self, convert: Callable[[pa.Array], Any]) -> list[Any]:
+        return [self._arranged(convert(column)) for column in self._batch.columns]
+
     def rows(self) -> list[Any]:
-        columns = [self._arranged(_values(column)) for column in self._batch.columns]
+        columns = self._converted(_values)
         if self._tuples or not columns:
             return list(zip(*columns, strict=True))
         first, *names = self._batch.schema.names
@@ -126,17 +140,14 @@ class ArrowBlock(ColumnBlock):
         numbers = {str(place): n for place, n in enumerate(layout)} if tuples else layout
         columns = [self._batch.column(number) for number in numbers.values()]
         schema = pa.schema(self._batch.field(n).with_name(name) for name, n in numbers.items())
-        return ArrowBlock(pa.RecordBatch.from_arrays(columns, schema=schema), tuples, self._order)
+        return type(self)(pa.RecordBatch.from_arrays(columns, schema=schema), tuples, self._order)
 
-    @property
-    def features(self) -> dict[str, Any]:
-        marked = (
-            (field.name, (field.metadata or {}).get(_FEATURE)) for field in self._batch.schema
-        )
-        return {name: json.loads(feature) for name, feature in marked if feature}
+    def features(self) -> list[dict[str, Any] | None]:
+        notes = notes_of(self._batch.schema)
+        return [{name: json.loads(note) for name, note in notes.items()}] * len(self)
 
     def columns(self) -> Any:
-        return self._shaped([self._arranged(_column(column)) for column in self._batch.columns])
+        return self._shaped(self._converted(_column))
 
     def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
         if self._tuples or name not in self._batch.schema.names:
@@ -151,6 +162,27 @@ class ArrowBlock(ColumnBlock):
         if (values := column.flatten()).null_count:
             return None
         return _column(values), _column(pc.list_value_length(column))
+
+
+def notes_of(schema: pa.Schema) -> dict[str, str]:
+    """What `with_features` has noted, by column."""
+    notes = ((field.name, (field.metadata or {}).get(FEATURE)) for field in schema)
+    return {name: note.decode() for name, note in notes if note}
+
+
+def _taken(batch: pa.RecordBatch, indices: Indices) -> pa.RecordBatch:
+    wanted = _arrow_indices(indices)
+
+    def taken(column: pa.Array) -> pa.Array:
+        try:
+            return pc.take(column, wanted)
+        except pa.ArrowNotImplementedError:
+            return pa.array(ListBlock(_values(column)).take(indices).rows(), column.type)
+
+    try:
+        return pc.take(batch, wanted)
+    except pa.ArrowNotImplementedError:  # a column of views must not cost the others their types
+        return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
 
 
 def _arrow_indices(indices: Indices) -> pa.Array:

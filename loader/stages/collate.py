@@ -1,12 +1,12 @@
 """Turning records into a batch of columns, and back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from loader.chunk import Block, ColumnBlock
+from loader.chunk import Block, ColumnBlock, MixedBlock
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)
@@ -16,19 +16,48 @@ _EXACT_IN_A_FLOAT = 2**53
 def collate(block: Block) -> Any:
     if isinstance(block, ColumnBlock):
         return block.columns()
-    rows = block.rows()
+    if isinstance(block, MixedBlock):
+        return _collate_parts(block)
+    return _by_field(block.rows(), column_of)
+
+
+def _by_field(rows: list[Any], column: Callable[[list[Any]], Any]) -> Any:
     kinds = set(map(type, rows))
     if all(issubclass(kind, Mapping) for kind in kinds):
         names = dict.fromkeys(chain.from_iterable(rows))
-        return {name: column_of([row.get(name) for row in rows]) for name in names}
+        return {name: column([row.get(name) for row in rows]) for name in names}
     if all(issubclass(kind, tuple) for kind in kinds) and len(set(map(len, rows))) == 1:
-        return tuple(column_of(list(values)) for values in zip(*rows, strict=True))
-    return column_of(rows, kinds)
+        return tuple(column(list(values)) for values in zip(*rows, strict=True))
+    return column(rows)
 
 
-def column_of(values: list[Any], kinds: set[type] | None = None) -> Any:
+def _collate_parts(block: MixedBlock) -> Any:
+    """Each column is joined by itself, so that no other has a say in its dtype."""
+
+    def joined(pieces: Sequence[Any]) -> Any:
+        if any(isinstance(piece, np.ndarray) for piece in pieces):
+            arrays = [column_of(piece) if isinstance(piece, list) else piece for piece in pieces]
+            types = {(a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else None for a in arrays}
+            if len(types) == 1:
+                return np.concatenate(arrays)[block.order]
+        return column_of(block.arranged(list(map(_values, pieces))))
+
+    batches = [
+        part.columns() if isinstance(part, ColumnBlock) else _by_field(part.rows(), list)
+        for part in block.parts
+    ]
+    if all(isinstance(batch, dict) for batch in batches):
+        gaps = [(batch, [None] * len(p)) for batch, p in zip(batches, block.parts, strict=True)]
+        names = dict.fromkeys(chain.from_iterable(batches))
+        return {name: joined([batch.get(name, gap) for batch, gap in gaps]) for name in names}
+    if all(isinstance(batch, tuple) for batch in batches) and len(set(map(len, batches))) == 1:
+        return tuple(map(joined, zip(*batches, strict=True)))
+    return block.rows()
+
+
+def column_of(values: list[Any]) -> Any:
     """An array if one holds the values exactly, else the list."""
-    kinds = kinds or set(map(type, values))
+    kinds = set(map(type, values))
     if all(issubclass(kind, np.ndarray) for kind in kinds):
         alike = len({(value.shape, value.dtype.kind) for value in values}) == 1
         return np.stack(values) if alike else values

@@ -5,11 +5,10 @@ columnar block's layout, the same function rearranges the whole block at once.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position
+from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, MixedBlock, Position, concat
 from loader.stages.base import Context
 from loader.stages.map import Calling
 
@@ -25,26 +24,37 @@ class Fields(Calling):
         arrange = self.call.function
         async with self.inputs(context, start) as inputs:
             async for chunk in inputs:
-                if block := _arranged_columns(chunk.block, arrange):
-                    yield Chunk(block, chunk.trail)
-                    continue
-                rows = []
                 try:
-                    for record in chunk.block.rows():
-                        rows.append(arrange(record))
-                except Exception as error:
-                    self.call.explain(error, chunk.trail, len(rows), record)
-                    if rows:
-                        yield Chunk(ListBlock(rows), chunk.trail)
-                    raise
-                yield Chunk(ListBlock(rows), chunk.trail)
+                    block = _arranged(chunk.block, arrange)
+                except Exception as failure:
+                    index, record, error = _first_refused(chunk.block, arrange) or (
+                        0,
+                        None,
+                        failure,
+                    )
+                    self.call.explain(error, chunk.trail, index, record)
+                    if index:
+                        yield Chunk(_arranged(chunk.block.slice(0, index), arrange), chunk.trail)
+                    raise error from None
+                yield Chunk(block, chunk.trail)
 
 
-def _arranged_columns(block: Block, arrange: Callable[[Any], Any]) -> Block | None:
-    if isinstance(block, ColumnBlock):
-        with suppress(KeyError, TypeError, ValueError):  # the first row will raise it again
-            if layout := arrange(block.layout):
-                return block.with_layout(layout)
+def _arranged(block: Block, arrange: Callable[[Any], Any]) -> Block:
+    if isinstance(block, MixedBlock):
+        return concat([_arranged(part, arrange) for part in block.parts]).permuted(block.order)
+    if isinstance(block, ColumnBlock) and (layout := arrange(block.layout)):
+        return block.with_layout(layout)
+    return ListBlock(list(map(arrange, block.rows())))
+
+
+def _first_refused(
+    block: Block, arrange: Callable[[Any], Any]
+) -> tuple[int, Any, Exception] | None:
+    for index, record in enumerate(block.rows()):
+        try:
+            arrange(record)
+        except Exception as error:
+            return index, record, error
     return None
 
 

@@ -1,12 +1,17 @@
 """`decode`: a map whose function also gets what the shard says about its columns."""
 
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any
 
-from loader.chunk import Chunk, Chunks, ColumnBlock, ListBlock, Position
-from loader.stages.base import Context
-from loader.stages.map import Map
+from loader.chunk import Chunk, Chunks, ListBlock, Position
+from loader.stages.base import Context, Stage, source_of
+from loader.stages.batch import Batch
+from loader.stages.flat_map import FlatMap
+from loader.stages.map import Map, RandomMap
+from loader.stages.mix import Mix
+from loader.stages.nested import Nested
+from loader.stages.pack import Pack
+
+_MAY_MAKE_ROWS = (Batch, FlatMap, Map, Nested, Pack, RandomMap)
 
 
 @dataclass(frozen=True)
@@ -17,8 +22,20 @@ class Decode(Map):
         return self.mapped(context, self.call, self._with_features(context, start))
 
     async def _with_features(self, context: Context, start: Position) -> Chunks:
+        # In a mix, a source that never had features does not stand in the way of the others'.
+        is_whole_mix = isinstance(source_of(self), Mix) and _keeps_features(self.upstream)
         async with self.inputs(context, start) as inputs:
             async for chunk in inputs:
-                block = chunk.block
-                features: Any = block.features if isinstance(block, ColumnBlock) else None
-                yield Chunk(ListBlock(list(zip(block.rows(), repeat(features)))), chunk.trail)
+                features = chunk.block.features()
+                if is_whole_mix:
+                    features = [known or {} for known in features]
+                yield Chunk(
+                    ListBlock(list(zip(chunk.block.rows(), features, strict=True))), chunk.trail
+                )
+
+
+def _keeps_features(plan: Stage) -> bool:
+    if any(isinstance(stage, _MAY_MAKE_ROWS) for stage in plan.lineage()):
+        return False
+    source = source_of(plan)
+    return not isinstance(source, Mix) or all(map(_keeps_features, source.plans))

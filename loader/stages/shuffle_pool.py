@@ -1,31 +1,47 @@
 """Where a shuffle keeps its records, each under its number in the input."""
 
-from typing import Protocol
-
 import numpy as np
 
-from loader.chunk import CHUNK_RECORDS, Block, ColumnBlock, Indices, ListBlock, concat
+from loader.chunk import CHUNK_RECORDS, Block, Indices, ListBlock, MixedBlock, concat
+from loader.stats import sizes
 
 _ROUND_BYTES = 32 << 20
 
 
-class Pool(Protocol):
-    round: int  # the fewest records worth removing at once
+class Pool:
+    """Plain rows are kept as such. From the first other block on, all are kept in blocks."""
+
+    def __init__(self, buffer_size: int) -> None:
+        self._buffer_size = buffer_size
+        self._pool: RowPool | ColumnPool = RowPool()
+
+    @property
+    def round(self) -> int:
+        """The fewest records worth removing at once."""
+        return self._pool.round
 
     def add(self, numbers: Indices, block: Block) -> None:
         """Numbers ascend, within a call and from one call to the next."""
+        if isinstance(self._pool, RowPool) and not isinstance(block, ListBlock):
+            held, rows = self._pool.contents()
+            parts = [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
+            fitting = min(_ROUND_BYTES * len(p) // max(1, sizes.of_block(p)) for p in parts if p)
+            enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
+            self._pool = ColumnPool(max(1, min(enough, fitting)))
+            if rows:
+                self._pool.add(held, rows)
+        self._pool.add(numbers, block)
 
-    def remove(self, numbers: Indices) -> Block: ...
+    def remove(self, numbers: Indices) -> Block:
+        return self._pool.remove(numbers)
 
     def oldest(self) -> int:
         """The lowest number held, just after a removal that has left some."""
+        return self._pool.oldest()
 
 
 def pool_for(block: Block, buffer_size: int) -> Pool:
-    if not isinstance(block, ColumnBlock):
-        return RowPool()
-    fitting = _ROUND_BYTES * len(block) // max(1, block.nbytes)
-    return ColumnPool(max(1, min(max(buffer_size // 4, 2 * CHUNK_RECORDS), fitting)))
+    return Pool(buffer_size)
 
 
 class RowPool:
@@ -59,6 +75,10 @@ class RowPool:
 
     def oldest(self) -> int:
         return self._first + self._oldest
+
+    def contents(self) -> tuple[Indices, Block]:
+        indices = np.flatnonzero(self._held)
+        return indices + self._first, ListBlock(self._rows[indices].tolist())
 
 
 class _Segment:

@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from loader import extras
-from loader.chunk import Block, ListBlock
+from loader.chunk import Block, MixedBlock
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_block import ArrowBlock
+from loader.stages import collate
+from loader.tables.schemas import joined
 
 _PACKED = b"shardloader.packed"
 BARE_COLUMN = "value"  # for records that are not dicts
@@ -79,6 +81,9 @@ def batch_of_columns(columns: Mapping[str, Any], *, packs: bool) -> pa.RecordBat
 
 
 def batch_of(block: Block, *, packs: bool) -> pa.RecordBatch:
+    if isinstance(block, MixedBlock):
+        whole = joined([batch_of(part, packs=packs) for part in block.parts])
+        return ArrowBlock(whole, order=block.order).batch()
     if isinstance(block, ArrowBlock) and isinstance(block.layout, dict):
         return block.batch()
     rows = [row if isinstance(row, Mapping) else {BARE_COLUMN: row} for row in block.rows()]
@@ -88,13 +93,24 @@ def batch_of(block: Block, *, packs: bool) -> pa.RecordBatch:
     return batch_of_columns({n: [row.get(n) for row in rows] for n in names}, packs=packs)
 
 
+def _packings(schema: pa.Schema) -> list[bytes | None]:
+    return [(field.metadata or {}).get(_PACKED) for field in schema]
+
+
+class _PackedBlock(ArrowBlock):
+    """It stays in Arrow, so that the columns beside a packed one keep their types."""
+
+    __slots__ = ()
+
+    def _converted(self, convert: Callable[[pa.Array], Any]) -> list[Any]:
+        pairs = zip(_packings(self._batch.schema), super()._converted(convert), strict=True)
+        return [[v and _UNPACK[kind](v) for v in each] if kind else each for kind, each in pairs]
+
+    def columns(self) -> Any:
+        columns = super().columns()
+        values = columns.values() if isinstance(columns, dict) else columns
+        return self._shaped([collate.column_of(v) if isinstance(v, list) else v for v in values])
+
+
 def unpacked(batch: pa.RecordBatch) -> Block:
-    block = ArrowBlock(batch)
-    kinds = {f.name: f.metadata[_PACKED] for f in batch.schema if _PACKED in (f.metadata or ())}
-    if not kinds:
-        return block
-    rows = block.rows()
-    for name, kind in kinds.items():
-        for row in rows:
-            row[name] = row[name] and _UNPACK[kind](row[name])
-    return ListBlock(rows)
+    return _PackedBlock(batch) if any(_packings(batch.schema)) else ArrowBlock(batch)

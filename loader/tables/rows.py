@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Position, Trail
+from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Position, Trail, concat
 from loader.dealing import ANY_SIZE, Piece, Stock, range_of
 from loader.stages.sharded import Unfetched
 from loader.tables.cells import unpacked
+from loader.tables.features import with_notes
 from loader.tables.table import Table
 
 _CHUNK_BYTES = 4 << 20
@@ -31,11 +32,18 @@ class Rows(Unfetched):
         return rows if self.indices is None else self.indices[rows]
 
     def block(self, rows: Indices) -> Block:
-        batch = self.table.take(self.stored(rows), list(self.names.values()))
-        fields = (
-            field.with_name(name) for field, name in zip(batch.schema, self.names, strict=True)
-        )
-        return unpacked(pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields)))
+        stored, features = self.stored(rows), self.table.row_features
+        if not features or not len(rows):
+            return self._alike(stored, {})
+        numbers = features.numbers[stored]
+        parts = [self._alike(stored[numbers == n], features.notes[n]) for n in np.unique(numbers)]
+        return concat(parts).permuted(np.argsort(np.argsort(numbers, kind="stable")))
+
+    def _alike(self, stored: Indices, notes: dict[str, str]) -> Block:
+        batch = self.table.take(stored, list(self.names.values()))
+        pairs = zip(with_notes(batch.schema, notes), self.names, strict=True)
+        schema = pa.schema(field.with_name(name) for field, name in pairs)
+        return unpacked(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
 
     @property
     def rows_at_once(self) -> int:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from loader.chunk import CHUNK_RECORDS, Block, Indices, concat
 from loader.formats.arrow_block import ArrowBlock
 from loader.tables.cells import batch_of
+from loader.tables.features import FeatureLog, RowFeatures
 from loader.tables.spool import Spool
 
 _BATCH_BYTES = 8 << 20
@@ -25,10 +26,12 @@ def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
     """Write an Arrow file. Memory holds one batch."""
     with closing(Spool(folder)) as spool:
         waiting: list[pa.RecordBatch] = []
+        features = FeatureLog()
 
         def flush() -> None:
             if waiting:
                 spool.add(pa.concat_batches(waiting))
+                features.end_batch()
                 waiting.clear()
 
         for block in blocks:
@@ -36,13 +39,14 @@ def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
             if waiting and not batch.schema.equals(waiting[0].schema, check_metadata=True):
                 flush()
             waiting.append(batch)
+            features.add(block, batch.schema)
             is_heavy = sum(each.nbytes for each in waiting) > _BATCH_BYTES
             if is_heavy or len(waiting) >= 64 or sum(map(len, waiting)) >= 16 * CHUNK_RECORDS:
                 flush()
         flush()
-        with pa.ipc.new_file(file, spool.schema) as writer:
-            for batch in spool.batches():
-                writer.write(batch)
+        with pa.ipc.new_file(file, features.settled(spool.schema)) as writer:
+            for number, batch in enumerate(spool.batches()):
+                writer.write_batch(batch, custom_metadata=features.of_batch(number))
 
 
 def _remove(path: str, owner: int) -> None:
@@ -58,14 +62,16 @@ class Table:
         self.schema, self._batches, self._path = schema, batches, path
         self._starts = np.cumsum([0, *map(len, batches)])
         self._is_temporary = False
+        self.row_features: RowFeatures | None = None  # only if its shards disagree
 
     @classmethod
     def mapped(cls, path: str) -> "Table":
         with pa.memory_map(path) as file:
             reader = pa.ipc.open_file(file)
-            return cls(
-                reader.schema, [*map(reader.get_batch, range(reader.num_record_batches))], path
-            )
+            batches = [*map(reader.get_batch, range(reader.num_record_batches))]
+            table = cls(reader.schema, batches, path)
+            table.row_features = RowFeatures.stored_in(reader)
+        return table
 
     @classmethod
     def temporary(cls, blocks: Iterable[Block], folder: Path | None = None) -> "Table":
