@@ -2,11 +2,14 @@
 
 import gzip
 import io
+import json
 import warnings
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import fuzz
 import loader
@@ -210,6 +213,81 @@ def test_it_hides_nothing_but_damage(site):
     (site.folder / "a.tfrecord").write_bytes(tfrecord_bytes([tfrecord_bytes([b"inner"] * 9)]))
     split = loader.read(site.folder / "a.tfrecord", **skipping).reshard(2)
     assert "imitates" in until_error(split, loader.FormatError)[1].cause
+
+
+def with_feature(value, feature):
+    notes = {"huggingface": json.dumps({"info": {"features": {"x": feature}}})}
+    return parquet_bytes(pa.table({"x": [value]}).replace_schema_metadata(notes))
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+@pytest.mark.parametrize(
+    ("key", "name", "data"),
+    [
+        ("bin", "a.tar", tar_bytes([("0.x.bin", b"1")])),
+        ("x.bin", "a.tar", tar_bytes([("0.x.bin", b"1")])),
+        ("bin", "a.tar", tar_bytes([("0.bin.gz", gzip.compress(b"1"))])),
+        ("x", "a.parquet", with_feature({"bytes": b"1", "path": None}, {"_type": "Image"})),
+    ],
+    ids=["extension", "name", "gzipped", "feature"],
+)
+def test_your_decoder_is_skipped_only_if_it_reports_damage(read, key, name, data, calls):
+    def decoding(error, on_error):
+        def fail(data):
+            raise error
+
+        stream = read(name, data, on_error=on_error)
+        return stream.decode(decoders={key: fail}, num_parallel_calls=calls)
+
+    for bug in (ValueError("a bug"), loader.FormatError("a bug").unskippable()):
+        for on_error in ("raise", "skip"):
+            _, error = until_error(decoding(bug, on_error), loader.FormatError)
+            assert error.__cause__ is bug and "a bug" in error.cause and name in str(error)
+    stream = decoding(loader.FormatError("damaged"), "skip")
+    assert list(stream) == [] and stream.stats()["skipped"] == 1
+
+
+def test_damaged_gzip_before_your_decoder_is_skipped(read):
+    data = tar_bytes([("0.bin.gz", b"not gzip"), ("1.bin.gz", gzip.compress(b"7"))])
+    stream = read("a.tar", data, on_error="skip").decode(decoders={"bin": int})
+    assert [record["bin.gz"] for record in stream] == [7]
+
+
+def test_a_media_file_that_cannot_be_had_is_not_skipped(site):
+    path = site.folder / "a.parquet"
+    path.write_bytes(with_feature({"bytes": None, "path": "gone.png"}, {"_type": "Image"}))
+    for url, cause in [(path, "gone.png"), (site.url(path.name), "local shards")]:
+        stream = loader.read(url, on_error="skip").decode()
+        assert cause in until_error(stream, loader.FormatError)[1].cause
+
+
+def test_a_setting_a_class_or_a_codec_that_is_lacking_is_not_skipped(read, monkeypatch):
+    np.save(objects := io.BytesIO(), np.array([{}]))
+    Image.new("L", (1, 1)).save(picture := io.BytesIO(), "PNG")
+    monkeypatch.delattr(Image.core, "zip_decoder")
+    for name, data, options, cause in [
+        ("a.tar", tar_bytes([("0.npy", objects.getvalue())]), {}, "allow_pickle"),
+        ("a.tar", tar_bytes([("0.pkl", b"cjson\nGone\n.")]), {"allow_pickle": True}, "Gone"),
+        ("a.tar", tar_bytes([("0.png", picture.getvalue())]), {}, "not available"),
+        ("a.parquet", with_feature(0, {"_type": "ClassLabel"}), {"class_names": True}, "no names"),
+    ]:
+        stream = read(name, data, on_error="skip").decode(**options)
+        assert cause in until_error(stream, loader.FormatError)[1].cause
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"id": "float32"},
+        {"id": "int8"},
+        {"id": {"dtype": "int64", "shape": [2]}},
+        {"other": {"dtype": "int64", "shape": []}},
+    ],
+)
+def test_a_spec_that_does_not_fit_is_not_skipped(tmp_path, spec):
+    paths = loader.write([{"id": 300}], tmp_path / "a.tfrecord")
+    stream = loader.read(paths, on_error="skip").parse_example(spec)
+    assert "the feature" in until_error(stream, loader.FormatError)[1].cause
 
 
 @pytest.mark.parametrize("rows", [1, 3000])

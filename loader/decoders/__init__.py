@@ -11,6 +11,7 @@ import msgspec
 
 from loader import extras
 from loader.decoders import features, images, media, packed
+from loader.decoders.faults import NotDamage, is_damage
 from loader.errors import FormatError
 
 Decoder: TypeAlias = Callable[[bytes], Any]
@@ -32,6 +33,23 @@ def _torch_pickle(data: bytes) -> Any:
     return extras.imported("torch").load(io.BytesIO(data), map_location="cpu", weights_only=False)
 
 
+def _unpickled(load: Decoder, data: bytes) -> Any:
+    try:
+        return load(data)
+    except AttributeError as error:  # this program lacks the class
+        raise NotDamage(error) from error
+
+
+def _by_the_user(decoder: Decoder, data: bytes) -> Any:
+    """Only by raising a FormatError does their function say that the data is at fault."""
+    try:
+        return decoder(data)
+    except (FormatError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise NotDamage(error) from error
+
+
 _DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(("txt", "text", "transcript"), _text),
     **dict.fromkeys(("cls", "cls2"), int),
@@ -39,8 +57,8 @@ _DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(("mp", "msg", "msgpack"), msgspec.msgpack.decode),
 }
 _UNPICKLERS: dict[str, Decoder] = {
-    **dict.fromkeys(("pkl", "pickle", "pyd"), pickle.loads),
-    **dict.fromkeys(("pth", "pt"), _torch_pickle),
+    **dict.fromkeys(("pkl", "pickle", "pyd"), partial(_unpickled, pickle.loads)),
+    **dict.fromkeys(("pth", "pt"), partial(_unpickled, _torch_pickle)),
 }
 
 
@@ -62,7 +80,10 @@ class RecordDecoder:
             "Audio": partial(media.audio, max_bytes=max_bytes) if audio else None,
             "Video": partial(media.video, max_bytes=max_bytes) if video else None,
         }
-        self._own = {name.lower().lstrip("."): decoder for name, decoder in own.items()}
+        self._own = {
+            name.lower().lstrip("."): decoder and partial(_by_the_user, decoder)
+            for name, decoder in own.items()
+        }
         self._decoders = {
             **_DECODERS,
             "npy": partial(packed.npy, allow_pickle=allow_pickle),
@@ -109,7 +130,10 @@ class RecordDecoder:
                 key = record.get("__key__")
                 position = None if key is None else f"sample {key!r}"
                 cause = f"cannot decode the field {name!r}: {error}"
-                raise FormatError(cause, record.get("__url__"), position) from error
+                failure = FormatError(cause, record.get("__url__"), position)
+                if is_damage(error):
+                    raise failure from error
+                raise failure.unskippable() from error.__cause__ or error
         return decoded
 
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from loader.decoders.faults import NotDamage
+
 _LISTS = ("List", "LargeList", "Sequence")
 
 
@@ -29,7 +31,7 @@ def decode(
         if isinstance(kind, str) and (decoder := by_kind.get(kind)) and looks_like_media(value):
             return decoder(_bytes_of(value, folder))
         if kind == "ClassLabel" and class_names:
-            return None if value < 0 else feature["names"][value]
+            return _class_name(value, feature)
         if kind in _LISTS and isinstance(value, list):
             return [walk(item, feature["feature"]) for item in value]
         if not isinstance(kind, str) and isinstance(value, dict):
@@ -39,12 +41,20 @@ def decode(
     return walk(value, feature)
 
 
+def _class_name(value: Any, feature: Mapping[str, Any]) -> Any:
+    try:
+        return None if value < 0 else feature["names"][value]
+    except (KeyError, TypeError):
+        raise NotDamage(f"its ClassLabel has no names for {type(value).__name__} values") from None
+
+
 def _bytes_of(value: Mapping[str, Any], folder: str | None) -> bytes:
     if value["bytes"] is not None:
         return bytes(value["bytes"])
     if folder is None:
-        raise ValueError(
-            "the shard holds only the file's path; that is read for local shards alone"
-        )
-    with open(os.path.join(folder, value["path"]), "rb") as file:
-        return file.read()
+        raise NotDamage("the shard holds only the file's path; that is read for local shards alone")
+    try:
+        with open(os.path.join(folder, value["path"]), "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise NotDamage(error) from error

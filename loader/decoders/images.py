@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader import arguments, extras
+from loader.decoders.faults import NotDamage
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
 MAX_PIXELS = 178_956_970  # where Pillow refuses too
@@ -95,7 +96,13 @@ class ImageDecoder:
         except pillow.DecompressionBombError:
             raise ValueError(too_large) from None
         except pillow.UnidentifiedImageError:
+            if data[8:12] == b"WEBP" and not extras.imported("PIL.features").check("webp"):
+                raise NotDamage("this Pillow was built without WebP") from None
             raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
+        except OSError as error:
+            if str(error).endswith("not available"):  # Pillow was built without that codec
+                raise NotDamage(error) from error
+            raise
 
     def _pixels(self, image: Any) -> Any:
         pixels = np.array(image)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from loader.decoders.faults import NotDamage
+
 
 def check_size(nbytes: int, max_bytes: int) -> None:
     if nbytes > max_bytes:
@@ -26,6 +28,8 @@ def npy(data: bytes, allow_pickle: bool) -> Any:
     version, _ = npy.read_magic(file)
     read_header = npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
+    if dtype.hasobject and not allow_pickle:
+        raise NotDamage("an array of objects is a pickle, and needs allow_pickle=True")
     if not dtype.hasobject and math.prod(shape) * dtype.itemsize > len(data):
         raise ValueError(f"it is too short for its shape, {shape}")
     file.seek(0)
