@@ -1,11 +1,12 @@
 """The one HTTP path of every remote store: redirects, proxies, pauses and retries."""
 
 import asyncio
+import math
 import random
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import NoReturn, TypeVar
@@ -18,6 +19,7 @@ from yarl import URL
 from loader.errors import FetchError
 from loader.stores.base import StoreOptions
 from loader.stores.session import new_session
+from loader.stores.timeouts import timeout
 
 T = TypeVar("T")
 
@@ -87,7 +89,7 @@ class Resource:
 class Client:
     def __init__(self, options: StoreOptions, piece_bytes: int) -> None:
         self._options = options
-        self._session = new_session(options.read_timeout, piece_bytes)
+        self._session = new_session(piece_bytes)
         self._proxies = getproxies_environment()
         self._paused_until: dict[object, float] = {}  # by origin, for all its requests
 
@@ -98,7 +100,7 @@ class Client:
     async def request(
         self, resource: Resource, span: str | None = None, method: str = "GET"
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Give a response of status 200, 206 or 416, or raise one of `FAILURES`."""
+        """Give a response of status 200 or 206, or 416 to a range, or raise one of `FAILURES`."""
         home = await resource.url()
         url, remembered = resource.location or home, bool(resource.location)
         for _ in range(_MOST_REDIRECTS + 1):
@@ -108,17 +110,19 @@ class Client:
             await asyncio.sleep(self._paused_until.get(origin(url), 0) - time.monotonic())
             if at_home:
                 headers |= await resource.credentials(method, url, headers)
-            async with self._session.request(
-                method, url, headers=headers, allow_redirects=False, proxy=self._proxy(url)
-            ) as response:
-                if response.status in (200, 206, 416):
+            async with timeout(self._options.read_timeout):
+                response = await self._session.request(
+                    method, url, headers=headers, allow_redirects=False, proxy=self._proxy(url)
+                )
+            async with response:
+                if response.status in (200, 206) or (response.status == 416 and span):
                     if resolving or url != home:
                         resource.location, remembered = url, True
                     if resolving and span:  # a mirror that serves the file itself
                         continue
                     yield response
                     return
-                body = await _start_of_body(response)
+                body = await self._body(response, _ERROR_BODY_BYTES)
                 if remembered and response.status in _EXPIRED:
                     url, remembered, resource.location = home, False, None
                 elif at_home and (refusal := resource.refusal(response, body)):
@@ -130,6 +134,23 @@ class Client:
                 else:
                     self._fail(url, response)
         raise Refused("too many redirects")
+
+    async def next_piece(self, response: aiohttp.ClientResponse) -> bytes:
+        """What has arrived of the body, once any has. It is empty at the end."""
+        body = response.content
+        # Once a connection has broken, aiohttp withholds the good bytes that came before.
+        if body.exception() and (arrived := body._read_nowait(-1)):
+            return arrived
+        if (arrived := body.read_nowait()) or body.at_eof():
+            return arrived
+        async with timeout(self._options.read_timeout):
+            return await body.readany()
+
+    async def _body(self, response: aiohttp.ClientResponse, enough: float = math.inf) -> bytes:
+        body = bytearray()
+        while len(body) < enough and (piece := await self.next_piece(response)):
+            body += piece
+        return bytes(body)
 
     def _proxy(self, url: URL) -> str | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
@@ -153,7 +174,7 @@ class Client:
         self,
         resource: Resource,
         name: str,
-        parse: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        parse: Callable[[aiohttp.ClientResponse, bytes], T],
         method: str = "GET",
     ) -> T:
         """Get a small answer, such as a page of a listing, with the usual retries."""
@@ -161,17 +182,10 @@ class Client:
         while True:
             try:
                 async with self.request(resource, method=method) as response:
-                    return await parse(response)
+                    return parse(response, await self._body(response))
             except FAILURES as error:
                 attempts.note(error)
             await attempts.pause_or_raise(None)
-
-
-async def _start_of_body(response: aiohttp.ClientResponse) -> bytes:
-    try:
-        return await response.content.readexactly(_ERROR_BODY_BYTES)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
 
 
 def asked_pause(headers: Mapping[str, str]) -> float:

@@ -5,14 +5,15 @@ with the first one's. That works with weak ETags and with servers that ignore If
 """
 
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
 
 from loader.stats.tally import Tally
+from loader.stores import range_headers
 from loader.stores.base import Address, Bytes, ShardFile, Store, StoreOptions
 from loader.stores.client import (
     FAILURES,
@@ -35,8 +36,8 @@ _SIGNING = re.compile(
 )
 
 
-class _NoSuffixRanges(Exception):
-    """The server knows ranges, but not those counted from the end. Carries the real start."""
+class _GoOnFrom(Exception):
+    """Nothing failed, but another request is needed. Carries the offset to ask for."""
 
 
 @lru_cache  # `urlsplit` on each of 100,000 shards would take most of a second
@@ -93,12 +94,18 @@ class HttpFile(ShardFile):
             return
         try:
             async with self._store.client.request(self._resource, method="HEAD") as response:
-                if response.content_type != "text/html":
-                    self._pin_to(response, response.content_length)
+                size = response.content_length
+                if response.content_type != "text/html" and (size != 0 or await self._is_empty()):
+                    self._pin_to(response, size)
                     return
         except FAILURES:  # a presigned URL is good for GET alone
             pass
         await super().identify()
+
+    async def _is_empty(self) -> bool:
+        """Some servers answer HEAD with the length of that answer, not of the file."""
+        probe = HttpFile(self.address, None, self._store, self._resource)
+        return not [piece async for piece in probe.read(0, 1)]
 
     def read(self, start: int, stop: int | None = None) -> Bytes:
         if start < 0:
@@ -114,8 +121,8 @@ class HttpFile(ShardFile):
                         offset, attempts.failures = piece_offset + len(piece), 0
                         yield piece
                 return
-            except _NoSuffixRanges as refusal:
-                offset = refusal.args[0]
+            except _GoOnFrom as rest:
+                offset = rest.args[0]
                 continue
             except FAILURES as error:
                 if offset == self.size:  # it broke after the last byte, and no range is left
@@ -132,21 +139,20 @@ class HttpFile(ShardFile):
             stop = None
         # Until the size is known, start a byte early: a range at the very end is refused.
         first = start - 1 if start > 0 and self.size is None else start
-        span = f"{first}" if first < 0 else f"{first}-{'' if stop is None else stop - 1}"
-        async with self._store.client.request(self._resource, span) as response:
+        next_piece = self._store.client.next_piece
+        async with self._answer(first, stop) as response:
             if response.status == 416:
-                if start > 0 and self.size is None and self._seen:
-                    return  # the end of a file whose server keeps its size to itself
-                if start > 0 or self.size:
-                    raise self.changed()
                 self.pin(self.address.tag or "", 0)
                 return
-            piece = await _next_piece(response.content)
-            offset = self._accept(response, piece)
-            if response.status == 200:
-                tail = (self.size or 0) + start
-                if start < 0 < tail and response.headers.get("Accept-Ranges") == "bytes":
-                    raise _NoSuffixRanges(tail)
+            piece = await next_piece(response)
+            sent = range_headers.sent(response)
+            offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
+            self._accept(response, piece if offset == 0 else b"", size)
+            tail = (self.size or 0) + start
+            knows_ranges = sent or response.headers.get("Accept-Ranges") == "bytes"
+            if start < 0 and offset < tail and knows_ranges:  # but none counted from the end
+                raise _GoOnFrom(tail)
+            if not sent:
                 self.seekable, stop = False, None if or_to_the_end else stop
             start = offset if start < 0 else start
             if offset > start:
@@ -158,26 +164,61 @@ class HttpFile(ShardFile):
                 offset += len(piece)
                 if stop is not None and offset >= stop:
                     return
-                piece = await _next_piece(response.content)
-            if self.size is not None and offset < self.size:
-                raise Interrupted("the response ended early")
-            if offset < start:
-                raise self.changed()
+                piece = await next_piece(response)
+            self._check_end(sent, start, offset, stop)
 
-    def _accept(self, response: aiohttp.ClientResponse, head: bytes) -> int:
-        """Check that it is this file, and return the offset of the body's first byte."""
-        offset, size = 0, response.content_length
-        if response.status == 206:
-            span = re.fullmatch(
-                r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", "")
-            )
-            if not span:
-                raise Refused("the server sent a range with no valid Content-Range")
-            offset, size = int(span[1]), None if span[2] == "*" else int(span[2])
-        if offset == 0 and _is_web_page(response, head):
+    @asynccontextmanager
+    async def _answer(self, first: int, stop: int | None) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Ask in ever plainer ways, since some servers refuse a range that ends past the file.
+
+        A 416 is given only if it says that the file is empty.
+        """
+        size, refused = self.size, set[str | None]()
+        while True:
+            ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
+            span = next(way for way in ways if way not in refused)
+            async with self._store.client.request(self._resource, span) as response:
+                if response.status == 416:
+                    told = range_headers.size_in_refusal(response)
+                    if told is not None:
+                        if size not in (None, told) or (first > 0 and first >= told):
+                            raise self.changed()
+                        size = told
+                    is_usable = told == 0
+                else:
+                    is_usable = (
+                        not range_headers.may_be_cut(response, span)
+                        or size == response.content_length
+                    )
+                if is_usable:
+                    yield response
+                    return
+            refused.add(span)
+
+    def _check_end(
+        self, sent: range_headers.Sent | None, start: int, offset: int, stop: int | None
+    ) -> None:
+        """A body has ended at `offset`, before `stop`. Return only if that is the file's end.
+
+        Without a size, a bounded read finds the end itself, by asking until nothing comes.
+        """
+        if sent and offset < sent.stop:
+            raise Interrupted("the response ended early")
+        may_go_on = stop is None if self.size is None else offset < self.size
+        if sent and may_go_on and offset > start:
+            raise _GoOnFrom(offset)
+        if self.size is not None and offset < self.size:
+            raise Interrupted("the response ended early")
+        if offset < start:
+            raise self.changed()
+        if sent and stop is None:
+            self.size = offset
+
+    def _accept(self, response: aiohttp.ClientResponse, head: bytes, size: int | None) -> None:
+        """Check that it is this file. `head` is its first bytes, if they were sent."""
+        if _is_web_page(response, head):
             raise Refused("the server sent an HTML page, not data; is a login needed?")
         self._pin_to(response, size)
-        return offset
 
     def _pin_to(self, response: aiohttp.ClientResponse, size: int | None) -> None:
         tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
@@ -189,10 +230,3 @@ class HttpFile(ShardFile):
 def _is_web_page(response: aiohttp.ClientResponse, head: bytes) -> bool:
     starts_as_one = re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", head)
     return response.content_type == "text/html" and bool(starts_as_one)
-
-
-async def _next_piece(body: aiohttp.StreamReader) -> bytes:
-    # Once a connection has broken, aiohttp withholds the good bytes that came before.
-    if body.exception() and (arrived := body._read_nowait(-1)):
-        return arrived
-    return await body.readany()

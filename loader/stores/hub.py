@@ -1,6 +1,7 @@
 """The Hugging Face Hub. A revision is resolved once, and every file is read at that commit."""
 
 import asyncio
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -112,20 +113,20 @@ def _address(repository: Repository, path: str, url: str, **listed: Any) -> Addr
     return Address("hf", url, repository.shown(path), identity, **listed)
 
 
-async def _json(response: aiohttp.ClientResponse, read: Callable[[Any], Any]) -> Any:
+def _json(response: aiohttp.ClientResponse, body: bytes, read: Callable[[Any], Any]) -> Any:
     try:
-        return read(await response.json(content_type=None))
+        return read(json.loads(body))
     except (ValueError, KeyError, TypeError, AttributeError):
         kind = "an HTML page" if response.content_type == "text/html" else response.content_type
         raise Interrupted(f"the answer is not what the Hub's API gives, but {kind}") from None
 
 
-async def _commit_of(response: aiohttp.ClientResponse) -> str:
-    return str(await _json(response, lambda info: quote(info["sha"], safe="")))
+def _commit_of(response: aiohttp.ClientResponse, body: bytes) -> str:
+    return str(_json(response, body, lambda info: quote(info["sha"], safe="")))
 
 
-async def _entries(
-    repository: Repository, commit: str, response: aiohttp.ClientResponse
+def _entries(
+    repository: Repository, commit: str, response: aiohttp.ClientResponse, body: bytes
 ) -> tuple[dict[str, Address | None], str | None]:
     def file(entry: Any) -> Address:
         path, large = entry["path"], entry.get("lfs")
@@ -133,8 +134,10 @@ async def _entries(
         tag, redirects = (large or entry)["oid"], bool(large or entry.get("xetHash"))
         return _address(repository, path, url, tag=tag, size=entry["size"], redirects=redirects)
 
-    entries = await _json(
-        response, lambda page: {e["path"]: file(e) if e["type"] == "file" else None for e in page}
+    entries = _json(
+        response,
+        body,
+        lambda page: {e["path"]: file(e) if e["type"] == "file" else None for e in page},
     )
     # Read from the header itself, since aiohttp's `links` would rewrite the cursor's escapes.
     link = re.search(r'<([^>]+)>\s*;\s*rel="?next', ",".join(response.headers.getall("Link", [])))

@@ -11,6 +11,7 @@ from contextlib import suppress
 from loader import seeds
 from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, ShardFile, Store
+from loader.stores.timeouts import timeout
 
 _VERSION_BYTES = 4096
 # Headers and queries carry tokens, which may be renewed between saving and resuming.
@@ -83,7 +84,7 @@ class _Output(ShardFile):
     async def _next(self, reader: asyncio.StreamReader, offset: int) -> bytes:
         seconds = self._store.options.read_timeout
         try:
-            async with asyncio.timeout(seconds):
+            async with timeout(seconds):
                 return await reader.read(self._store.window.piece_bytes)
         except TimeoutError:
             cause = f"the command printed nothing for {seconds:g} s (read_timeout)"
@@ -92,7 +93,7 @@ class _Output(ShardFile):
     async def _check_exit(self, process: subprocess.Popen[bytes], offset: int) -> None:
         cause = None
         try:
-            async with asyncio.timeout(self._store.options.read_timeout):
+            async with timeout(self._store.options.read_timeout):
                 while process.poll() is None:  # noqa: ASYNC110
                     await asyncio.sleep(0.002)
         except TimeoutError:

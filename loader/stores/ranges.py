@@ -65,7 +65,7 @@ async def read_in_ranges(
                     yield piece
             if fetched:
                 ahead.popleft()
-            elif stop is None and not file.seekable:
+            elif stop is None and not file.seekable and file.size is None:
                 return
             if offset == began:
                 return

@@ -131,10 +131,10 @@ class S3Store(HttpStore):
         return _S3File(address, version, self, _Object(self, *_split(address.url), {}))
 
 
-async def _page(response: aiohttp.ClientResponse) -> tuple[_Sizes, str | None]:
+def _page(response: aiohttp.ClientResponse, body: bytes) -> tuple[_Sizes, str | None]:
     root = None
     with suppress(ElementTree.ParseError):
-        root = ElementTree.fromstring(await response.read())
+        root = ElementTree.fromstring(body)
     if root is None or not root.tag.endswith("ListBucketResult"):
         raise Interrupted(f"the answer is not an S3 listing, but {response.content_type}")
     decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str

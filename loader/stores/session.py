@@ -7,6 +7,8 @@ from typing import Any
 
 import aiohttp
 
+_NEVER_SECONDS = 1e7
+
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
@@ -30,13 +32,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_sockets)
 
 
-def new_session(read_timeout: float, piece_bytes: int) -> aiohttp.ClientSession:
+class _Connector(aiohttp.TCPConnector):
+    async def _wrap_create_connection(self, *arguments: Any, **options: Any) -> Any:
+        """aiohttp has no setting for the loop's own limit on a TLS handshake."""
+        if options.get("ssl"):
+            options["ssl_handshake_timeout"] = _NEVER_SECONDS
+        return await super()._wrap_create_connection(*arguments, **options)
+
+
+def new_session(piece_bytes: int) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Every open shard needs its connection: a cap could leave the ring's head without one.
-        connector=aiohttp.TCPConnector(limit=0, socket_factory=_new_socket),
-        timeout=aiohttp.ClientTimeout(
-            total=None, sock_connect=read_timeout, sock_read=read_timeout
-        ),
+        connector=_Connector(limit=0, socket_factory=_new_socket),
+        # aiohttp's timers would count the time in which the loop is blocked. `Client` has ours.
+        timeout=aiohttp.ClientTimeout(total=None),
         # Offsets must count the file's bytes as they are stored.
         headers={"Accept-Encoding": "identity", "User-Agent": "shardloader"},
         auto_decompress=False,
