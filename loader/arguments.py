@@ -1,8 +1,10 @@
 """Checks that make a bad argument fail at the call, not in the middle of an epoch."""
 
 import enum
+import math
 import operator
 from collections.abc import Collection, Iterable
+from numbers import Real
 from typing import Any, Final
 
 
@@ -28,6 +30,14 @@ def integer(name: str, value: Any, minimum: int | None = 1) -> int:
 def integer_or_default(name: str, value: Any, minimum: int = 1) -> int | None:
     """Both None and AUTOTUNE leave the choice to us."""
     return None if value is None or value is AUTOTUNE else integer(name, value, minimum)
+
+
+def positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return float(value)
 
 
 def flag_or_default(name: str, value: Any) -> None:

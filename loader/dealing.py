@@ -96,14 +96,22 @@ class Stock:
         return 1 + (size // prod(parts for _, parts in piece.cuts) if piece.cuts else size)
 
     def share(self, consumer: Consumer, turn: Turn) -> Sequence[Piece]:
-        rank, ranks, worker, workers = consumer
+        return self._hands(consumer, turn)[1][consumer.worker]
+
+    def loads(self, consumer: Consumer, turn: Turn) -> list[list[int]]:
+        """The weight of each rank's share, and of each share among this rank's workers."""
+        deals = self._hands(consumer, turn)
+        return [[sum(map(self.weight, hand)) for hand in hands] for hands in deals]
+
+    def _hands(self, consumer: Consumer, turn: Turn) -> list[list[list[Piece]]]:
+        rank, ranks, _, workers = consumer
         # A rank with one large shard leaves a worker idle, and does not fetch it twice.
         scarce = len(self.pieces) < ranks * workers
         if (ranks, turn) not in self._by_rank:
             self._by_rank.clear()
             self._by_rank[ranks, turn] = self.deal(self.pieces, [0] * ranks, turn, scarce)
-        ours = self._by_rank[ranks, turn][rank]
-        return self.deal(ours, [0] * workers, turn.within(rank), scarce)[worker]
+        by_rank = self._by_rank[ranks, turn]
+        return [by_rank, self.deal(by_rank[rank], [0] * workers, turn.within(rank), scarce)]
 
     def deal(
         self, pieces: Sequence[Piece], loads: Sequence[int], turn: Turn, at_any_cost: bool = False

@@ -148,10 +148,8 @@ class ExampleParser:
                     steps = list(map(examples.values_of, lists[name].step))
                     record[name] = spec.steps(steps) if spec else list(map(_or_empty, steps))
         except ValueError as error:
-            if name is None:
-                raise FormatError(f"{place}{error}") from None
-            # The Example is sound, so the fault may be in the spec.
-            raise FormatError(f"{place}the feature {name!r}: {error}").unskippable() from None
+            feature = "" if name is None else f"the feature {name!r}: "
+            raise FormatError(f"{place}{feature}{error}") from None
         return record
 
 

@@ -6,11 +6,14 @@ from types import ModuleType
 # By module: our extra, and the package.
 _EXTRAS = {
     "PIL": ("images", "pillow"),
+    "accelerate": ("transformers", "accelerate"),
     "av": ("media", "av"),
+    "lightning": ("lightning", "lightning"),
     "matplotlib": ("plot", "matplotlib"),
     "ray": ("ray", "ray"),
     "simplejpeg": ("images", "simplejpeg"),
     "torch": ("torch", "torch"),
+    "transformers": ("transformers", "transformers"),
 }
 
 

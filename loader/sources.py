@@ -1,14 +1,12 @@
 """Where a stream begins."""
 
 import codecs
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
-from loader import arguments
+from loader import arguments, pipe_guard
 from loader.arguments import Autotune
 from loader.formats import FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
@@ -137,7 +135,9 @@ def mix(
         raise ValueError("call parallel on the mix, not on its streams")
     if any(run.loaded for run in runs):
         raise ValueError("call load_state_dict on the finished pipeline, not on a part of a mix")
-    shares = [_positive("a weight", w) for w in ([1] * len(runs) if weights is None else weights)]
+    shares = [
+        arguments.positive("a weight", w) for w in ([1] * len(runs) if weights is None else weights)
+    ]
     if len(shares) != len(runs):
         raise ValueError(f"there are {len(runs)} streams and {len(shares)} weights")
     plan = Mix(
@@ -146,7 +146,9 @@ def mix(
         seed=arguments.integer("seed", seed, None),
         stop=arguments.choice("stop", stop, ("first", "all")),
     )
-    return Stream(plan, max(run.epoch for run in runs), runs[0].placement)
+    mixed = Stream(plan, max(run.epoch for run in runs), runs[0].placement)
+    mixed._runs.made_from(runs)
+    return mixed
 
 
 def store_options(
@@ -169,7 +171,7 @@ def store_options(
     if isinstance(token, str) and not (token := token.strip()).isprintable():
         raise ValueError("token must be one line of text")
     return StoreOptions(
-        read_timeout=_positive("read_timeout", read_timeout),
+        read_timeout=arguments.positive("read_timeout", read_timeout),
         retries=arguments.integer("retries", retries, 0),
         headers=dict(headers or {}),
         token=None if token is True else token,
@@ -193,22 +195,17 @@ def _pattern(url: object) -> str | Address:
         # A file's name, as a directory listing gave it, is never a command.
         return os.path.join(os.curdir, path) if scheme_of(path) == "pipe" else path
     if isinstance(url, str):
-        scheme_of(url)
+        if scheme_of(url) == "pipe":
+            pipe_guard.check(url)
     elif not isinstance(url, Address):
         raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
+    elif url.scheme == "pipe":
+        pipe_guard.check(f"pipe:{url.url}")
     return url
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
-
-
-def _positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {value}")
-    return float(value)
 
 
 def _encoding(name: str | None) -> str | None:

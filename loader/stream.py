@@ -39,6 +39,7 @@ from loader.stages.slicing import Skip, Take
 from loader.stats.report import Stats
 
 if TYPE_CHECKING:
+    from loader.integrations.dataloader.epochs import DataLoader
     from loader.integrations.torch import TorchDataset
 
 _DEFAULT_CYCLE_LENGTH = 4  # not the count of CPUs, as it decides the order
@@ -68,6 +69,7 @@ class Stream:
             )
         stream = Stream(plan, self._runs.epoch, self._runs.placement)
         stream._runs.deterministic = self._runs.deterministic
+        stream._runs.made_from([self._runs])
         return stream
 
     @staticmethod
@@ -122,7 +124,7 @@ class Stream:
 
     def flat_map(self, fn: Callable[[Any], Any]) -> Stream:
         """Replace each record by the items of `fn(record)`, a plain or async iterable."""
-        return self._with(FlatMap(self._plan, Call.of("flat_map", fn)))
+        return self._with(FlatMap(self._plan, Call.of("flat_map", fn), _plan_to_flatten))
 
     def interleave(
         self,
@@ -295,6 +297,37 @@ class Stream:
         # Ready records wait in the iterator's queue, so a step never waits for the loop.
         return self._with(Prefetch(Parallel(self._plan, workers, run), depth=2))
 
+    def to_dataloader(
+        self,
+        *,
+        steps: int | None = None,
+        uneven: str = "stop",
+        device: Any = None,
+        pin_memory: bool = False,
+        group: Any = None,
+        state_timeout: float = 30,
+    ) -> DataLoader:
+        """This rank's batches as torch tensors, for any training loop. Each `for` is an epoch.
+
+        When one rank runs out before the others, `uneven` says to "stop", to "pad" or to "ignore"
+        that. With `steps`, the stream is endless and an epoch has that many. `group` is the
+        data-parallel group. `state_dict` waits `state_timeout` seconds for the other ranks.
+        """
+        from loader.integrations.dataloader import plan
+        from loader.integrations.dataloader.epochs import DataLoader, Options
+
+        tensors = extras.imported("loader.integrations.dataloader.tensors")
+        options = Options(
+            steps=None if steps is None else arguments.integer("steps", steps),
+            uneven=arguments.choice("uneven", uneven, ("stop", "pad", "ignore")),
+            group=group,
+            looks_ahead=device is not None,
+            state_timeout=arguments.positive("state_timeout", state_timeout),
+        )
+        runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs
+        runs.placement = plan.placed(runs.placement, group)
+        return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
+
     def to_torch(self) -> TorchDataset:
         """An IterableDataset that splits itself among a DataLoader's workers."""
         torch = extras.imported("loader.integrations.torch")
@@ -314,7 +347,7 @@ class Stream:
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what the latest iterator has handed out."""
-        return self._runs.latest().state_dict()
+        return self._runs.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Set the state's epoch, and make the next iteration continue where it was taken.
@@ -332,6 +365,17 @@ class Stream:
 
     def __aiter__(self) -> AsyncStreamIterator:
         return AsyncStreamIterator(self._runs.start())
+
+    def __len__(self) -> int:
+        """A DataLoader or a Trainer that is given a stream asks this first."""
+        raise TypeError(
+            "a Stream has no len(). To train on it, call stream.batch(n).to_dataloader(); for a "
+            "torch DataLoader, to_torch(); for transformers.Trainer, use "
+            "loader.integrations.transformers.TrainerMixin"
+        )
+
+    def __bool__(self) -> bool:
+        return True
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_runs": copy.copy(self._runs)}
@@ -353,4 +397,15 @@ def _inner_plan(stream: Any) -> Stage:
         raise TypeError(f"the function must return a Stream, not {kind}; try loader.from_items")
     if stream._runs.placement or has_workers(stream._plan):
         raise ValueError("call distribute and parallel on the outer stream")
+    stream._runs.note_a_larger_run()
     return stream._plan
+
+
+def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
+    """A stream with ranks, workers or a state of its own is iterated like any other result."""
+    if not isinstance(result, Stream):
+        return None
+    runs = result._runs
+    if runs.placement or runs.loaded or has_workers(runs.plan):
+        return None
+    return _inner_plan(result), runs.epoch

@@ -1,6 +1,7 @@
 """Waiting for tasks and threads so that none outlives its owner."""
 
 import asyncio
+import contextvars
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -69,7 +70,7 @@ class Threads(ThreadPoolExecutor):
             began = time.thread_time()
             return function(*arguments), time.thread_time() - began
 
-        job = self.submit(timed)
+        job = self.submit(contextvars.copy_context().run, timed)
         future = asyncio.wrap_future(job)
         try:
             await asyncio.wait([future])

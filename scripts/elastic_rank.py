@@ -31,39 +31,35 @@ def train(url: str, records: int, checkpoint: Path) -> None:
     layers = torch.nn.Flatten(), torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    stream = (
+    batches = (
         loader.read(url)
-        .distribute()
         .shuffle(buffer_size=100, seed=0, max_buffer_input_shards=4)
         .decode("l")
         .map(example)
         .batch(BATCH_SIZE)
+        .to_dataloader(uneven="pad")
     )
     # How often each record has been trained on, by all ranks together.
-    step, first_epoch, uses = 0, 0, torch.zeros(records, dtype=torch.int64)
+    step, uses = 0, torch.zeros(records, dtype=torch.int64)
     if checkpoint.exists():
         saved = torch.load(checkpoint)
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
-        stream.load_state_dict(saved["streams"])  # the list: the old ranks may have been fewer
-        step, first_epoch, uses = saved["step"], saved["streams"][0]["epoch"], saved["uses"]
+        batches.load_state_dict(saved["data"])
+        step, uses = saved["step"], saved["uses"]
     report(pid=os.getpid(), first_step=step)
 
     def save() -> None:
-        streams = [None] * dist.get_world_size()
-        dist.all_gather_object(streams, stream.state_dict())
+        data = batches.state_dict()  # on every rank
         if dist.get_rank() == 0:
             parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
             partial = checkpoint.with_suffix(".partial")
-            torch.save({**parts, "streams": streams, "step": step, "uses": uses}, partial)
+            torch.save({**parts, "data": data, "step": step, "uses": uses}, partial)
             partial.replace(checkpoint)
 
-    for epoch in range(first_epoch, EPOCHS):
-        stream.set_epoch(epoch)
-        steps = loader.lockstep(stream, mode="pad")
-        for batch in steps:
-            images, labels, keys = map(torch.from_numpy, batch)
-            weight = not steps.is_padding  # a padded step only keeps the other ranks company
+    for epoch in range(batches.epoch, EPOCHS):
+        for images, labels, keys in batches:
+            weight = not batches.is_padding  # a padded step only keeps the other ranks company
             loss = torch.nn.functional.cross_entropy(model(images), labels)
             optimizer.zero_grad()
             (loss * weight).backward()

@@ -175,14 +175,24 @@ def test_one_state_on_another_layout_is_refused(light_workers):
             other.load_state_dict(saved(stream))
 
 
+def test_equal_states_of_ranks_that_split_a_model_count_once():
+    numbers = loader.from_items(range(50)).shuffle()
+    first, second = on_ranks(numbers, 2)
+    seen = consume(first, 3) + consume(second, 3)
+    states = [saved(first), saved(second)] * 2
+    assert sorted(seen + flat(resumed(r, states) for r in on_ranks(numbers, 3))) == [*range(50)]
+
+
 def test_a_list_that_is_not_one_job_is_refused():
     numbers = loader.from_items(range(50)).shuffle().batch(2)
     _, (first, second) = stopped(on_ranks(numbers, 2), 1)
+    _, (_, further) = stopped(on_ranks(numbers, 2), 2)
     _, (_, later) = stopped(on_ranks(numbers, 2, epoch=1), 1)
     _, (_, other, _) = stopped(on_ranks(numbers, 3), 1)
     for states, cause in [
         ([first], "has 0 for rank 1"),
-        ([first, second, second], "has 2 for rank 1"),
+        ([first, first], "has 0 for rank 1"),
+        ([first, second, further], "has 2 for rank 1"),
         ([first, later], "different epochs"),
         ([first, other], "different counts of ranks"),
         ([first, None], "not a state"),

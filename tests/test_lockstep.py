@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import loader
-from support import all_ids, flat, ids, write_shards
+from support import all_ids, flat, ids, resumed, write_shards
 
 LENGTHS = [86, 80, 10, 16, 4, 31]
 
@@ -36,10 +36,13 @@ def one_rank(folder, rank):
     results["workers"] = list(
         DataLoader(dataset, None, num_workers=1, multiprocessing_context=context)
     )
+    failing = loader.from_items([1, rank, 1]).distribute(0, 1).map(lambda n: 1 / n)
     try:
-        run(loader.from_items([1, rank, 1]).distribute(0, 1).map(lambda n: 1 / n), "stop")
+        run(failing, "stop")
     except Exception as error:
         results["error"] = type(error).__name__
+    if rank:
+        results["rest"] = list(resumed(failing, failing.state_dict()))
     print(json.dumps(results))
     torch.distributed.destroy_process_group()
 
@@ -91,6 +94,7 @@ def test_dataloader_workers_know_the_rank_of_the_process_group(ranks):
 
 def test_an_error_on_one_rank_ends_all(ranks):
     assert [rank["error"] for rank in ranks] == ["ZeroDivisionError", "LoaderError", "LoaderError"]
+    assert [rank["rest"] for rank in ranks[1:]] == [[1, 1], [0.5, 1]]
 
 
 def test_alone_it_passes_everything_and_does_not_read_ahead(monkeypatch):

@@ -179,6 +179,9 @@ def test_so_does_a_skip_after_a_shuffle(light_workers):
         assert len(list(rank)) == len(list(rank.parallel(3))) == 39
 
 
+SLURM_TASK = {"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_JOB_ID": "9", "SLURM_STEP_ID": "0"}
+
+
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
@@ -192,12 +195,33 @@ def test_so_does_a_skip_after_a_shuffle(light_workers):
             [3],
         ),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_JOB_ID": "9"}, [0, 1, 2, 3]),
+        ({**SLURM_TASK, "SLURM_STEP_ID": "4294967290"}, [0, 1, 2, 3]),
+        ({**SLURM_TASK, "SLURM_STEP_ID": "4294967291"}, [0, 1, 2, 3]),
+        ({**SLURM_TASK, "SLURM_PTY_PORT": "4000"}, [0, 1, 2, 3]),
+        ({**SLURM_TASK, "SLURM_PTY_PORT": "4000", "RANK": "1", "WORLD_SIZE": "2"}, [1, 3]),
+        ({"WORLD_SIZE": "2", "LOCAL_RANK": "1", "NODE_RANK": "0"}, [1, 3]),
+        ({"WORLD_SIZE": "4", "LOCAL_RANK": "1", "NODE_RANK": "1", "LOCAL_WORLD_SIZE": "2"}, [3]),
     ],
 )
 def test_the_rank_comes_from_the_environment(variables, expected, monkeypatch):
     monkeypatch.setattr(os, "environ", variables)
     assert list(loader.from_items(range(4)).distribute()) == expected
     assert list(loader.from_items(range(4)).distribute(2, 3)) == [2]
+
+
+def test_the_later_tasks_of_a_step_with_a_terminal_warn(monkeypatch):
+    monkeypatch.setattr(os, "environ", {**SLURM_TASK, "SLURM_PROCID": "1", "SLURM_PTY_PORT": "9"})
+    with pytest.warns(UserWarning, match="srun --pty"):
+        assert list(loader.from_items(range(4)).distribute()) == [1]
+
+
+def test_without_rank_the_rank_is_settled_when_iteration_starts(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"WORLD_SIZE": "4", "LOCAL_RANK": "1", "NODE_RANK": "1"})
+    stream = loader.from_items(range(4)).distribute()
+    with pytest.raises(ValueError, match="do not name a rank"):
+        iter(stream)
+    os.environ["RANK"] = "3"
+    assert list(stream) == [3]
 
 
 def test_bad_ranks_are_refused_at_the_call(monkeypatch):

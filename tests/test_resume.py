@@ -120,8 +120,8 @@ def test_a_malformed_state_is_refused():
     for bad in (None, [], {}, "text", {"format": 1}, {**state, "position": 3}, {**state, "x": {1}}):
         with pytest.raises(loader.StateError):
             twelve().load_state_dict(bad)
-    with pytest.raises(loader.StateError, match="format 3"):
-        twelve().load_state_dict({**state, "format": 3})
+    with pytest.raises(loader.StateError, match="format 4"):
+        twelve().load_state_dict({**state, "format": 4})
 
 
 @pytest.mark.parametrize("kind", ["tar", "jsonl.gz", "csv", "parquet"])
@@ -184,3 +184,80 @@ def test_the_state_is_small(tmp_path, shards, length):
     stream = loader.read(tmp_path).shuffle(buffer_size=500).batch(10).prefetch(2)
     consume(stream, 90)
     assert len(json.dumps(stream.state_dict())) < 1500
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"seed": 5}, r"pipeline: shuffle's seed changed from \(0\) to \(5\)$"),
+        (
+            {"weights": [3, 1]},
+            r"mix's weights changed from \(\[0.5, 0.5\]\) to \(\[0.75, 0.25\]\)$",
+        ),
+        ({"block": 2}, r"read's block_length changed from \(unset\) to \(2, 2\)$"),
+        ({"cut": 1}, "mix's shards in each source changed"),
+        ({"shards": 3}, r"other files: the count of shards changed from \(4\) to \(3\)$"),
+        ({"skips": True}, r"the stages changed from \(read, read, mix, shuffle, batch\) to"),
+    ],
+)
+def test_a_refusal_names_the_part_that_differs(tmp_path, changes, words):
+    paths = write_shards(tmp_path, "jsonl", [9] * 4)
+
+    def build(size, seed=0, weights=None, block=1, cut=2, shards=4, skips=False):
+        sources = [loader.read(p, block_length=block) for p in (paths[:cut], paths[cut:shards])]
+        stream = loader.mix(sources, weights).shuffle(seed=seed)
+        return (stream.skip(1) if skips else stream).batch(size)
+
+    with pytest.raises(loader.StateError, match=words):
+        build(3, **changes).load_state_dict(saved(build(2)))
+
+
+def test_the_settings_of_many_sources_take_little_room():
+    def build(seed):
+        return loader.mix([twelve().shuffle(seed=seed + n) for n in range(200)])
+
+    state = saved(build(0))
+    assert len(json.dumps(state)) < 1000
+    with pytest.raises(loader.StateError, match=r"shuffle's seed changed$"):
+        build(1).load_state_dict(state)
+
+
+AFTER_A_BATCH = {
+    "nothing": lambda s: s,
+    "take": lambda s: s.take(6),
+    "skip": lambda s: s.skip(3),
+    "shuffle": lambda s: s.shuffle(buffer_size=3),
+    "rng": lambda s: s.map(lambda batch, rng: (batch, rng.random()), with_rng=True),
+    "batch": lambda s: s.batch(2, collate=list),
+    "mix": lambda s: loader.mix([s, loader.from_items(range(99))]),
+    "parallel": lambda s: s.parallel(2),
+    "interleave": lambda s: s.interleave(loader.from_items, 2),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_BATCH)
+def test_a_resume_after_an_error_gives_the_undisturbed_batches(name, tmp_path, light_workers):
+    def step(number):
+        if number == 10 and not (tmp_path / "mended").exists():
+            raise ConnectionError
+        return number
+
+    stream = AFTER_A_BATCH[name](loader.from_items(range(40)).map(step).batch(4, collate=list))
+    before, _ = until_error(stream, ConnectionError)
+    (tmp_path / "mended").touch()
+    assert before + list(resumed(stream, saved(stream))) == list(stream)
+
+
+@pytest.mark.filterwarnings("ignore:skipping")
+@pytest.mark.parametrize("name", [*list(AFTER_A_BATCH)[1:], "batched map"])
+def test_a_run_goes_on_past_damage_as_if_it_had_always_skipped(name, tmp_path, light_workers):
+    (tmp_path / "a.jsonl").write_text("".join("?\n" if n == 10 else f"{n}\n" for n in range(40)))
+
+    def build(on_error):
+        stream = loader.read(tmp_path, on_error=on_error)
+        if name == "batched map":
+            return stream.map(lambda numbers: numbers - numbers[0], batched=True, batch_size=4)
+        return AFTER_A_BATCH[name](stream.batch(4, collate=list))
+
+    before, _ = until_error(failing := build("raise"), loader.FormatError)
+    assert before + list(resumed(build("skip"), saved(failing))) == list(build("skip"))

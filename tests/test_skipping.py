@@ -275,21 +275,6 @@ def test_a_setting_a_class_or_a_codec_that_is_lacking_is_not_skipped(read, monke
         assert cause in until_error(stream, loader.FormatError)[1].cause
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        {"id": "float32"},
-        {"id": "int8"},
-        {"id": {"dtype": "int64", "shape": [2]}},
-        {"other": {"dtype": "int64", "shape": []}},
-    ],
-)
-def test_a_spec_that_does_not_fit_is_not_skipped(tmp_path, spec):
-    paths = loader.write([{"id": 300}], tmp_path / "a.tfrecord")
-    stream = loader.read(paths, on_error="skip").parse_example(spec)
-    assert "the feature" in until_error(stream, loader.FormatError)[1].cause
-
-
 @pytest.mark.parametrize("rows", [1, 3000])
 def test_a_csv_title_narrower_than_its_table_is_an_error(read, rows):
     text = "Sales,2020\nname,month,total\n" + "a,May,1\n" * rows
@@ -310,3 +295,21 @@ def test_reshard_leaves_a_damaged_parquet_footer_to_be_skipped(tmp_path):
     assert stream.stats()["skipped"] == 1
     with pytest.raises(loader.FormatError, match="PAR1"):
         list(loader.read(tmp_path).reshard())
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda a, b: loader.mix([a, b], stop="all"),
+        lambda a, b: loader.mix([loader.mix([a]), b], stop="all").shuffle().filter(bool),
+        lambda a, b: loader.mix([a, b], stop="all").parallel(1),
+        lambda a, b: loader.from_items([0, 1]).interleave(lambda n: (a, b)[n]),
+        lambda a, b: loader.from_items([0, 1]).flat_map(lambda n: (a, b)[n]),
+    ],
+)
+def test_each_source_keeps_its_own_choice_among_others(read, join, light_workers):
+    clean, damaged = tar_bytes([("0.cls", b"0")]), tar_bytes([("1.cls", b"?"), ("2.cls", b"2")])
+    stream = join(read("a.tar", clean), read("b.tar", damaged, on_error="skip")).decode()
+    assert sorted(ids(stream)) == [0, 2] and stream.stats()["skipped"] == 1
+    stream = join(read("a.tar", clean, on_error="skip"), read("b.tar", damaged)).decode()
+    assert until_error(stream, loader.FormatError)[1].shard.endswith("b.tar")

@@ -13,7 +13,7 @@ from PIL import Image
 from webdataset import autodecode, tariterators
 
 import loader
-from support import COMPRESS, plain
+from support import COMPRESS, consume, plain, resumed, saved
 
 ROWS = [{"id": n, "text": f"é{n}" * 20, "scores": [n / 2, 1.0]} for n in range(25)]
 PIXELS = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
@@ -160,3 +160,68 @@ def test_bad_patterns_stale_shards_and_writing_over_the_source(tmp_path):
     with pytest.warns(UserWarning, match="01.jsonl is left from before"):
         assert loader.write(ROWS, pattern) == paths[:1]
     assert loader.write([], tmp_path / "none-%d.tar") == []
+
+
+def failing_once(stream, *numbers):
+    failures = set(numbers)
+
+    def step(number):
+        if number in failures:
+            failures.remove(number)
+            raise ConnectionError
+        return {"cls": number}
+
+    return stream.map(step)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "tar", "parquet"])
+@pytest.mark.parametrize("failures", [[0], [5], [20], [21, 45, 46], [99]])
+def test_a_resumed_write_gives_the_shards_of_an_undisturbed_one(tmp_path, kind, failures):
+    numbers = loader.from_items(range(100))
+    loader.write(failing_once(numbers), tmp_path / f"whole/%d.{kind}", max_count=20)
+    # Shards of an earlier run lie in the way.
+    loader.write([{"cls": -1}] * 4, pattern := tmp_path / f"out/%d.{kind}", max_count=1)
+    stream = failing_once(numbers, *failures)
+    for _ in failures:
+        with pytest.raises(ConnectionError):
+            loader.write(stream, pattern, max_count=20)
+        resumed(stream, state := saved(stream))
+    for _ in range(2):  # the state may be older than the shards
+        paths = loader.write(resumed(stream, state), pattern, max_count=20)
+        assert contents(tmp_path / "out") == contents(tmp_path / "whole") and len(paths) == 5
+
+
+def test_a_record_that_cannot_be_written_is_not_passed_by_the_state(tmp_path):
+    def rows(bad):
+        return loader.from_items(range(30)).map(lambda n: {"id": bad if n == 25 else n})
+
+    with pytest.raises(TypeError):
+        loader.write(iter(stream := rows(object())), tmp_path / "%d.jsonl", max_count=10)
+    loader.write(resumed(rows(25), saved(stream)), tmp_path / "%d.jsonl", max_count=10)
+    assert [row["id"] for row in loader.read(tmp_path)] == list(range(30))
+
+
+def test_a_write_from_the_middle_replaces_nothing(tmp_path):
+    stream = loader.from_items({"id": n} for n in range(30))
+    loader.write(consume(stream, 15), tmp_path / "%d.jsonl", max_count=10)
+    state = saved(stream)
+    with pytest.raises(ValueError, match=r"would replace .*1\.jsonl"):
+        loader.write(resumed(stream, state), tmp_path / "1.jsonl")
+    paths = loader.write(resumed(stream, state), tmp_path / "%d.jsonl", max_count=10)
+    assert paths == [str(tmp_path / f"{n}.jsonl") for n in (2, 3)]
+    assert [row["id"] for row in loader.read(tmp_path)] == list(range(30))
+
+
+@pytest.mark.parametrize("rank", [0, 5])
+def test_ranks_that_may_write_to_the_same_names_are_warned(tmp_path, monkeypatch, rank):
+    monkeypatch.chdir(tmp_path)
+    share = loader.from_items(ROWS).distribute(rank, 8)
+    for records, pattern in [(share, "a/%05d.jsonl"), (iter(share), "b50.jsonl")]:
+        with pytest.warns(UserWarning, match=f"rank {rank} of 8"):
+            assert list(loader.read(loader.write(records, pattern)))
+    for pattern in (f"c/{rank:03}-%d.jsonl", f"rank{rank}/a.jsonl"):
+        assert loader.write(share, pattern)

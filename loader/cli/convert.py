@@ -14,7 +14,8 @@ from loader.cli import common
 from loader.dataset import Dataset
 from loader.progress_bar import progress_bar
 from loader.stream import Stream
-from loader.writers import existing_shards, shard_path, write, written_format
+from loader.writers import write, written_format
+from loader.writers.naming import existing_shards, shard_path
 
 _RECORDS_AT_ONCE = 64
 
@@ -35,7 +36,7 @@ def convert(
     target, first = written_format(destination, None), shard_path(destination, 0)
     existing = existing_shards(destination)
     if existing and not overwrite:
-        raise ValueError(f"{existing[0]} exists; pass --overwrite to replace it")
+        raise ValueError(f"{min(existing)} exists; pass --overwrite to replace it")
     stream = common.listed(common.stream_of([source], format=format, compression=compression))
     if both := set(map(os.path.abspath, existing)) & set(common.files_of(stream).shard_names()):
         raise ValueError(f"{min(both)} is one of the shards being read")

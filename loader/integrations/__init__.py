@@ -1,1 +1,1 @@
-"""torch and Ray. Neither is imported until it is used."""
+"""torch, the trainers and Ray. None is imported until it is used."""

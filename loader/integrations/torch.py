@@ -17,6 +17,7 @@ from loader import arguments
 from loader.dealing import Consumer
 from loader.errors import StateError
 from loader.integrations.torch_stats import Board
+from loader.runtime import frameworks
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.parallel import has_workers
 from loader.runtime.progress import Progress
@@ -39,8 +40,10 @@ class SharedRuns(Runs):
         self.marks[_LOADS] = self._loads = int(bool(self.loaded))
         self._moved_on = False  # the loaded state is of the epoch before the one that is set
         self._is_loaded_here = False  # by StatefulDataLoader, in a worker
-        # Here, or each worker would warn in each epoch.
-        self._has_warned = bool(runs.placement) or runs._has_warned or warn_if_one_of_many()
+        self.note_a_run()  # here, as workers may run it out of our sight
+        # Here, or each worker would warn in each epoch. But Accelerate may yet share the stream.
+        if not (self.placement or self._has_warned or frameworks.accelerate_processes()):
+            self._has_warned = warn_if_one_of_many()
 
     def consumer(self) -> Consumer:
         consumer, info = super().consumer(), get_worker_info()
@@ -127,10 +130,11 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return _failing(error)  # raised here, it would kill a persistent worker unexplained
 
     def set_epoch(self, n: int) -> None:
+        self._runs.notice_a_framework()  # Accelerate calls this on every rank, and before workers
         self._runs.set_epoch(arguments.integer("n", n, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._runs.latest().state_dict()
+        return self._runs.state_dict()
 
     def load_state_dict(self, state: Any) -> None:
         self._runs.load(state)

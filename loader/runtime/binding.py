@@ -31,12 +31,17 @@ _COSTLY_SKIP = (
 async def bound(listed: Stage, epoch: int, is_shared: bool) -> Stage:
     """`is_shared` tells whether there are several consumers."""
     plan = await _shareable(listed, epoch) if is_shared else listed
-    steps = steps_of(plan)
+    steps = _with_final_batch(steps_of(plan))
     # Stages that hold no records see all jobs as one stream, so that batches stay whole.
     at = next((i for i, step in enumerate(steps) if isinstance(step, Parallel)), len(steps))
     while at and isinstance(steps[at - 1], (*PASSING, Take)):
         at -= 1
     return chained(source_of(plan), [*steps[:at], Jobs(plan), *steps[at:]])
+
+
+def _with_final_batch(steps: list[Transform]) -> list[Transform]:
+    last = next((s for s in reversed(steps) if not isinstance(s, _ONE_RECORD_AT_A_TIME)), None)
+    return [replace(s, is_final=True) if s is last and isinstance(s, Batch) else s for s in steps]
 
 
 def selecting_steps(plan: Stage) -> list[Transform]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from loader.chunk import Position
@@ -10,8 +11,9 @@ from loader.dealing import Job
 from loader.errors import StateError
 from loader.runtime import elastic
 from loader.runtime.binding import bound
+from loader.runtime.fingerprint import Fingerprint
 from loader.runtime.jobs import Jobs, entry_of, seeds_of
-from loader.runtime.state import Fingerprint, Layout, State
+from loader.runtime.state import Layout, State
 from loader.stages.base import Stage, Transform
 from loader.stages.slicing import Take
 
@@ -27,12 +29,18 @@ class Checkpoint:
             return cls([State.from_dict(saved)], False)
         states = [State.from_dict(state) for each in saved for state in _unwrapped(each)]
         states.sort(key=lambda state: state.layout.consumer)
+        # Ranks that split a model read the same data, so they save the same state.
+        states = [state for state, _ in groupby(states)]
         _check_complete(states)
         return cls(states, True)
 
     @property
     def epoch(self) -> int:
         return self.states[0].epoch
+
+    @property
+    def shares_seeds(self) -> bool:
+        return any(state.shares_seeds for state in self.states)
 
     @property
     def is_dealt(self) -> bool:

@@ -22,7 +22,7 @@ _running: set[asyncio.Task[None]] = set()
 
 class _Iterator:
     def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+        self.progress = progress
         self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
         self._handing: Handing
         self._ended = False
@@ -31,19 +31,19 @@ class _Iterator:
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what this iterator has handed out."""
-        return self._progress.state_dict()
+        return self.progress.state_dict()
 
     def stats(self) -> Stats:
-        return Stats([self._progress.snapshot()])
+        return Stats([self.progress.snapshot()])
 
     def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
         self._rows = chunk.block.rows()[::-1]
-        self._handing = self._progress.hand(chunk, asked_at, fill)
+        self._handing = self.progress.hand(chunk, asked_at, fill)
         return self._rows.pop()
 
     def _end(self) -> None:
         self._ended, self._rows = True, []
-        self._progress.finish()
+        self.progress.finish()
 
     def _repeat_error(self) -> None:
         # Or a loop that catches an error and goes on would see a short epoch as a whole one.
@@ -68,10 +68,10 @@ class StreamIterator(_Iterator):
                 fill = self._started().fill
                 if chunk := self._started().get():
                     return self._begin(chunk, asked_at, fill)
-                self._progress.finish(asked_at)
+                self.progress.finish(asked_at)
             except BaseException as error:
                 self._error = error
-                self._progress.finish(asked_at)
+                self.progress.finish(asked_at)
                 self.close()
                 raise
             self.close()
@@ -79,7 +79,7 @@ class StreamIterator(_Iterator):
 
     def _started(self) -> LoopThread[Chunk]:
         if not self._thread:
-            self._thread = LoopThread(self._progress.chunks(), self._progress.depth)
+            self._thread = LoopThread(self.progress.chunks(), self.progress.depth)
             self._finalizer = weakref.finalize(self, self._thread.close)
         return self._thread
 
@@ -116,13 +116,13 @@ class AsyncStreamIterator(_Iterator):
                         return await self.__anext__()
                     if not self._ended and (chunk := await self._started().get()):
                         return self._begin(chunk, asked_at, fill)
-                    self._progress.finish(asked_at)
+                    self.progress.finish(asked_at)
             except asyncio.CancelledError:
                 del self  # the traceback must not keep a dropped iterator from being finalised
                 raise
             except BaseException as error:
                 self._error = error
-                self._progress.finish(asked_at)
+                self.progress.finish(asked_at)
                 await self.aclose()
                 raise
             await self.aclose()
@@ -130,7 +130,7 @@ class AsyncStreamIterator(_Iterator):
 
     def _started(self) -> ReadAhead[Chunk]:
         if not self._queue:
-            self._queue = ReadAhead(self._progress.chunks(), self._progress.depth)
+            self._queue = ReadAhead(self.progress.chunks(), self.progress.depth)
             task = self._queue.task
             _running.add(task)
             task.add_done_callback(_running.discard)

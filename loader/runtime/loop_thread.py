@@ -1,6 +1,7 @@
 """The sync adapter: a pipeline on an event loop in a thread of its own."""
 
 import asyncio
+import contextvars
 import os
 import queue
 import sys
@@ -8,6 +9,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sized
 from contextlib import aclosing, closing, suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 from loader.errors import LoaderError
@@ -46,7 +48,8 @@ class LoopThread(Generic[T]):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[None] | None = None
         self._pid = os.getpid()
-        self._thread = threading.Thread(target=self._run, args=[chunks], name="loader", daemon=True)
+        run = partial(contextvars.copy_context().run, self._run, chunks)
+        self._thread = threading.Thread(target=run, name="loader", daemon=True)
         self._thread.start()
 
     def _run(self, chunks: AsyncGenerator[T, None]) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from loader.chunk import Chunk, Chunks, Position, Trail
 from loader.dealing import Job
 from loader.runtime.binding import bound
 from loader.runtime.checkpoint import Checkpoint
+from loader.runtime.fingerprint import Fingerprint
 from loader.runtime.jobs import reach_of
 from loader.runtime.loop_thread import wait_for
-from loader.runtime.state import Fingerprint, Layout, State, require_determinism
+from loader.runtime.state import Layout, State, Written, require_determinism
 from loader.stages.base import Context, Stage, source_of
 from loader.stages.mix import Mix
 from loader.stages.prefetch import Prefetch
@@ -29,6 +31,15 @@ class Handing:
         self.trail, self.index, self.earlier = trail, 0, earlier
 
 
+@dataclass(frozen=True)
+class Mark:
+    """A record that has been handed out, or with no trail the start. Taking one costs little."""
+
+    trail: Trail | None
+    index: int = 0
+    written: Written | None = None
+
+
 class _Outset(NamedTuple):
     listed: Stage
     fingerprint: Fingerprint
@@ -39,9 +50,11 @@ class Progress:
     """A stream keeps this, not the iterator, so that a dropped iterator is finalised."""
 
     def __init__(self, plan: Stage, epoch: int, layout: Layout, loaded: Checkpoint | None) -> None:
-        self._plan, self._epoch, self._layout, self._loaded = plan, epoch, layout, loaded
+        self._plan, self._epoch, self.layout, self._loaded = plan, epoch, layout, loaded
         self._outset: _Outset | None = None
         self._handing: Handing | None = None
+        self._shares_seeds = bool(loaded and loaded.shares_seeds)
+        self._rewound: tuple[int, Mark] | None = None
         self._tally = Tally()
         self.finished = False
         self._began: float | None = None
@@ -55,17 +68,18 @@ class Progress:
         if not self._outset:
             listed, loaded = await self._plan.listed(), self._loaded
             fingerprint = Fingerprint.of(
-                listed, self._layout.is_shared or bool(loaded and loaded.is_dealt)
+                listed, self.layout.is_shared or bool(loaded and loaded.is_dealt)
             )
-            position = loaded and await loaded.start(listed, fingerprint, self._layout)
+            position = loaded and await loaded.start(listed, fingerprint, self.layout)
             self._outset = _Outset(listed, fingerprint, position)
         return self._outset
 
     async def chunks(self) -> Chunks:
         listed, _, position = await self.outset()
         listed = listed.upstream if isinstance(listed, Prefetch) else listed
-        plan = await bound(listed, self._epoch, self._layout.is_shared)
-        context = Context(self._epoch, job=Job(self._layout.consumer), tally=self._tally)
+        plan = await bound(listed, self._epoch, self.layout.is_shared)
+        job, shares_seeds = Job(self.layout.consumer), self._shares_seeds
+        context = Context(self._epoch, job=job, tally=self._tally, shares_seeds=shares_seeds)
         if self.depth:
             self._queue = self._tally.meter((math.inf,), "prefetch", "queue")
         async with aclosing(plan.run(context, position)) as chunks:
@@ -105,23 +119,39 @@ class Progress:
     def _handed(self) -> int:
         return handing.earlier + handing.index + 1 if (handing := self._handing) else 0
 
-    def _position(self) -> Position:
+    def rewind(self, mark: Mark) -> None:
+        """The records since were drawn and not used. That holds until the next is handed out."""
+        self._rewound = self._handed(), mark
+
+    def mark(self) -> Mark:
+        if self._rewound and self._rewound[0] == self._handed():
+            return self._rewound[1]
         if handing := self._handing:
-            return handing.trail.after(handing.index)
+            return Mark(handing.trail, handing.index)
+        states = self._loaded.states if self._loaded else []
+        return Mark(
+            None, written=next((s.written for s in states if s.layout == self.layout), None)
+        )
+
+    def position(self, mark: Mark) -> Position:
+        if mark.trail:
+            return mark.trail.after(mark.index)
         return self._loaded and (self._outset or wait_for(self.outset)).position
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, mark: Mark | None = None) -> dict[str, Any]:
         require_determinism(self._plan)
+        mark = mark or self.mark()
         fingerprint = (self._outset or wait_for(self.outset)).fingerprint
-        return State(fingerprint, self._epoch, self._layout, self._position()).to_dict()
+        place = self._epoch, self.layout, self.position(mark)
+        return State(fingerprint, *place, self._shares_seeds, mark.written).to_dict()
 
     def snapshot(self) -> Snapshot:
         sources, tally = None, self._tally
         if isinstance(source := source_of(self._plan), Mix):
-            counts = zip([0] * len(source.plans), *_drawn(self._position()), strict=True)
+            counts = zip([0] * len(source.plans), *_drawn(self.position(self.mark())), strict=True)
             sources = list(map(sum, counts))
         seconds = (self._ended or perf_counter()) - self._began if self._began else 0.0
-        everyone = tally.counts, tally.workers, self._layout.workers
+        everyone = tally.counts, tally.workers, self.layout.workers
         return Snapshot(self._handed(), sources, *everyone, seconds, self._waited)
 
 

@@ -15,6 +15,7 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+_FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # those of batch scripts and interactive shells lie above
 
 
 class Rank(NamedTuple):
@@ -34,14 +35,44 @@ def _from_torch() -> Rank | None:
     return distributed and Rank(distributed.get_rank(), distributed.get_world_size())
 
 
+def _number(name: str) -> int | None:
+    value = os.environ.get(name, "").strip()
+    return int(value) if value.isdecimal() else None
+
+
+def _is_slurm_shell() -> bool:
+    """A batch script or an interactive shell is one process, however many tasks it has room for."""
+    step = _number("SLURM_STEP_ID")
+    if "SLURM_JOB_ID" in os.environ and (step is None or step >= _FIRST_SPECIAL_SLURM_STEP):
+        return True
+    if "SLURM_PTY_PORT" in os.environ and _number("SLURM_PROCID"):
+        warnings.warn(
+            "under `srun --pty`, task 0 takes itself for a lone shell and reads the whole stream; "
+            "pass rank and world_size to distribute",
+            stacklevel=1,
+        )
+        return False
+    return "SLURM_PTY_PORT" in os.environ
+
+
+def _awaits_a_process_group() -> bool:
+    """Lightning's launcher sets no RANK. That of a later node is known once its group is set up."""
+    return not os.environ.get("RANK") and _number("LOCAL_RANK") is not None
+
+
+def _from_local_rank() -> str:
+    local, node, width = map(_number, ("LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"))
+    is_known = local is not None and (node == 0 or (node and width))
+    return str((node or 0) * (width or 0) + (local or 0)) if is_known else ""
+
+
 def from_environment() -> Rank | None:
-    # A batch script is one process, however many tasks its job has room for.
-    is_batch_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
-    for names in _VARIABLES[:-1] if is_batch_script else _VARIABLES:
+    for names in _VARIABLES:
         rank, size = (os.environ.get(name, "").strip() for name in names)
         if size == "1" and not rank:
             return Rank(0, 1)
-        if size:
+        if size and not (names == _VARIABLES[-1] and _is_slurm_shell()):
+            rank = rank or (_from_local_rank() if names == _VARIABLES[0] else "")
             if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
                 raise ValueError(
                     f"{names[0]}={rank!r} and {names[1]}={size!r} do not name a rank; "
@@ -64,6 +95,8 @@ class Placement:
         rank = None if rank is None else arguments.integer("rank", rank, 0)
         world_size = None if world_size is None else arguments.integer("world_size", world_size)
         is_told = rank is not None and world_size is not None
+        if not is_told and _awaits_a_process_group() and not process_group():
+            return cls(rank, world_size, None)
         placement = cls(rank, world_size, None if is_told else _from_torch() or from_environment())
         placement.now()
         return placement
@@ -89,8 +122,9 @@ def warn_if_one_of_many() -> bool:
     if not found or found.world_size == 1:
         return False
     warnings.warn(
-        f"this is one of {found.world_size} ranks, and each will read the whole stream; call "
-        "distribute() to share it, or distribute(rank=0, world_size=1) if that is meant",
+        f"this is one of {found.world_size} ranks, and each will read the whole stream. To train, "
+        "call to_dataloader(), which shares it. Outside Accelerate and Trainer, distribute() does "
+        "too, and distribute(rank=0, world_size=1) says that the whole is meant",
         stacklevel=4,
     )
     return True

@@ -1,14 +1,18 @@
 """All that changes in a stream: its epoch, a loaded state, and its latest iteration."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from loader.dealing import Consumer
+from loader.runtime import frameworks
 from loader.runtime.checkpoint import Checkpoint
+from loader.runtime.fingerprint import Fingerprint
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.progress import Progress
 from loader.runtime.ranks import Placement, warn_if_one_of_many
-from loader.runtime.state import Fingerprint, Layout, require_determinism
+from loader.runtime.state import Layout, require_determinism
+from loader.runtime.usage import Usage
 from loader.stages.base import Stage
 from loader.stats.report import Stats
 
@@ -21,6 +25,24 @@ class Runs:
         self._listed = plan  # as it was when a state was loaded
         self._latest: Progress | None = None
         self._has_warned = False
+        self.usage = Usage()
+        self._parts: list[Usage] = []  # of the streams that this one was made from
+        self._runs_ahead: str | None = None  # why a framework's iteration has no exact state
+
+    def made_from(self, others: Iterable["Runs"]) -> None:
+        for runs in others:
+            runs.usage.idle_call = None
+            self._parts += [*runs._parts, runs.usage]
+
+    def note_a_larger_run(self) -> None:
+        """It runs within an `interleave` or a `flat_map`."""
+        for usage in (*self._parts, self.usage):
+            usage.has_run_as_a_part = True
+
+    def note_a_run(self) -> None:
+        self.usage.has_run = True
+        for usage in self._parts:
+            usage.note_a_larger_run(self.epoch)
 
     def consumer(self) -> Consumer:
         return Consumer(*self.placement.now()) if self.placement else Consumer()
@@ -35,15 +57,45 @@ class Runs:
     def stats(self) -> Stats:
         return Stats([self.latest().snapshot()])
 
+    def state_dict(self) -> dict[str, Any]:
+        state = self.latest().state_dict()
+        if self._runs_ahead:
+            warnings.warn(self._runs_ahead, stacklevel=3)
+        elif self.usage.is_only_a_part:
+            warnings.warn(
+                "this stream has run only as a part of another, so its own state is still the "
+                "start; call state_dict on the finished pipeline or its to_dataloader()",
+                stacklevel=3,
+            )
+        return state
+
+    def notice_a_framework(self) -> None:
+        if (loader := frameworks.prepared_loader()) is not None:
+            ranks = self.placement.now().world_size if self.placement else 1
+            frameworks.check_prepared(loader, ranks, self.plan.is_deterministic())
+            self._has_warned = True  # Accelerate shares the stream itself
+            if not loader.use_stateful_dataloader:
+                self._runs_ahead = frameworks.ACCELERATE_READS_AHEAD
+        elif frameworks.is_in_lightning():
+            self._runs_ahead = frameworks.LIGHTNING_READS_AHEAD
+
     def start(self) -> Progress:
+        """For an iteration that the user's program, or its framework, has asked for."""
+        self._runs_ahead = None
+        self.notice_a_framework()
         if not (self.placement or self._has_warned):
             self._has_warned = warn_if_one_of_many()
+        self.note_a_run()
+        return self.begin()
+
+    def begin(self) -> Progress:
         self._latest, self.loaded = self._next(), None
         return self._latest
 
     def set_epoch(self, epoch: int) -> None:
         if epoch == self.epoch:
             return
+        self.usage.idle_call, self.usage.epoch = "set_epoch", epoch
         if self.loaded and epoch < self.epoch:
             warnings.warn(
                 f"set_epoch({epoch}) drops the loaded state, which is from epoch {self.epoch}; "
@@ -63,6 +115,7 @@ class Runs:
             layout = Layout.of(listed, self.consumer())
             wait_for(Progress(listed, loaded.epoch, layout, loaded).outset)
         self.epoch, self.loaded, self._listed, self._latest = loaded.epoch, loaded, listed, None
+        self.usage.idle_call = "load_state_dict"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_latest": None}

@@ -1,61 +1,19 @@
-"""The saved form of a position, and what ties it to a pipeline, its files and a layout."""
+"""The saved form of a position, and the layout that it belongs to."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from loader import seeds
 from loader.chunk import Position
 from loader.dealing import Consumer
 from loader.errors import StateError
-from loader.runtime.jobs import seeds_of, with_seeds
+from loader.runtime.fingerprint import Fingerprint
 from loader.runtime.parallel import Parallel
-from loader.stages.base import Stage, Transform, source_of
-from loader.stages.batch import Batch
+from loader.stages.base import Stage, Transform
 
-FORMAT = 2
-
-
-def _digest(listed: Stage) -> str:
-    signatures, rebatchable = [], True
-    for stage in listed.lineage():
-        sizeless = rebatchable and isinstance(stage, Batch)
-        signatures.append(["batch"] if sizeless else stage.signature())
-        rebatchable &= isinstance(stage, Transform) and stage.allows_rebatching
-    return seeds.digest([signature for signature in signatures if signature])
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    pipeline: str
-    files: str
-    unseeded: str | None = None  # the pipeline, but for seeds, which may differ by rank
-    sizes: str | None = None  # where a deal depends on them
-
-    @classmethod
-    def of(cls, listed: Stage, is_dealt: bool) -> "Fingerprint":
-        source = source_of(listed)
-        return cls(
-            _digest(listed),
-            seeds.digest(source.shard_names()),
-            _digest(with_seeds(listed, [0] * len(seeds_of(listed)))),
-            seeds.digest(source.shard_sizes()) if is_dealt else None,
-        )
-
-    def check(self, saved: "Fingerprint", *, any_seeds: bool = False) -> None:
-        if saved.files != self.files:
-            raise StateError("the state was saved from other files: the shards' paths differ")
-        if saved.pipeline != self.pipeline and not (any_seeds and saved.unseeded == self.unseeded):
-            raise StateError(
-                "the state was saved from another pipeline: the stages differ, or an argument "
-                "that decides the order, such as a seed or a buffer size"
-            )
-        if saved.sizes and saved.sizes != self.sizes:
-            raise StateError(
-                "a shard's size has changed since the state was saved, or the listing no longer "
-                "tells the same sizes; the shards were dealt by size"
-            )
+FORMAT = 3
 
 
 class Layout(NamedTuple):
@@ -86,12 +44,23 @@ class Layout(NamedTuple):
         return f"{text} with parallel({self.workers}) and {self.stages_after} stage(s) after it"
 
 
+class Written(NamedTuple):
+    """The shards that `write` has made of the records before a position."""
+
+    pattern: str  # a hash
+    start: int  # the first one's number
+    stop: int
+    records: int
+
+
 @dataclass(frozen=True)
 class State:
     fingerprint: Fingerprint
     epoch: int
     layout: Layout
     position: Position
+    shares_seeds: bool = False  # the run began in format 1 or 2, and goes on with those seeds
+    written: Written | None = None
     format: int = FORMAT
 
     def to_dict(self) -> dict[str, Any]:
@@ -101,6 +70,8 @@ class State:
             "epoch": self.epoch,
             "layout": self.layout,
             "position": self.position,
+            **({"shares_seeds": True} if self.shares_seeds else {}),
+            **({"written": self.written} if self.written else {}),
         }
         return {**json.loads(json.dumps(body)), "checksum": seeds.digest(body)}
 
@@ -108,8 +79,11 @@ class State:
     def from_dict(cls, saved: Any) -> "State":
         """The checksum lets the stages trust their positions."""
         if not isinstance(saved, Mapping) or "format" not in saved:
-            raise StateError("not a state: pass the dict that state_dict() returned")
-        if saved["format"] not in (1, FORMAT):
+            raise StateError(
+                "not a state: pass the dict that a stream's state_dict() returned, and load that "
+                "of to_dataloader() into to_dataloader()"
+            )
+        if saved["format"] not in range(1, FORMAT + 1):
             raise StateError(
                 f"the state has format {saved['format']!r} and this release reads up to {FORMAT}; "
                 "upgrade shardloader"
@@ -117,11 +91,16 @@ class State:
         try:
             body = json.loads(json.dumps(dict(saved)))
             if body.pop("checksum") == seeds.digest(body):
-                prints = body["pipeline"], body["files"], body.get("unseeded"), body.get("sizes")
                 consumer, *parallel = body.get("layout", Layout())
-                layout = Layout(Consumer(*consumer), *parallel)
-                position = body["position"]
-                return cls(Fingerprint(*prints), body["epoch"], layout, position, body["format"])
+                return cls(
+                    Fingerprint(*(body.get(each.name) for each in fields(Fingerprint))),
+                    body["epoch"],
+                    Layout(Consumer(*consumer), *parallel),
+                    body["position"],
+                    body["format"] < 3 or "shares_seeds" in body,
+                    Written(*body["written"]) if "written" in body else None,
+                    body["format"],
+                )
         except (KeyError, TypeError, ValueError, RecursionError):
             pass
         raise StateError("the state is damaged or was edited: its checksum is wrong")

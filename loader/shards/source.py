@@ -21,6 +21,7 @@ from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.base import Context, Source
 from loader.stages.interleave import INPUTS_AHEAD, Interleaving, interleave
 from loader.stages.sharded import Sharded
+from loader.stages.skipping import marked_skippable
 from loader.stats.tally import Meter
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
@@ -61,6 +62,7 @@ class Files(Sharded):
 
     label = "parse"
     kind = "parsing"
+    gives_data = True
 
     @classmethod
     def like(cls, files: "Files", **changes: Any) -> Self:
@@ -137,6 +139,19 @@ class Files(Sharded):
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
         return ["read", formats, self.cycle_length, self.block_length, *unusual]
 
+    def settings(self) -> dict[str, Any]:
+        options = self.format_options
+        named = {
+            "format": " ".join(self.signature()[1]),
+            "cycle_length": self.cycle_length,
+            "block_length": self.block_length if self.block_length > 1 else None,
+            "reshard": self.is_resharded or None,
+            "encoding": options.encoding,
+            "skip_rows": options.skip_rows,
+            "key_ends_at": options.key_ends_at if options.signature() else None,
+        }
+        return {name: value for name, value in named.items() if value is not None}
+
     def _cycle_length(self, context: Context) -> int:
         if self.cycle_length:
             return self.cycle_length
@@ -209,7 +224,7 @@ class Files(Sharded):
                 through_cache = await self._cache(stores, window)
                 async with aclosing(interleave(limit, open_shard, options, start, reach)) as chunks:
                     async for chunk in chunks:
-                        yield chunk
+                        yield marked_skippable(chunk) if self.skips_damage else chunk
 
     async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:
         if not self.cache:

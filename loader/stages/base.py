@@ -7,10 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
-from loader import seeds
+from loader import pipe_guard, seeds
 from loader.chunk import Chunks, Position
 from loader.dealing import Job
 from loader.errors import StateError
@@ -34,20 +35,34 @@ class Context:
     epoch: int
     passes: tuple[int, ...] = ()  # of each `repeat` below, outermost first
     shard_shuffle: ShardShuffle | None = None
-    replayed: bool = False  # on resume, a stage below asks again for records it has had
     job: Job = Job()  # noqa: RUF009 (frozen)
     tally: Tally = field(default_factory=Tally)
     branch: Place = ()  # of a stream within a mix or an interleave, and what its stages are called
     prefix: str = ""
+    salt: tuple[object, ...] = ()  # sets the seeds of an inner stream apart
+    path: tuple[int, ...] = ()  # which source this is, of each mix below
+    earlier_draws: tuple[object, ...] = ()  # of the sources before this one in a mix
+    shares_seeds: bool = False  # as runs did that began in state format 1 or 2
+    is_endless: bool = False  # a stage below repeats for ever
+    feeds_streams: bool = False  # a stage below may make streams from these records
 
     def seed(self, seed: int, *purpose: object) -> int:
-        job = self.job
-        whose = () if job.is_everything else (job.consumer, job.generation)
-        return seeds.derive(seed + self.epoch, seeds.later_passes(self.passes), *purpose, *whose)
+        passes = seeds.later_passes(self.passes)
+        return seeds.derive(seed + self.epoch, passes, *purpose, *self._whose(), *self.salt)
+
+    def _whose(self) -> tuple[object, ...]:
+        return () if self.job.is_everything else (self.job.consumer, self.job.generation)
+
+    def for_inner_stream(self, stage: int, number: int) -> Context:
+        """The records were dealt, so the stream that is made from one is read whole."""
+        salt = () if self.shares_seeds else (*self.salt, [self.path, stage, number, self._whose()])
+        return replace(self, job=Job(), shard_shuffle=None, salt=salt)
 
 
 class Stage(ABC):
     """An immutable step of a plan. All that changes while it runs lives in `chunks`."""
+
+    setting_names: ClassVar[tuple[str, ...]] = ()  # of the arguments in its signature
 
     @property
     def label(self) -> str | None:
@@ -80,6 +95,7 @@ class Stage(ABC):
 
     async def _metered(self, context: Context, start: Position) -> Chunks:
         meter, timed = self.meter(context), context.tally.timed
+        gives_data, counts = self.gives_data, context.tally.counts
         async with aclosing(self.chunks(context, start)) as chunks:
             while True:
                 began = perf_counter()
@@ -90,11 +106,39 @@ class Stage(ABC):
                 finally:
                     meter.asked += perf_counter() - began
                 meter.count(chunk.block)
+                if gives_data:
+                    counts.has_read_data = True
+                    if context.feeds_streams:
+                        counts.programs |= pipe_guard.programs_in(chunk.block.rows())
                 yield chunk
 
     @abstractmethod
     def signature(self) -> list[Any]:
         """The kind and the arguments that decide the order; empty if it has no part in it."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments in its signature, as a message should show them."""
+        return dict(zip(self.setting_names, self.signature()[1:], strict=False))
+
+    @property
+    def draws(self) -> object:
+        """If it gives a function random numbers: what tells them from those of other stages."""
+        return None
+
+    @property
+    def makes_streams(self) -> bool:
+        """Whether it may run streams whose stages are not known before."""
+        return False
+
+    @property
+    def gives_data(self) -> bool:
+        """Whether its records hold text from files, which the program has not written."""
+        return False
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether the plan is known never to end."""
+        return False
 
     @property
     def deterministic(self) -> bool:
@@ -110,6 +154,10 @@ class Stage(ABC):
 
     def lineage(self) -> Iterator[Stage]:
         """This stage, then each one above it."""
+        yield self
+
+    def all_stages(self) -> Iterator[Stage]:
+        """Those of the plan and of every plan that it draws on, from the sources down."""
         yield self
 
     async def listed(self) -> Stage:
@@ -151,8 +199,26 @@ class Transform(Stage):
         yield self
         yield from self.upstream.lineage()
 
+    def all_stages(self) -> Iterator[Stage]:
+        yield from self.upstream.all_stages()
+        yield self
+
+    @property
+    def is_endless(self) -> bool:
+        return self.upstream.is_endless
+
     async def listed(self) -> Stage:
         return replace(self, upstream=await self.upstream.listed())
+
+    def feeding_streams(self, context: Context) -> Context:
+        """For the stages above one whose function may make streams from their records."""
+        pipe_guard.suspect(context.tally.programs)
+        return replace(context, feeds_streams=True)
+
+    def inner_contexts(self, context: Context, prefix: str) -> Callable[[int], Context]:
+        """For the streams that it makes from records, by number. Each has seeds of its own."""
+        stage = len(description(self))
+        return partial(self.within(context, 0, prefix).for_inner_stream, stage)
 
     def inputs(self, context: Context, start: Position) -> aclosing[Chunks]:
         return aclosing(self.upstream.run(context, start))

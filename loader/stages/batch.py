@@ -19,6 +19,9 @@ class Batch(Transform):
     drop_last: bool = False
     collate: Callable[[list[Any]], Any] | None = None
     is_undone: bool = False  # by the batched map that it feeds
+    is_final: bool = False  # no later stage depends on where its batches end
+
+    setting_names = ("size", "drop_last")
 
     def signature(self) -> list[Any]:
         return ["batch", self.size, self.drop_last]
@@ -49,9 +52,10 @@ class Batch(Transform):
                         missing -= len(chunk) - used
                     if groups:
                         yield _grouped(groups, chunk.trail, ends)
-        except Exception as error:
-            # A failure that may not recur must not cut a batch that a resume will rebuild.
-            if context.replayed and not isinstance(error, FormatError):
+        except FormatError as error:
+            # Only damage is sure to recur. A short batch before any other error would be missing
+            # from the undisturbed run, which a resume must give.
+            if not self.is_final:
                 raise
             failure = error
         if partial and not self.drop_last:

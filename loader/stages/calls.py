@@ -4,12 +4,13 @@ import asyncio
 import inspect
 import reprlib
 from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from types import CoroutineType
 from typing import Any, TypeAlias
 
-from loader import arguments
+from loader import arguments, pipe_guard
 from loader.arguments import AUTOTUNE, Autotune
 from loader.chunk import Chunk, Chunks, Trail
 from loader.errors import FormatError
@@ -30,6 +31,7 @@ class Call:
     finish: Callable[[Any, Any], Any] | None = None
     parallelism: int | Autotune | None = None
     is_async: bool = False
+    gets_data: Callable[[], bool] = lambda: False  # from files
 
     @classmethod
     def of(
@@ -46,6 +48,9 @@ class Call:
             parallelism = arguments.integer_or_default("num_parallel_calls", parallelism)
         name = getattr(function, "__name__", type(function).__name__)
         return cls(f"{stage}({name})", function, finish, parallelism, is_async)
+
+    def guard(self, records: list[Any]) -> AbstractContextManager[None]:
+        return pipe_guard.suspecting(records) if self.gets_data() else nullcontext()
 
     def explain(self, error: BaseException, trail: Trail, index: int, record: Any = None) -> None:
         if isinstance(error, FormatError) and not error.shard:
@@ -65,13 +70,14 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
             size, deadline = pacer.next_slice()
             results: list[Any] = []
             try:
-                for row in rows[done : done + size]:
-                    result = function(row)
-                    if isinstance(result, AWAITABLE):
-                        result = await result
-                    results.append(finish(row, result) if finish else result)
-                    if perf_counter() > deadline:
-                        break
+                with call.guard(rows):
+                    for row in rows[done : done + size]:
+                        result = function(row)
+                        if isinstance(result, AWAITABLE):
+                            result = await result
+                        results.append(finish(row, result) if finish else result)
+                        if perf_counter() > deadline:
+                            break
             except Exception as error:
                 call.explain(error, chunk.trail, done + len(results), row)
                 if results:

@@ -18,6 +18,10 @@ _MAY_MAKE_ROWS = (Batch, FlatMap, Map, Nested, Pack, RandomMap)
 class Decode(Map):
     label = "decode"
 
+    @property
+    def gives_data(self) -> bool:
+        return self.may_get_data  # inflated or unescaped, a command may show only now
+
     def chunks(self, context: Context, start: Position) -> Chunks:
         return self.mapped(context, self.call, self._with_features(context, start))
 

@@ -2,8 +2,8 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncIterable, Callable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from loader import seeds
 from loader.chunk import Chunk, Chunks, ListBlock, Position, Reach, Trail
-from loader.stages.base import Context, replay_error
+from loader.stages.base import Context, Stage, replay_error, source_of
+from loader.stages.calls import in_turn
 from loader.stages.collate import uncollate
 from loader.stages.map import Calling
 from loader.stages.pacing import Pacer
+from loader.stages.skipping import SkippableOrigin
 
 _END = object()
 
@@ -27,6 +29,8 @@ class _Run(NamedTuple):
     before: Callable[[], Position]
     trail: Trail
     input_index: int
+    earlier_streams: int  # among the function's results; their count seeds the next
+    skips_damage: bool  # the result is a stream whose source does
 
 
 class _Output:
@@ -59,11 +63,13 @@ class _Output:
                 "emitted": run.already_emitted + row - run.first_row + 1,
                 "upstream": run.before(),
                 "check": seeds.digest(run.trail.after(run.input_index)),
+                **({"streams": run.earlier_streams} if run.earlier_streams else {}),
             }
 
         def origin(row: int) -> str:
             run = run_of(row)
-            return run.trail.origin(run.input_index)
+            words = run.trail.origin(run.input_index)
+            return SkippableOrigin(words) if run.skips_damage else words
 
         def reach(row: int) -> Reach:
             run = run_of(row)
@@ -74,9 +80,16 @@ class _Output:
 
 @dataclass(frozen=True)
 class FlatMap(Calling):
+    # The plan and the epoch of a result that is a stream.
+    plan_of: Callable[[Any], tuple[Stage, int] | None] = lambda result: None
+
     @property
     def label(self) -> str:
         return "unbatch" if self.call.function is uncollate else self.call.label
+
+    @property
+    def makes_streams(self) -> bool:
+        return self.call.function is not uncollate
 
     def signature(self) -> list[Any]:
         return ["flat_map"]
@@ -84,10 +97,12 @@ class FlatMap(Calling):
     async def chunks(self, context: Context, start: Position) -> Chunks:
         upstream = start and start["upstream"]
         before: Callable[[], Position] = lambda: upstream  # noqa: E731
-        output = _Output()
+        output, streams = _Output(), start.get("streams", 0) if start else 0
+        inner = self.inner_contexts(context, "flat_map: ")
+        above = self.feeding_streams(context) if self.makes_streams else context
         async with (
-            self.inputs(replace(context, replayed=True), upstream) as inputs,
-            self.results(context, self.call, inputs) as stretches,
+            self.inputs(above, upstream) as inputs,
+            aclosing(in_turn(self.call, inputs)) as stretches,
         ):
             async for chunk, results in stretches:
                 output.restart()
@@ -97,8 +112,13 @@ class FlatMap(Calling):
                         if seeds.digest(chunk.trail.after(index)) != start["check"]:
                             raise replay_error()
                         dropped, start = start["emitted"], None
-                    run = _Run(len(output.rows), dropped, before, chunk.trail, index)
+                    found = self.plan_of(result)
+                    skips = bool(found and source_of(found[0]).skips_damage)
+                    place = before, chunk.trail, index
+                    run = _Run(len(output.rows), dropped, *place, streams, skips)
                     output.runs.append(run)
+                    if found and not context.shares_seeds:
+                        result, streams = _records(*found, inner(streams)), streams + 1
                     emitted = 0
                     try:
                         async with AsyncExitStack() as stack:
@@ -126,6 +146,14 @@ class FlatMap(Calling):
                     yield flushed
         if start:
             raise replay_error()
+
+
+async def _records(plan: Stage, epoch: int, context: Context) -> AsyncGenerator[Any, None]:
+    context = replace(context, epoch=context.epoch + epoch)
+    async with aclosing((await plan.listed()).run(context, None)) as chunks:
+        async for chunk in chunks:
+            for record in chunk.block.rows():
+                yield record
 
 
 def _iterate(result: Any, stack: AsyncExitStack) -> tuple[bool, Any]:

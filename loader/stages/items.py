@@ -2,8 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from contextlib import aclosing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,10 +22,13 @@ class Items(Unfetched):
     length: int | None
 
     label = "from_items"
+    setting_names = ("count",)
 
     @classmethod
     def of(cls, items: Iterable[Any]) -> Self:
-        length = len(items) if isinstance(items, Sized) else None
+        length = None
+        with suppress(TypeError):
+            length = len(items)  # type: ignore[arg-type]
         # A tee remembers what a one-shot iterator gave, so that the next epoch is not empty.
         return cls(itertools.tee(items, 1)[0] if isinstance(items, Iterator) else items, length)
 

@@ -30,7 +30,13 @@ class Calling(Transform):
             return "queue"
         return "function" if self.label.startswith(("map(", "decode")) else "stage"
 
+    @property
+    def may_get_data(self) -> bool:
+        return any(stage.gives_data or stage.makes_streams for stage in self.upstream.all_stages())
+
     def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
+        if self.may_get_data:
+            call = replace(call, gets_data=context.tally.has_read_data)
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
         budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
@@ -73,14 +79,20 @@ class RandomMap(Calling):
     seed: int
 
     allows_rebatching = is_one_to_one = True
+    setting_names = ("seed",)
 
     def signature(self) -> list[Any]:
         return ["random map", self.seed]
 
+    @property
+    def draws(self) -> tuple[int, int]:
+        return self.seed, sum(isinstance(stage, RandomMap) for stage in self.upstream.lineage())
+
     def chunks(self, context: Context, start: Position) -> Chunks:
-        # Two such maps with one seed must not draw the same numbers.
-        depth = sum(isinstance(stage, RandomMap) for stage in self.upstream.lineage())
-        seed = context.seed(self.seed, "map", depth)
+        # Two such maps with one seed must not draw the same numbers, in a row or side by side.
+        earlier = (*context.earlier_draws, *(stage.draws for stage in self.upstream.all_stages()))
+        twins = 0 if context.shares_seeds else earlier.count(self.draws)
+        seed = context.seed(self.seed, "map", self.draws[1], *([f"twin {twins}"] if twins else []))
         function: Callable[..., Any] = self.call.function
         finish = self.call.finish
         call = replace(

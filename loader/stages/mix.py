@@ -1,5 +1,6 @@
 """`mix`: a source whose records are drawn at random from other plans."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -59,6 +60,23 @@ class Mix(Source):
         plans = ([len(source_of(plan).shard_names()), *description(plan)] for plan in self.plans)
         return ["mix", self.weights, self.seed, self.stop, *plans]
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "weights": [float(f"{weight / sum(self.weights):.9g}") for weight in self.weights],
+            "seed": self.seed,
+            "stop": self.stop,
+            "shards in each source": [len(source_of(plan).shard_names()) for plan in self.plans],
+        }
+
+    def all_stages(self) -> Iterator[Stage]:
+        for plan in self.plans:
+            yield from plan.all_stages()
+        yield self
+
+    @property
+    def is_endless(self) -> bool:
+        return (all if self.stop == "first" else any)(plan.is_endless for plan in self.plans)
+
     def _depth(self) -> int:
         inner = (source_of(plan) for plan in self.plans)
         return max((source._depth() + 1 for source in inner if isinstance(source, Mix)), default=0)
@@ -74,8 +92,10 @@ class Mix(Source):
             picks: Indices = np.take(alive, np.searchsorted(bounds, lots, side="right"))
             return picks
 
-        openers = [
-            partial(plan.run, self.within(context, number, f"source {number}: "))
-            for number, plan in enumerate(self.plans)
-        ]
+        openers = []
+        for number, plan in enumerate(self.plans):
+            inner = self.within(context, number, f"source {number}: ")
+            openers.append(partial(plan.run, replace(inner, path=(*context.path, number))))
+            draws = filter(None, (stage.draws for stage in plan.all_stages()))
+            context = replace(context, earlier_draws=(*context.earlier_draws, *draws))
         return merge(openers, draw, start, stop_at_first=self.stop == "first")

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 from loader import seeds
 from loader.chunk import Chunk, Chunks, Position, Reach, Trail
-from loader.dealing import Job
 from loader.errors import StateError
 from loader.read_ahead import ReadAhead
 from loader.stages.base import Context, Stage, Transform, description, replay_error, source_of
@@ -75,6 +74,8 @@ class Nested(Transform):
 
     label = "interleave"
     kind = "queue"
+    makes_streams = True
+    setting_names = ("cycle_length", "block_length")
 
     @property
     def deterministic(self) -> bool:
@@ -110,11 +111,10 @@ class Nested(Transform):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         def open_stream(index: int, position: Position, _: object) -> Chunks:
-            return self._stream(inputs, whole, index, position)
+            return self._stream(inputs, inner(index), index, position)
 
-        # The records were dealt, so each one's stream is read whole.
-        whole = replace(self.within(context, 0, "interleave: "), job=Job(), shard_shuffle=None)
-        above = self.upstream.run(replace(context, replayed=True), start and start["upstream"])
+        inner = self.inner_contexts(context, "interleave: ")
+        above = self.upstream.run(self.feeding_streams(context), start and start["upstream"])
         inputs = _Inputs(above, start)
         async with aclosing(inputs.queue):
             await inputs.check_replay()

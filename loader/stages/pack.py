@@ -7,7 +7,7 @@ document's tokens used.
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -98,6 +98,8 @@ class Pack(Transform):
     field: str
     pad: int | None
 
+    setting_names = ("length", "field")
+
     def signature(self) -> list[Any]:
         return ["pack", self.length, self.field]
 
@@ -153,7 +155,7 @@ class Pack(Transform):
         upstream = start and start["upstream"]
         before: Callable[[], Position] = lambda: upstream  # noqa: E731
         tape = _Tape(self)
-        async with self.inputs(replace(context, replayed=True), upstream) as inputs:
+        async with self.inputs(context, upstream) as inputs:
             async for chunk in inputs:
                 tokens, lengths, failure = self._tokens(chunk.block, chunk.trail)
                 used = 0

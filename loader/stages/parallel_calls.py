@@ -120,7 +120,8 @@ class _Calls:
                     piece = _Piece(self._call, chunk.slice(done, done + self._size), self._slots)
                     for _ in range(min(piece.width, len(piece))):
                         work = piece.work(self._threads, self._clock)
-                        piece.workers.append(asyncio.create_task(work))
+                        with self._call.guard(piece.rows):
+                            piece.workers.append(asyncio.create_task(work))
                     self._begun.append(piece)
                     done += len(piece)
                     yield piece

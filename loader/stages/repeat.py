@@ -1,16 +1,21 @@
 """`repeat`: several passes, each with its own seeds and its own deal."""
 
 import asyncio
+import warnings
 from dataclasses import dataclass, replace
 from operator import add
 from typing import Any
 
 from loader import seeds
 from loader.chunk import Chunk, Chunks, Position, Reach, Trail
+from loader.dealing import Job
+from loader.errors import LoaderError
+from loader.stages import uneven
 from loader.stages.base import Context, Transform
+from loader.stats.tally import Tally
 
-# An empty share says little about the next one, but an empty stream must not spin for ever.
-_MOST_EMPTY_SHARES = 64
+# Shares move on with each pass, so a consumer may have to wait for its turn among all the others.
+_MOST_EMPTY_ROUNDS = 64
 
 
 @dataclass(frozen=True)
@@ -18,28 +23,64 @@ class Repeat(Transform):
     times: int | None
 
     allows_rebatching = True
+    setting_names = ("times",)
 
     def signature(self) -> list[Any]:
         return ["repeat", self.times]
 
+    @property
+    def is_endless(self) -> bool:
+        return self.times is None or (self.times > 0 and self.upstream.is_endless)
+
+    async def _has_records(self, context: Context) -> bool:
+        async with self.inputs(replace(context, job=Job(), tally=Tally()), None) as inputs:
+            return await anext(inputs, None) is not None
+
+    async def _gives_up(self, context: Context, empty_passes: int) -> bool:
+        """An endless stream ends only if it is empty, since a rank that ends hangs the others."""
+        rank, ranks, worker, workers = context.job.consumer
+        if context.job.is_everything:
+            return True
+        if empty_passes == _MOST_EMPTY_ROUNDS and not await self._has_records(context):
+            return True
+        if empty_passes < _MOST_EMPTY_ROUNDS * ranks * workers:
+            return False
+        cause = (
+            f"rank {rank}, worker {worker} has had nothing in {empty_passes} passes of repeat: a "
+            "stage before it, such as batch(drop_last=True), needs more than one share holds. "
+            "Repeat before that stage"
+        )
+        if workers == 1:
+            raise LoaderError(cause)
+        warnings.warn(cause, stacklevel=1)  # the rank's other workers may well have records
+        return True
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
         job = context.job
         times = job.until.lap + 1 if job.until else self.times
-        patience = 1 if job.is_everything else _MOST_EMPTY_SHARES
+        context = replace(context, is_endless=context.is_endless or times is None)
+        extremes: list[int] = []  # the lengths of the shortest and the longest whole pass
         lap = dict(start or {"pass": job.first_pass, "earlier": "", "upstream": None})
         position, drawn, empty = lap.pop("upstream"), lap.pop("drawn", None), 0
         while times is None or lap["pass"] < times:
-            trail = None
+            trail, length = None, 0
+            is_whole_share = times is None and position is None and job.leftovers is None
             this_pass = replace(context, passes=(*context.passes, lap["pass"]))
             async with self.inputs(this_pass, position) as inputs:
                 async for chunk in inputs:
                     trail, last = _in_pass(chunk.trail, lap), len(chunk) - 1
+                    length += len(chunk)
+                    if extremes:
+                        lengths = extremes[0], max(extremes[1], length)
+                        uneven.check_passes(lengths, job.consumer, context.tally)
                     yield Chunk(chunk.block, trail)
+            if length and is_whole_share and not job.is_everything:
+                extremes = [min([length, *extremes]), max([length, *extremes])]
             if trail:
                 end = trail.after(last)
                 position, drawn = end["upstream"], end.get("drawn")
             empty = empty + 1 if position is None else 0
-            if times is None and empty == patience:
+            if times is None and empty and await self._gives_up(this_pass, empty):
                 return
             # Carries the shards' versions on, for a shuffle buffer that spans two passes.
             earlier = seeds.digest([lap["earlier"], position])

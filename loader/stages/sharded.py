@@ -4,10 +4,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from loader.chunk import Chunks, Position, Reach
-from loader.dealing import Piece, Stock, in_reading_order
+from loader.dealing import Piece, Stock, Turn, in_reading_order
+from loader.stages import uneven
 from loader.stages.base import Context, Source
 from loader.stages.interleave import Interleaving, interleave
 
@@ -32,6 +33,9 @@ class Sharded(Source):
         whole = self.whole_stock()
         return whole if self.unskipped is None else replace(whole, pieces=self.unskipped)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "stock"}
+
     def after(self, position: Position) -> Self:
         """What a sole consumer has still to read at this position of an unshuffled pass."""
         pieces = self.stock.pieces
@@ -44,6 +48,10 @@ class Sharded(Source):
         order = f"{context.seed(shuffle.seed, 'shards'):x}" if shuffle else ""
         pieces = in_reading_order(job.share(self.stock, context.epoch, context.passes), order)
         limit = job.until.opened if job.until and job.until.lap == lap else len(pieces)
+        if context.is_endless and not (lap or job.is_everything or job.generation):
+            for loads in self.stock.loads(job.consumer, Turn.of(context.epoch, context.passes)):
+                # An idle worker leaves its turns to the others.
+                uneven.check_sizes([*filter(None, loads)] or [0], job.consumer, context.tally)
         return Hand(pieces, limit, Reach(lap=lap, order=order))
 
 

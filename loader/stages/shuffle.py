@@ -16,7 +16,7 @@ from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Position, Reach, T
 from loader.stages.base import Context, ShardShuffle, Transform, replay_error
 from loader.stages.history import History
 from loader.stages.shuffle_order import Evictions, Keys, Numbers
-from loader.stages.shuffle_pool import Pool, pool_for
+from loader.stages.shuffle_pool import Pool
 
 
 class _Buffer:
@@ -34,7 +34,7 @@ class _Buffer:
         first, block = self._count, chunk.block
         self._count += len(block)
         self._history.append(first, chunk.trail)
-        self._pool = self._pool or pool_for(block, self._keys.size)
+        self._pool = self._pool or Pool(self._keys.size)
         if first < self._saved_count:
             low, high = np.searchsorted(self._saved, (first, self._count))
             if low < high:
@@ -117,6 +117,8 @@ class Shuffle(Transform):
     seed: int
     max_input_shards: int
 
+    setting_names = ("buffer_size", "seed", "max_buffer_input_shards")
+
     def signature(self) -> list[Any]:
         return ["shuffle", self.buffer_size, self.seed, self.max_input_shards]
 
@@ -125,7 +127,7 @@ class Shuffle(Transform):
         depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
         buffer = _Buffer(Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
         shards = ShardShuffle(self.seed, self.max_input_shards)
-        above = replace(context, shard_shuffle=shards, replayed=True)
+        above = replace(context, shard_shuffle=shards)
         failure = None
         try:
             async with self.inputs(above, start and start["upstream"]) as inputs:

@@ -40,10 +40,6 @@ class Pool:
         return self._pool.oldest()
 
 
-def pool_for(block: Block, buffer_size: int) -> Pool:
-    return Pool(buffer_size)
-
-
 class RowPool:
     """Numbers that are held lie within a few buffers of each other, so they index an array."""
 

@@ -16,6 +16,8 @@ class Take(Transform):
     unit: int = 1  # workers take whole batches of this size
 
     allows_rebatching = True
+    is_endless = False
+    setting_names = ("n",)
 
     def signature(self) -> list[Any]:
         return ["take", self.count]
@@ -41,6 +43,8 @@ class Take(Transform):
 @dataclass(frozen=True)
 class Skip(Transform):
     count: int
+
+    setting_names = ("n",)
 
     def signature(self) -> list[Any]:
         return ["skip", self.count]

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from loader.chunk import Block, ColumnBlock
+from loader.chunk import Block, ColumnBlock, MixedBlock
 
 _NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 16
 
 
 def of_block(block: Block) -> int:
+    if isinstance(block, MixedBlock):
+        return sum(map(of_block, block.parts))
     return block.nbytes if isinstance(block, ColumnBlock) else of_value(block.rows())
 
 

@@ -65,6 +65,8 @@ class Counts(Struct):
 
     skipped: int = 0
     retries: int = 0
+    has_read_data: bool = False
+    programs: set[str] = set()  # that `pipe:` commands in the data name
     meters: dict[tuple[Place, str], Meter] = {}
 
 
@@ -72,15 +74,26 @@ class Tally:
     def __init__(self) -> None:
         self.counts = Counts()
         self.workers: list[Counts] = []  # the latest from each, also from those since replaced
-        self._warned_of: set[str | None] = set()
+        self._warned_of: set[object] = set()
         self._running: Meter | None = None
         self._switched = self._worked = 0.0
         self._is_claimed = False
 
+    def is_first(self, subject: object) -> bool:
+        """For a warning that an iteration should give once."""
+        is_new = subject not in self._warned_of
+        self._warned_of.add(subject)
+        return is_new
+
+    def has_read_data(self) -> bool:
+        return any(counts.has_read_data for counts in (self.counts, *self.workers))
+
+    def programs(self) -> set[str]:
+        return self.counts.programs.union(*(counts.programs for counts in self.workers))
+
     def skip(self, damage: FormatError, count: int = 1, what: str = "a damaged record") -> None:
         self.counts.skipped += count
-        if damage.shard not in self._warned_of:
-            self._warned_of.add(damage.shard)
+        if self.is_first(("damage", damage.shard)):
             message = f"skipping {what}, and any more in that shard without a warning: {damage}"
             warnings.warn(message, stacklevel=1)
 

@@ -28,6 +28,10 @@ class Rows(Unfetched):
     def __len__(self) -> int:
         return len(self.table if self.indices is None else self.indices)
 
+    @property
+    def gives_data(self) -> bool:
+        return self.table.is_of_files
+
     def stored(self, rows: Indices) -> Indices:
         return rows if self.indices is None else self.indices[rows]
 

@@ -64,6 +64,11 @@ class Table:
         self._is_temporary = False
         self.row_features: RowFeatures | None = None  # only if its shards disagree
 
+    @property
+    def is_of_files(self) -> bool:
+        """Whether `load_dataset` has built it. The others hold what the program has made."""
+        return self._path is not None and not self._is_temporary
+
     @classmethod
     def mapped(cls, path: str) -> "Table":
         with pa.memory_map(path) as file:

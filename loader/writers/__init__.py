@@ -1,28 +1,27 @@
 """`write`: records into shards."""
 
-import glob
 import itertools
 import os
-import re
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 from loader import arguments
 from loader.atomic import appearing_whole
 from loader.formats import format_of
 from loader.formats.compression import split_suffix
+from loader.runtime.iterators import StreamIterator
 from loader.runtime.loop_thread import wait_for
+from loader.runtime.state import Written
 from loader.stages.base import source_of
-from loader.stream import Stream
 from loader.writers.base import Encoded, Writer
 from loader.writers.flat import JsonLinesWriter, TFRecordWriter
+from loader.writers.naming import NUMBER, shard_path, warn_unless_named_by_rank
+from loader.writers.resuming import Bookmark
 from loader.writers.tar import TarWriter
 
 DEFAULT_SHARD_BYTES = 256 << 20
-_NUMBER = re.compile(r"%0?\d*d")
 
 
 def _parquet(compression: str | None) -> Writer:
@@ -40,20 +39,8 @@ WRITERS: dict[str, Callable[[str | None], Writer]] = {
 
 
 def written_format(pattern: str, format: str | None) -> str:
-    found = format or format_of(_NUMBER.sub("0", pattern))
+    found = format or format_of(NUMBER.sub("0", pattern))
     return arguments.choice("the format, by the name or by format=,", found, WRITERS)
-
-
-def shard_path(pattern: str, number: int) -> Path:
-    return Path(_NUMBER.sub(lambda match: match[0] % number, pattern)).expanduser()
-
-
-def existing_shards(pattern: str) -> list[str]:
-    """The files that writing to this pattern might replace."""
-    parts = _NUMBER.split(os.path.expanduser(pattern))
-    found = glob.glob("*".join(map(glob.escape, parts)))
-    is_numbered = re.compile(r" *\d+".join(map(re.escape, parts))).fullmatch
-    return sorted(filter(is_numbered, found))
 
 
 def write(
@@ -67,7 +54,8 @@ def write(
     """Write shards named by a pattern such as `"out-%05d.tar"`, and return their paths.
 
     A shard ends at `max_count` records, or before it would pass `max_bytes` uncompressed.
-    Each appears only when it is complete.
+    Each appears only when it is complete. After a failure, a stream's state is at the end of the
+    last whole shard, and a `write` that resumes from it goes on with the next.
     """
     pattern = os.fsdecode(pattern)
     if "://" in pattern:
@@ -76,36 +64,44 @@ def write(
         raise TypeError(f"write needs an iterable of records, not {type(records).__name__}")
     count = None if max_count is None else arguments.integer("max_count", max_count)
     size = None if max_bytes is None else arguments.integer("max_bytes", max_bytes)
-    is_numbered = bool(_NUMBER.search(pattern))
+    is_numbered = bool(NUMBER.search(pattern))
     if not is_numbered and (count or size):
         raise ValueError("to make several shards, the pattern needs a number, as in out-%05d.tar")
     size = size or (DEFAULT_SHARD_BYTES if is_numbered and not count else None)
     writer = WRITERS[written_format(pattern, format)](split_suffix(pattern)[1])
-    being_read = _paths_in(records)
 
-    paths = []
-    with closing(_encoded(records, writer)) as encoded:
-        for number, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
-            path = shard_path(pattern, number)
+    with ExitStack() as stack:
+        source = iter(records)
+        bookmark, written, being_read = None, Written("", 0, 0, 0), set()
+        if isinstance(source, StreamIterator):
+            if source is not records:
+                stack.callback(source.close)
+            warn_unless_named_by_rank(pattern, *source.progress.layout.consumer[:2])
+            being_read = set(source_of(wait_for(source.progress.outset).listed).shard_names())
+            bookmark = Bookmark(source, pattern)
+            written = bookmark.written
+        paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]
+        encoded = stack.enter_context(
+            closing(_encoded(bookmark or source, writer, written.records))
+        )
+        for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
+            path = shard_path(pattern, written.start + len(paths))
             if os.path.abspath(path) in being_read:
                 raise ValueError(f"{path} is one of the shards being read")
             path.parent.mkdir(parents=True, exist_ok=True)
             with appearing_whole(path) as file:
                 writer.write(shard, file, path.parent)
             paths.append(str(path))
-    if (is_numbered or not paths) and (stale := shard_path(pattern, len(paths))).exists():
+            if bookmark:
+                bookmark.note_a_whole_shard()
+    stale = shard_path(pattern, written.start + len(paths))
+    if (is_numbered or not paths) and stale.exists():
         warnings.warn(f"{stale} is left from before, and is not among the new shards", stacklevel=2)
     return paths
 
 
-def _paths_in(records: Iterable[Any]) -> set[str]:
-    if not isinstance(records, Stream):
-        return set()
-    return set(source_of(wait_for(records._plan.listed)).shard_names())
-
-
-def _encoded(records: Iterable[Any], writer: Writer) -> Generator[Encoded, None, None]:
-    for number, record in enumerate(records):
+def _encoded(records: Iterable[Any], writer: Writer, first: int) -> Generator[Encoded, None, None]:
+    for number, record in enumerate(records, first):
         if isinstance(record, Mapping) and "__url__" in record:
             record = {name: value for name, value in record.items() if name != "__url__"}
         try:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from loader.chunk import Block, Chunk, ColumnBlock, Trail
+from loader.chunk import Block, Chunk, ListBlock, Trail
 from loader.stats.tally import Counts, Tally
 
 PARCELS_AHEAD = 3
@@ -98,7 +98,7 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
 
 def _content(chunk: Chunk) -> dict[str, Any]:
     block, trail = chunk.block, chunk.trail
-    if isinstance(block, ColumnBlock):
+    if not isinstance(block, ListBlock):
         block = block.take(np.arange(len(block)))  # a slice would bring all that it was cut from
     places = [(trail.after(i), trail.origin(i)) for i in range(len(block))]
     return {"block": block, "places": pickle.dumps(places)}

@@ -1,0 +1,32 @@
+"""What `to_dataloader` changes in a stream: it is shared among the ranks, and may be repeated."""
+
+from loader.runtime import ranks
+from loader.runtime.parallel import Parallel
+from loader.runtime.ranks import Placement
+from loader.stages.base import Stage, chained, source_of, steps_of
+from loader.stages.prefetch import Prefetch
+from loader.stages.repeat import Repeat
+
+
+def placed(placement: Placement | None, group: object) -> Placement:
+    if group is None:
+        return placement or Placement.of(None, None)
+    distributed = ranks.process_group()
+    if not (distributed and isinstance(group, distributed.ProcessGroup)):
+        raise TypeError("group must be a group of torch.distributed that this rank is a member of")
+    found = distributed.get_rank(group), distributed.get_world_size(group)
+    told = (placement.rank, placement.world_size) if placement else found
+    if any(given not in (None, right) for given, right in zip(told, found, strict=True)):
+        raise ValueError(f"distribute{told} disagrees with the group, where this is {found}")
+    return Placement.of(*found)
+
+
+def endless(plan: Stage) -> Stage:
+    """The repeat goes before the workers and a final queue, so that they outlive each pass."""
+    if plan.is_endless:
+        return plan
+    steps = steps_of(plan)
+    at = next((i for i, step in enumerate(steps) if isinstance(step, Parallel)), None)
+    at = len(steps) - isinstance(plan, Prefetch) if at is None else at
+    repeated = chained(source_of(plan), [*steps[:at], Repeat(plan, None), *steps[at:]])
+    return repeated if repeated.is_endless else Repeat(plan, None)

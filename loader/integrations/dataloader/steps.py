@@ -1,0 +1,86 @@
+"""One `for` over the loader, in which all ranks take as many steps."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from loader.errors import LoaderError
+from loader.integrations.dataloader.feed import Drawn, Feed, Preparer
+from loader.integrations.peers import Peers
+
+_NOTHING = object()
+_NOTABLE_LOSS = 0.05
+_STEPS_IN_AN_EPOCH = 1 << 32
+
+
+class Step(NamedTuple):
+    batch: Any
+    drawn: Drawn | None  # None is padding
+
+
+@dataclass
+class Steps:
+    feed: Feed
+    prepare: Preparer
+    peers: Peers  # those that it keeps in step with
+    epoch: int
+    step: int
+    limit: int | None
+    pads: bool
+    looks_ahead: bool
+    earlier_batch: Callable[[], Any] | None  # the last before a resume, to pad with
+    dropped: int = 0
+
+    def __iter__(self) -> Iterator[Step]:
+        last: Any = _NOTHING
+        while self.limit is None or self.step < self.limit:
+            try:
+                drawn = self.feed.take()
+                batch = drawn and drawn.prepared()
+                if self.limit and not drawn:
+                    raise LoaderError(f"the stream is empty, so it cannot give {self.limit} steps")
+            except Exception:
+                self.peers.report_a_failure()
+                raise
+            # Drawing the next batch hides the wait for the others' votes.
+            vote = self.peers.vote(
+                self.epoch % (1 << 30) * _STEPS_IN_AN_EPOCH + self.step,
+                has=bool(drawn),
+                has_had=last is not _NOTHING or bool(self.earlier_batch),
+                meanwhile=self.feed.look_ahead,
+            )
+            if vote.donor is None:
+                return
+            if vote.some_lack and not self.pads:
+                return self._drop_the_rest(bool(drawn))
+            if vote.some_never_had:
+                borrowed = self.peers.borrow(drawn and drawn.raw, vote.donor)
+                last = borrowed if last is _NOTHING and not self.earlier_batch else last
+            if drawn and self.pads:
+                last = drawn.raw
+            elif not drawn:
+                last = self.earlier_batch() if last is _NOTHING and self.earlier_batch else last
+                batch = self.prepare(last)()
+            if self.looks_ahead:
+                self.feed.look_ahead()
+            self.step += 1
+            yield Step(batch, drawn)
+
+    def _drop_the_rest(self, has_drawn: bool) -> None:
+        try:
+            self.dropped = has_drawn + self.feed.count_the_rest()
+        except Exception:
+            self.peers.total(0, 1)
+            raise
+        dropped, failed = self.peers.total(self.dropped, 0)
+        if failed:
+            raise LoaderError("another rank failed to read the rest of its share")
+        total = dropped + self.step * self.peers.size
+        if dropped > max(self.peers.size - 1, _NOTABLE_LOSS * total):
+            warnings.warn(
+                f'uneven="stop" has dropped {dropped} of {total} batches in epoch {self.epoch}, '
+                f"as one rank ran out after {self.step}. Even out the shares with "
+                f'reshard({self.peers.size}), or pass uneven="pad" or steps=',
+                stacklevel=1,
+            )
