@@ -321,7 +321,7 @@ class Stream:
             steps=None if steps is None else arguments.integer("steps", steps),
             uneven=arguments.choice("uneven", uneven, ("stop", "pad", "ignore")),
             group=group,
-            looks_ahead=device is not None,
+            has_a_device=device is not None,
             state_timeout=arguments.positive("state_timeout", state_timeout),
         )
         runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs

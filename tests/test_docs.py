@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -56,6 +57,10 @@ def shards(site, hub, monkeypatch):
 @pytest.mark.filterwarnings(*TORCH_WARNINGS)
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, site, shards):
+    if re.search("accelerate|transformers|lightning|dcp", code):  # they set up the whole process
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return
     names = {}
     exec(code.replace("https://example.com/", site.url("")), names)
     names.clear()  # a DataLoader left to the collector takes ten seconds to stop

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from loader import extras
@@ -65,7 +64,7 @@ class _Training:
         used = min(self._used(), self._drawn)
         place = self._places[max(0, len(self._places) - 1 - (self._drawn - used))]
         is_last = used == self._drawn and self._progress and self._progress.is_last_batch
-        return replace(place, is_over=True) if is_last else place
+        return place._replace(is_over=True) if is_last else place
 
     def _batches(self) -> Any:
         loader, trainer = self._loader, self._module.trainer

@@ -34,14 +34,14 @@ class Lockstep:
                 raise
             has = batch is not _END
             try:
-                vote = peers.vote(self.steps, has=has, has_had=last is not _END)
+                vote = peers.vote(self.steps, in_hand=has, has_had=last is not _END)
             except LoaderError:
                 if progress and before:
                     progress.rewind(before)  # nobody has got that batch
                 raise
             if vote.donor is None:
                 return
-            if vote.some_lack and self._mode == "stop":
+            if not vote.fewest and self._mode == "stop":
                 self.dropped = 1 + sum(1 for _ in batches) if has else 0
                 return
             if vote.some_never_had:

@@ -21,7 +21,7 @@ class Vote(NamedTuple):
     """What the ranks have found, each on asking for its next batch."""
 
     donor: int | None  # a rank that has one
-    some_lack: bool
+    fewest: int  # batches that any has in hand
     some_never_had: bool
 
 
@@ -80,13 +80,15 @@ class Peers:
         self,
         step: int,
         *,
-        has: bool,
+        in_hand: int,
         has_had: bool,
         meanwhile: Callable[[], None] | None = None,
     ) -> Vote:
         """`meanwhile` is useful work for the time in which the others' answers are on their way."""
-        ours = 0, step, -step, has * (self.rank + 1), not has, not (has or has_had)
-        failed, highest, lowest, donor, *lacking = self._reduced(ours, "MAX", meanwhile)
+        ours = 0, step, -step, in_hand and self.rank + 1, -in_hand, not (in_hand or has_had)
+        failed, highest, lowest, donor, fewest, some_never_had = self._reduced(
+            ours, "MAX", meanwhile
+        )
         if failed:
             raise LoaderError("another rank failed to get its next batch")
         if highest != -lowest:
@@ -94,7 +96,7 @@ class Peers:
                 "the ranks are at different steps: all must set the same epoch, load the same "
                 "state, and leave a loop at the same batch"
             )
-        return Vote(donor - 1 if donor else None, *map(bool, lacking))
+        return Vote(donor - 1 if donor else None, -fewest, bool(some_never_had))
 
     def report_a_failure(self) -> None:
         """In place of a vote, which the others would otherwise wait for."""

@@ -63,7 +63,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             args.dataloader_num_workers,
             args.dataloader_drop_last,
         )
-        self.batches, self._before_update = stream.to_dataloader(**self.dataloader_options), None
+        options = {**self.dataloader_options, "device": args.device}
+        self.batches, self._before_update = stream.to_dataloader(**options), None
         self.batches._prepare = lambda examples: partial(collate, examples)
         if self._checkpoint:
             _load(self.batches, Path(self._checkpoint, STATE_FILE))
@@ -107,7 +108,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
 
     def _scored(self, examples: Stream, workers: int) -> Any:
         stream = self._batched(examples, self.args.eval_batch_size, workers, drop_last=False)
-        batches, collate = stream.to_dataloader(uneven="pad"), self._collator("Evaluation")
+        batches = stream.to_dataloader(uneven="pad", device=self.args.device)
+        collate = self._collator("Evaluation")
         batches._prepare = lambda examples: lambda: (len(examples), collate(examples))
         return _evaluation.Evaluation(batches, self.accelerator, self.args.eval_batch_size)
 

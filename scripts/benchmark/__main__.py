@@ -9,7 +9,7 @@ from pathlib import Path
 
 import loader
 import nginx
-from benchmark import data, growth, loopback, overheads, scale, speed, tuning, wan
+from benchmark import data, dataloader, growth, loopback, overheads, scale, speed, tuning, wan
 from benchmark.harness import SCRIPTS, Bench
 
 PARTS: dict[str, Callable[[Bench], bool]] = {
@@ -17,6 +17,7 @@ PARTS: dict[str, Callable[[Bench], bool]] = {
     "autotune": tuning.autotune,
     "start-up": overheads.start_up,
     "stats": overheads.stats_cost,
+    "dataloader": dataloader.cost,
     "training": loopback.training,
     "memory": loopback.memory,
     "state": loopback.state,

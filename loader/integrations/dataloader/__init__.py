@@ -3,7 +3,7 @@
 epochs.py     the loader: which epoch comes next, and what its state is
 plan.py       what it changes in the stream
 steps.py      one `for`: equal steps on all ranks
-feed.py       this rank's batches, drawn at most one ahead
+feed.py       this rank's batches, drawn a little ahead
 tensors.py    arrays to tensors, and tensors to the device
 state.py      the state of the whole job, as one string
 exchange.py   how each rank gets the others' positions

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self
 
 from loader import arguments, seeds
@@ -27,12 +26,11 @@ class Options(NamedTuple):
     steps: int | None = None
     uneven: str = "stop"
     group: Any = None
-    looks_ahead: bool = False
+    has_a_device: bool = False
     state_timeout: float = 30
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where this rank is. With neither `own` nor `loaded`, that is the start of the epoch."""
 
     epoch: int
@@ -112,9 +110,9 @@ class DataLoader:
             self._feed = None
             feed.close()
 
-    def _move(self, place: Place) -> None:
+    def _move(self, place: Place, **changes: Any) -> None:
         self._serial += 1
-        self._place = replace(place, serial=self._serial)
+        self._place = place._replace(serial=self._serial, **changes)
 
     def _begin(self) -> Steps:
         options, place, is_alone = self._options, self._upcoming(), self._ranks()[1] == 1
@@ -135,7 +133,7 @@ class DataLoader:
             self._exchange = exchange.Exchange(everyone, seeds.digest(kinds))
         if not place.own:
             self._last_whole = place.loaded or JobState([RankState(place.epoch)])
-        self._move(replace(place, own=place.own or self._feed.start, loaded=None))
+        self._move(place, own=place.own or self._feed.start, loaded=None)
         self._next_epoch, self._has_moved = None, False
         self.dropped = self.padded = 0
         before_last = place.before_last
@@ -147,7 +145,7 @@ class DataLoader:
             step=place.step,
             limit=options.steps,
             pads=options.uneven == "pad",
-            looks_ahead=options.looks_ahead,
+            has_a_device=options.has_a_device,
             earlier_batch=before_last and (lambda: batch_after(self._runs, before_last())),
         )
 
@@ -157,17 +155,16 @@ class DataLoader:
         try:
             steps = self._begin()
             for batch, drawn in steps:
-                place = replace(self._place, step=steps.step)
+                own, before_last = self._place.own, self._place.before_last
                 if drawn:
-                    before_last = place.own if steps.pads else None
-                    place = replace(place, own=drawn.state, before_last=before_last)
-                self._move(place)
+                    own, before_last = drawn.state, own if steps.pads else None
+                self._move(self._place, step=steps.step, own=own, before_last=before_last)
                 self._has_moved, self.is_padding = True, not drawn
                 self.padded += self.is_padding
                 yield batch
                 if self._pass is not this_pass:
                     raise LoaderError("a later for, or a loaded state, has replaced this iterator")
-            self._move(replace(self._place, is_over=True))
+            self._move(self._place, is_over=True)
             self._has_moved, self.dropped, self.is_padding = True, steps.dropped, False
         except BaseException as error:
             if self._pass is this_pass and not isinstance(error, GeneratorExit):
@@ -195,7 +192,7 @@ class DataLoader:
         return True
 
     def stats(self) -> Stats:
-        """Those of this rank's stream. They count a batch that has been drawn ahead."""
+        """Those of this rank's stream. They count the batches that have been drawn ahead."""
         return self._runs.stats()
 
     def _now(self) -> Place:

@@ -28,12 +28,14 @@ class Steps:
     step: int
     limit: int | None
     pads: bool
-    looks_ahead: bool
+    has_a_device: bool  # whose memory holds just one batch ahead
     earlier_batch: Callable[[], Any] | None  # the last before a resume, to pad with
     dropped: int = 0
 
     def __iter__(self) -> Iterator[Step]:
         last: Any = _NOTHING
+        agreed = 0  # steps for which every rank is known to have a batch
+        draw_ahead = self.feed.draw_one_ahead if self.has_a_device else self.feed.draw_several_ahead
         while self.limit is None or self.step < self.limit:
             try:
                 drawn = self.feed.take()
@@ -43,28 +45,32 @@ class Steps:
             except Exception:
                 self.peers.report_a_failure()
                 raise
-            # Drawing the next batch hides the wait for the others' votes.
-            vote = self.peers.vote(
-                self.epoch % (1 << 30) * _STEPS_IN_AN_EPOCH + self.step,
-                has=bool(drawn),
-                has_had=last is not _NOTHING or bool(self.earlier_batch),
-                meanwhile=self.feed.look_ahead,
-            )
-            if vote.donor is None:
-                return
-            if vote.some_lack and not self.pads:
-                return self._drop_the_rest(bool(drawn))
-            if vote.some_never_had:
-                borrowed = self.peers.borrow(drawn and drawn.raw, vote.donor)
-                last = borrowed if last is _NOTHING and not self.earlier_batch else last
+            if not agreed:
+                # Drawing ahead hides the wait for the others' votes.
+                vote = self.peers.vote(
+                    self.epoch % (1 << 30) * _STEPS_IN_AN_EPOCH + self.step,
+                    in_hand=bool(drawn) + self.feed.in_hand,
+                    has_had=last is not _NOTHING or bool(self.earlier_batch),
+                    meanwhile=draw_ahead,
+                )
+                if vote.donor is None:
+                    return
+                if not (vote.fewest or self.pads):
+                    return self._drop_the_rest(bool(drawn))
+                if vote.some_never_had:
+                    borrowed = self.peers.borrow(drawn and drawn.raw, vote.donor)
+                    last = borrowed if last is _NOTHING and not self.earlier_batch else last
+                agreed = max(1, vote.fewest)
+            elif self.peers.size > 1:
+                draw_ahead()
             if drawn and self.pads:
                 last = drawn.raw
             elif not drawn:
                 last = self.earlier_batch() if last is _NOTHING and self.earlier_batch else last
                 batch = self.prepare(last)()
-            if self.looks_ahead:
-                self.feed.look_ahead()
-            self.step += 1
+            if self.has_a_device:
+                draw_ahead()
+            self.step, agreed = self.step + 1, agreed - 1
             yield Step(batch, drawn)
 
     def _drop_the_rest(self, has_drawn: bool) -> None:
