@@ -1,14 +1,14 @@
 """An asyncio streaming data loader for model training, with exact resume."""
 
-from loader.arguments import AUTOTUNE
-from loader.config import from_config
-from loader.dataset import Dataset
+from loader.api.config import from_config
+from loader.api.dataset import Dataset
+from loader.api.load_dataset import load_dataset
+from loader.api.record_input import RecordInput
+from loader.api.sources import from_items, mix, read
+from loader.api.stream import Stream
 from loader.errors import FetchError, FormatError, LoaderError, StateError
 from loader.integrations.lockstep import lockstep
-from loader.load import load_dataset
-from loader.record_input import RecordInput
-from loader.sources import from_items, mix, read
-from loader.stream import Stream
+from loader.util.arguments import AUTOTUNE
 from loader.writers import write
 
 IterableDataset = Stream

@@ -21,9 +21,9 @@ from typing import Any
 import pyarrow as pa
 
 from loader.errors import FormatError
-from loader.example_parser import ExampleParser
 from loader.formats import examples, parser_for, tfrecord
 from loader.formats.arrow_ipc import ArrowDecoder
+from loader.formats.example_parser import ExampleParser
 from loader.formats.parser import FormatOptions
 from training import add_member
 

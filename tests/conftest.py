@@ -16,9 +16,9 @@ import loader
 import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
-from loader.runtime.workers import parcels, process
-from loader.stages import pacing, shuffle_pool
+from loader.stages.parts import pacing, shuffle_pool
 from loader.stores import client, ranges, window
+from loader.workers import parcels, process
 from run import OFFLINE
 
 os.environ.update(OFFLINE)

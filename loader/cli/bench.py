@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from loader.cli import common
-from loader.progress_bar import progress_bar
+from loader.util.progress_bar import progress_bar
 
 _UPDATE_SECONDS = 0.1
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from loader import tasks
+from loader.api.stream import Stream
 from loader.cli import common
 from loader.errors import LoaderError
-from loader.progress_bar import progress_bar
+from loader.plan.stage import Context
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import Shard
-from loader.stages.base import Context
-from loader.stream import Stream
+from loader.util import tasks
+from loader.util.progress_bar import progress_bar
 
 _SHARDS_AT_ONCE = 4
 

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from loader.config import from_config
-from loader.progress_bar import progress_bar
+from loader.api.config import from_config
+from loader.api.sources import read
+from loader.api.stream import Stream
+from loader.plan.stage import source_of
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.source import Files
-from loader.sources import read
-from loader.stages.base import source_of
 from loader.stores import scheme_of
-from loader.stream import Stream
+from loader.util.progress_bar import progress_bar
 
 Urls = Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns; or a .toml.")]
 Format = Annotated[str | None, typer.Option("--format", help="If the name does not tell.")]
@@ -61,8 +61,8 @@ def formats_in(files: Files) -> list[str]:
 def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:
     with progress_bar(title, stream.num_shards) as advance:
         for chunk in chunks_of(stream._plan):
-            reach = chunk.trail.reach(0)
-            advance(len(chunk), reach.opened - reach.seated)
+            progress = chunk.trail.progress(0)
+            advance(len(chunk), progress.opened - progress.active)
             yield from chunk.block.rows()
 
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
-from loader.chunk import ListBlock
+from loader.api.dataset import Dataset
+from loader.api.stream import Stream
 from loader.cli import common
-from loader.dataset import Dataset
-from loader.progress_bar import progress_bar
-from loader.stream import Stream
+from loader.records.chunk import ListBlock
+from loader.util.progress_bar import progress_bar
 from loader.writers import write, written_format
 from loader.writers.naming import existing_shards, shard_path
 

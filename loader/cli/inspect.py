@@ -6,17 +6,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from loader import tasks
 from loader.cli import common
 from loader.cli.common import in_units, say
 from loader.errors import FormatError
-from loader.example_parser import ExampleParser
-from loader.progress_bar import progress_bar
+from loader.formats.example_parser import ExampleParser
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import size_of
 from loader.shards.source import Files
 from loader.shards.survey import Survey, survey
 from loader.stores import Stores
+from loader.util import tasks
+from loader.util.progress_bar import progress_bar
 
 T = TypeVar("T")
 

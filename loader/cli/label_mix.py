@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from loader import extras, seeds
-from loader.chunk import Indices
+from loader.records.chunk import Indices
+from loader.util import extras, seeds
 
 # Told apart without colour in the terminal, and by colour-blind readers in the picture.
 _MARKS = "#.+o=x:%"

@@ -12,15 +12,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from loader import extras
+from loader.api.stream import Stream
 from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
-from loader.example_parser import ExampleParser
-from loader.stages.base import chained, steps_of
+from loader.formats.example_parser import ExampleParser
+from loader.plan.stage import chained, steps_of
 from loader.stages.batch import Batch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import Shuffle
-from loader.stream import Stream
+from loader.util import extras
 
 _WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # the most clumping for each verdict
 _PERFECT_TRIES = 8

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from loader import extras
 from loader.decoders import features, images, media, packed
 from loader.decoders.faults import NotDamage, is_damage
 from loader.errors import FormatError
+from loader.util import extras
 
 Decoder: TypeAlias = Callable[[bytes], Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loader import arguments, extras
 from loader.decoders.faults import NotDamage
+from loader.util import arguments, extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
 MAX_PIXELS = 178_956_970  # where Pillow refuses too

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loader import extras
 from loader.decoders.packed import check_size
+from loader.util import extras
 
 AUDIO_EXTENSIONS = ("wav", "flac", "mp3", "m4a", "ogg", "opus")
 VIDEO_EXTENSIONS = ("mp4", "mov", "avi", "mkv", "webm")

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loader.chunk import Block, ColumnBlock, Indices, ListBlock
 from loader.errors import FormatError
+from loader.records.chunk import Block, ColumnBlock, Indices, ListBlock
 
 FEATURE = b"shardloader.feature"
 _MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')

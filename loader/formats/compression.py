@@ -1,4 +1,4 @@
-"""Whole-file compression: recognising it, undoing it a bounded piece at a time, and doing it."""
+"""Whole-file compression: recognising it, undoing it a bounded fragment at a time, and doing it."""
 
 import re
 import sys
@@ -125,19 +125,19 @@ class Damaged(Exception):
 
 
 class Inflater:
-    """`feed` it a piece, `read` until it is `hungry` again, and `finish` at the end."""
+    """`feed` it a fragment, `read` until it is `hungry` again, and `finish` at the end."""
 
     def __init__(self, compression: str, budget: int) -> None:
         self._name, self._new_member = compression, _CODECS[compression].new_member
         self._most_history = max(budget, _USUAL_HISTORY)
         self._member: _Member | None = None
         self._input = b""
-        self._piece_start = self._fed = 0
+        self._fragment_start = self._fed = 0
         self.hungry = True
 
     def feed(self, data: bytes) -> None:
         self._input, self.hungry = data, False
-        self._piece_start, self._fed = self._fed, self._fed + len(data)
+        self._fragment_start, self._fed = self._fed, self._fed + len(data)
 
     def read(self, max_bytes: int) -> bytes:
         """Inflate some of what was fed, perhaps to nothing. Releases the GIL."""
@@ -164,7 +164,7 @@ class Inflater:
             cause = f"damaged, or not {self._name} data: {error}"
             if re.search("too much memory|usage limit", cause):
                 cause = f"{self._name} would hold more than max_buffer_bytes of its output: {error}"
-            raise Damaged(cause, self._piece_start) from None
+            raise Damaged(cause, self._fragment_start) from None
         if self._member.eof:
             self._input, self._member = self._member.unused_data, None
         else:

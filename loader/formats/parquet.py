@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loader.chunk import CHUNK_RECORDS
 from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
 from loader.formats.parser import refuse_a_pointer
+from loader.records.chunk import CHUNK_RECORDS
 
 Span: TypeAlias = tuple[int, int]
-Piece: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
+Fragment: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
 
 _MAGIC = b"PAR1"
 _TRAILER_BYTES = 8
@@ -47,10 +47,10 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 class _FetchedBytes(io.RawIOBase):
-    """A file of which only some pieces are at hand."""
+    """A file of which only some fragments are at hand."""
 
-    def __init__(self, pieces: Sequence[Piece], size: int) -> None:
-        self._pieces, self._size, self._at = pieces, size, 0
+    def __init__(self, fragments: Sequence[Fragment], size: int) -> None:
+        self._fragments, self._size, self._at = fragments, size, 0
 
     def readable(self) -> bool:
         return True
@@ -63,7 +63,9 @@ class _FetchedBytes(io.RawIOBase):
         return self._at
 
     def read(self, count: int = -1) -> Any:
-        start, data = self._pieces[bisect_right(self._pieces, self._at, key=lambda p: p[0]) - 1]
+        start, data = self._fragments[
+            bisect_right(self._fragments, self._at, key=lambda p: p[0]) - 1
+        ]
         part = memoryview(data)[self._at - start : self._at - start + count]
         self._at += len(part)
         return part
@@ -112,7 +114,7 @@ class ParquetShard:
             raise FormatError(cause, self._shard, position) from None
 
     def rows_of(self, cuts: Iterable[tuple[int, int]]) -> Span:
-        """The rows of a piece. It is cut between row groups, unless there are too few."""
+        """The rows of a fragment. It is cut between row groups, unless there are too few."""
         low, high = 0, self.first_rows[-1]
         for part, parts in cuts:
             edges = self.first_rows[
@@ -150,8 +152,10 @@ class ParquetShard:
                 spans.append((start, stop))
         return merged(spans)
 
-    def decode(self, group: int, pieces: Sequence[Piece], block_bytes: int) -> Iterator[ArrowBlock]:
-        """Decode a row group bit by bit, from sorted pieces that cover its spans."""
+    def decode(
+        self, group: int, fragments: Sequence[Fragment], block_bytes: int
+    ) -> Iterator[ArrowBlock]:
+        """Decode a row group bit by bit, from sorted fragments that cover its spans."""
         rows = self.first_rows[group + 1] - self.first_rows[group]
         if not rows:
             return
@@ -160,7 +164,7 @@ class ParquetShard:
         block_rows = max(1, min(4 * CHUNK_RECORDS, block_bytes * rows // max(1, size)))
         with self._damage("the rows", f"row group {group} (byte {self.spans(group)[0][0]})"):
             file = pq.ParquetFile(
-                _FetchedBytes(pieces, self._size),
+                _FetchedBytes(fragments, self._size),
                 metadata=self._metadata,
                 pre_buffer=False,
                 page_checksum_verification=True,

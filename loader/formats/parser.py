@@ -107,25 +107,25 @@ class Parser(ABC):
     def jump(self, offset: int, number: int) -> None:
         """Expect the bytes after a record that ended at `offset`."""
         self.offset, self.number = offset, number
-        self._pieces: list[bytes] = []
+        self._fragments: list[bytes] = []
         self._buffered = self.wanted = 0
 
     def feed(self, data: bytes) -> None:
-        self._pieces.append(data)
+        self._fragments.append(data)
         self._buffered += len(data)
         if self._buffered >= self.wanted:
             self.parse_buffered()
 
     def parse_buffered(self, *, final: bool = False) -> None:
-        data, self.again = b"".join(self._pieces), True
-        self._pieces = [data]
+        data, self.again = b"".join(self._fragments), True
+        self._fragments = [data]
         while self.again:
             self.wanted, self.again = 0, False
             used = self.parse(data, final)
             self.offset, data = self.offset + used, data[used:]
-        self._pieces, self._buffered = [data], len(data)
+        self._fragments, self._buffered = [data], len(data)
         if not self.wanted and self._buffered > _LONG_RECORD:
-            # Of unknown length: looking again at every piece would take quadratic time.
+            # Of unknown length: looking again at every fragment would take quadratic time.
             self.wanted = min(2 * self._buffered, self.options.max_record_bytes + 1)
 
     def finish(self) -> None:

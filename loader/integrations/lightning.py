@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from loader import extras
+from loader.api.stream import Stream
 from loader.integrations.dataloader.epochs import Batches, DataLoader, Place
-from loader.stream import Stream
+from loader.util import extras
 
 _Base: Any = extras.imported("lightning.pytorch").LightningDataModule
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from loader import arguments
 from loader.errors import LoaderError
 from loader.integrations.peers import Peers
 from loader.runtime.iterators import StreamIterator
+from loader.util import arguments
 
 _END = object()
 
@@ -24,9 +24,9 @@ class Lockstep:
         peers = Peers(self._group)
         peers.require_a_group("lockstep")
         batches, last, self.is_padding = iter(self._batches), _END, False
-        progress = batches.progress if isinstance(batches, StreamIterator) else None
+        iteration = batches.iteration if isinstance(batches, StreamIterator) else None
         while True:
-            before = progress and progress.mark()
+            before = iteration and iteration.mark()
             try:
                 batch = _END if self.is_padding else next(batches, _END)
             except Exception:
@@ -36,8 +36,8 @@ class Lockstep:
             try:
                 vote = peers.vote(self.steps, in_hand=has, has_had=last is not _END)
             except LoaderError:
-                if progress and before:
-                    progress.rewind(before)  # nobody has got that batch
+                if iteration and before:
+                    iteration.rewind(before)  # nobody has got that batch
                 raise
             if vote.donor is None:
                 return

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from loader import seeds
 from loader.errors import LoaderError
 from loader.runtime import ranks
+from loader.util import seeds
 
 # For each of the program's groups, one of gloo with the same ranks. The program's own may have no
 # CPU backend, and a rank that fails there would answer the others' gradients with our numbers.

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from loader.errors import LoaderError
-from loader.runtime.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
+from loader.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
 
 # Keeps actors off nodes that offer no CPU. Whole ones could leave a worker waiting for ever.
 _CPUS_EACH = 0.01

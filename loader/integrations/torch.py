@@ -13,17 +13,17 @@ import cloudpickle
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from loader import arguments
-from loader.dealing import Consumer
 from loader.errors import StateError
 from loader.integrations.torch_stats import Board
+from loader.plan.dealing import Consumer
 from loader.runtime import frameworks
+from loader.runtime.iteration import Iteration
 from loader.runtime.iterators import StreamIterator
-from loader.runtime.parallel import has_workers
-from loader.runtime.progress import Progress
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.runs import Runs
+from loader.stages.parallel import has_workers
 from loader.stats.report import Stats
+from loader.util import arguments
 
 # Places in the shared memory. Then, for each worker: the last load that it has used up.
 _EPOCH, _EPOCH_IS_UNUSED, _LOADS, _READ_BY_WORKERS, _WORKERS = range(5)
@@ -71,7 +71,7 @@ class SharedRuns(Runs):
             self.marks[_LOADS], self.marks[_READ_BY_WORKERS] = self._loads, 0
             self.marks[_EPOCH] = self.epoch + self._moved_on
 
-    def start(self) -> Progress:
+    def start(self) -> Iteration:
         if info := get_worker_info():
             self._follow_the_parent(info.id)
         elif self.marks[_WORKERS] == self._loads:
@@ -80,10 +80,10 @@ class SharedRuns(Runs):
             super().set_epoch(self.epoch + 1)
         self.marks[_READ_BY_WORKERS], self.marks[_EPOCH_IS_UNUSED] = info is not None, 0
         self._moved_on = self._is_loaded_here = False
-        progress = super().start()
+        iteration = super().start()
         if info:
-            progress.on_news = partial(self.board.post, info.id, info.num_workers)
-        return progress
+            iteration.on_news = partial(self.board.post, info.id, info.num_workers)
+        return iteration
 
     def _follow_the_parent(self, worker: int) -> None:
         if self.marks[_LOADS] != self._loads:
@@ -102,7 +102,7 @@ class SharedRuns(Runs):
             return Stats(self.board.snapshots() or [self._next().snapshot()])
         return super().stats()
 
-    def latest(self) -> Progress:
+    def latest(self) -> Iteration:
         if self.marks[_READ_BY_WORKERS] and not get_worker_info():
             raise StateError(
                 "DataLoader workers have read this stream, and this process cannot know how far; "

@@ -8,7 +8,7 @@ import zlib
 import torch
 
 from loader.errors import LoaderError
-from loader.runtime.progress import Progress
+from loader.runtime.iteration import Iteration
 from loader.stats.report import Snapshot
 
 _BOARD_BYTES = 512 << 10
@@ -25,13 +25,13 @@ class Board:
         size = (_BOARD_BYTES - _HEAD.size) // workers
         return memoryview(self.memory.numpy())[_HEAD.size + worker * size :][:size]
 
-    def post(self, worker: int, workers: int, progress: Progress) -> None:
-        if time.monotonic() < self._due and not progress.finished:
+    def post(self, worker: int, workers: int, iteration: Iteration) -> None:
+        if time.monotonic() < self._due and not iteration.finished:
             return
         self._due = time.monotonic() + _POSTING_SECONDS
         _HEAD.pack_into(self.memory.numpy(), 0, workers)
         slot = self._slot(worker, workers)
-        packed = zlib.compress(pickle.dumps((workers, progress.snapshot())), 1)
+        packed = zlib.compress(pickle.dumps((workers, iteration.snapshot())), 1)
         is_fitting = _HEAD.size + len(packed) <= len(slot)
         post = _HEAD.pack(len(packed)) + packed if is_fitting else _HEAD.pack(-1)
         slot[: len(post)] = post

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from loader import extras
-from loader.atomic import appearing_whole
+from loader.api.stream import Stream
 from loader.errors import StateError
 from loader.integrations.dataloader.epochs import Batches, DataLoader, Place
-from loader.runtime.parallel import has_workers
-from loader.stream import Stream
+from loader.stages.parallel import has_workers
+from loader.util import extras
+from loader.util.atomic import appearing_whole
 
 _utils = extras.imported("transformers.trainer_utils")
 _evaluation = extras.imported("loader.integrations.evaluation")

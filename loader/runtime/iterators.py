@@ -8,42 +8,42 @@ from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, Self
 
-from loader.chunk import Chunk
-from loader.read_ahead import ReadAhead
+from loader.plan.stage import Stage
+from loader.records.chunk import Chunk
+from loader.resume.state import Layout
+from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread
-from loader.runtime.progress import Handing, Progress
-from loader.runtime.state import Layout
-from loader.stages.base import Stage
 from loader.stats.report import Stats
+from loader.util.read_ahead import ReadAhead
 
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
 
 
 class _Iterator:
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, iteration: Iteration) -> None:
+        self.iteration = iteration
         self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
-        self._handing: Handing
+        self._cursor: Cursor
         self._ended = False
         self._error: BaseException | None = None
-        weakref.finalize(self, progress.stop_clock)  # as after a `break`
+        weakref.finalize(self, iteration.stop_clock)  # as after a `break`
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON dict that describes what this iterator has handed out."""
-        return self.progress.state_dict()
+        return self.iteration.state_dict()
 
     def stats(self) -> Stats:
-        return Stats([self.progress.snapshot()])
+        return Stats([self.iteration.snapshot()])
 
     def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
         self._rows = chunk.block.rows()[::-1]
-        self._handing = self.progress.hand(chunk, asked_at, fill)
+        self._cursor = self.iteration.hand_out(chunk, asked_at, fill)
         return self._rows.pop()
 
     def _end(self) -> None:
         self._ended, self._rows = True, []
-        self.progress.finish()
+        self.iteration.finish()
 
     def _repeat_error(self) -> None:
         # Or a loop that catches an error and goes on would see a short epoch as a whole one.
@@ -59,7 +59,7 @@ class StreamIterator(_Iterator):
 
     def __next__(self) -> Any:
         if self._rows:
-            self._handing.index += 1
+            self._cursor.index += 1
             return self._rows.pop()
         self._repeat_error()
         if not self._ended:
@@ -68,10 +68,10 @@ class StreamIterator(_Iterator):
                 fill = self._started().fill
                 if chunk := self._started().get():
                     return self._begin(chunk, asked_at, fill)
-                self.progress.finish(asked_at)
+                self.iteration.finish(asked_at)
             except BaseException as error:
                 self._error = error
-                self.progress.finish(asked_at)
+                self.iteration.finish(asked_at)
                 self.close()
                 raise
             self.close()
@@ -79,7 +79,7 @@ class StreamIterator(_Iterator):
 
     def _started(self) -> LoopThread[Chunk]:
         if not self._thread:
-            self._thread = LoopThread(self.progress.chunks(), self.progress.depth)
+            self._thread = LoopThread(self.iteration.chunks(), self.iteration.depth)
             self._finalizer = weakref.finalize(self, self._thread.close)
         return self._thread
 
@@ -94,8 +94,8 @@ class StreamIterator(_Iterator):
 class AsyncStreamIterator(_Iterator):
     """The pipeline runs in a task of its own: cancelling one `anext` loses nothing."""
 
-    def __init__(self, progress: Progress) -> None:
-        super().__init__(progress)
+    def __init__(self, iteration: Iteration) -> None:
+        super().__init__(iteration)
         self._queue: ReadAhead[Chunk] | None = None
         self._turn = asyncio.Lock()
 
@@ -104,7 +104,7 @@ class AsyncStreamIterator(_Iterator):
 
     async def __anext__(self) -> Any:
         if self._rows:
-            self._handing.index += 1
+            self._cursor.index += 1
             return self._rows.pop()
         self._repeat_error()
         if not self._ended:
@@ -116,13 +116,13 @@ class AsyncStreamIterator(_Iterator):
                         return await self.__anext__()
                     if not self._ended and (chunk := await self._started().get()):
                         return self._begin(chunk, asked_at, fill)
-                    self.progress.finish(asked_at)
+                    self.iteration.finish(asked_at)
             except asyncio.CancelledError:
                 del self  # the traceback must not keep a dropped iterator from being finalised
                 raise
             except BaseException as error:
                 self._error = error
-                self.progress.finish(asked_at)
+                self.iteration.finish(asked_at)
                 await self.aclose()
                 raise
             await self.aclose()
@@ -130,7 +130,7 @@ class AsyncStreamIterator(_Iterator):
 
     def _started(self) -> ReadAhead[Chunk]:
         if not self._queue:
-            self._queue = ReadAhead(self.progress.chunks(), self.progress.depth)
+            self._queue = ReadAhead(self.iteration.chunks(), self.iteration.depth)
             task = self._queue.task
             _running.add(task)
             task.add_done_callback(_running.discard)
@@ -148,7 +148,7 @@ class AsyncStreamIterator(_Iterator):
 
 def chunks_of(plan: Stage) -> Generator[Chunk, None, None]:
     """All of a plan's output, for our own code that works on whole chunks."""
-    with closing(LoopThread(Progress(plan, 0, Layout(), None).chunks(), depth=1)) as thread:
+    with closing(LoopThread(Iteration(plan, 0, Layout(), None).chunks(), depth=1)) as thread:
         while chunk := thread.get():
             yield chunk
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from loader import arguments
+from loader.util import arguments
 
 _VARIABLES = (
     ("RANK", "WORLD_SIZE"),

@@ -4,16 +4,16 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from loader.dealing import Consumer
+from loader.plan.dealing import Consumer
+from loader.plan.stage import Stage
+from loader.resume.checkpoint import Checkpoint
+from loader.resume.fingerprint import Fingerprint
+from loader.resume.state import Layout, require_determinism
 from loader.runtime import frameworks
-from loader.runtime.checkpoint import Checkpoint
-from loader.runtime.fingerprint import Fingerprint
+from loader.runtime.iteration import Iteration
 from loader.runtime.loop_thread import wait_for
-from loader.runtime.progress import Progress
 from loader.runtime.ranks import Placement, warn_if_one_of_many
-from loader.runtime.state import Layout, require_determinism
 from loader.runtime.usage import Usage
-from loader.stages.base import Stage
 from loader.stats.report import Stats
 
 
@@ -23,7 +23,7 @@ class Runs:
         self.deterministic = True  # for stages to come, as `with_options` has set it
         self.loaded: Checkpoint | None = None
         self._listed = plan  # as it was when a state was loaded
-        self._latest: Progress | None = None
+        self._latest: Iteration | None = None
         self._has_warned = False
         self.usage = Usage()
         self._parts: list[Usage] = []  # of the streams that this one was made from
@@ -47,11 +47,11 @@ class Runs:
     def consumer(self) -> Consumer:
         return Consumer(*self.placement.now()) if self.placement else Consumer()
 
-    def _next(self) -> Progress:
+    def _next(self) -> Iteration:
         plan = self._listed if self.loaded else self.plan
-        return Progress(plan, self.epoch, Layout.of(plan, self.consumer()), self.loaded)
+        return Iteration(plan, self.epoch, Layout.of(plan, self.consumer()), self.loaded)
 
-    def latest(self) -> Progress:
+    def latest(self) -> Iteration:
         return self._latest or self._next()
 
     def stats(self) -> Stats:
@@ -79,7 +79,7 @@ class Runs:
         elif frameworks.is_in_lightning():
             self._runs_ahead = frameworks.LIGHTNING_READS_AHEAD
 
-    def start(self) -> Progress:
+    def start(self) -> Iteration:
         """For an iteration that the user's program, or its framework, has asked for."""
         self._runs_ahead = None
         self.notice_a_framework()
@@ -88,7 +88,7 @@ class Runs:
         self.note_a_run()
         return self.begin()
 
-    def begin(self) -> Progress:
+    def begin(self) -> Iteration:
         self._latest, self.loaded = self._next(), None
         return self._latest
 
@@ -113,7 +113,7 @@ class Runs:
             loaded.check(Fingerprint.of(listed, True))  # only a DataLoader knows its workers
         else:
             layout = Layout.of(listed, self.consumer())
-            wait_for(Progress(listed, loaded.epoch, layout, loaded).outset)
+            wait_for(Iteration(listed, loaded.epoch, layout, loaded).start)
         self.epoch, self.loaded, self._listed, self._latest = loaded.epoch, loaded, listed, None
         self.usage.idle_call = "load_state_dict"
 

@@ -3,8 +3,8 @@
 from contextlib import aclosing
 from functools import partial
 
-from loader.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail
 from loader.formats.arrow_ipc import ArrowDecoder
+from loader.records.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail
 from loader.shards.reading import Reading
 
 
@@ -17,9 +17,9 @@ async def read_arrow(reading: Reading, start: Position) -> Chunks:
     )
     decoder = new()
     if start:
-        async with aclosing(content.read(0)) as pieces:
-            async for piece in pieces:
-                decoder.feed(piece)
+        async with aclosing(content.read(0)) as fragments:
+            async for fragment in fragments:
+                decoder.feed(fragment)
                 if next(decoder.batches(), None):
                     break
         if decoder.can_jump:
@@ -27,9 +27,9 @@ async def read_arrow(reading: Reading, start: Position) -> Chunks:
         else:  # a dictionary may have come at any point before
             decoder, offset, first = new(), 0, 0
 
-    async with aclosing(content.read(offset)) as pieces:
-        async for piece in pieces:
-            decoder.feed(piece)
+    async with aclosing(content.read(offset)) as fragments:
+        async for fragment in fragments:
+            decoder.feed(fragment)
             for at, block in decoder.batches():
                 if not block:
                     continue

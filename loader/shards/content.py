@@ -10,7 +10,7 @@ from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sni
 from loader.formats.parser import LFS_POINTER, refuse_a_pointer
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 HEAD_BYTES = 512  # enough for any format to recognise itself
 _WORTH_A_THREAD = 16 << 10
@@ -33,7 +33,7 @@ class Content:
     ) -> None:
         self.compression = compression
         self._file, self._is_plain = file, is_plain
-        self._threads, self._piece_bytes = threads, window.piece_bytes
+        self._threads, self._fragment_bytes = threads, window.fragment_bytes
         self._budget, self._encoding = window.budget, encoding
 
     def read(self, start: int) -> Bytes:
@@ -44,32 +44,32 @@ class Content:
     async def _stored(self) -> Bytes:
         """From the start. A pointer is found before any of it can pass for a record."""
         head = b""
-        async with aclosing(self._file.read(0)) as pieces:
-            async for piece in pieces:
-                head += piece
+        async with aclosing(self._file.read(0)) as fragments:
+            async for fragment in fragments:
+                head += fragment
                 if len(head) >= len(LFS_POINTER) or not LFS_POINTER.startswith(head):
                     break
             refuse_a_pointer(head, self._file.address.name)
-            async with aclosing(_chained(head, None, pieces)) as all_pieces:
-                async for piece in all_pieces:
-                    yield piece
+            async with aclosing(_chained(head, None, fragments)) as all_fragments:
+                async for fragment in all_fragments:
+                    yield fragment
 
     async def _read(self, start: int) -> Bytes:
         stored = self._file.read(start) if start and self.compression == NONE else self._stored()
         async with aclosing(stored):
-            pieces = stored if self.compression else await self._sniffed(stored)
+            fragments = stored if self.compression else await self._sniffed(stored)
             if self.compression != NONE:
-                pieces = self._decompressed(pieces, start)
-            async with aclosing(pieces):
-                async for piece in pieces:
-                    yield piece
+                fragments = self._decompressed(fragments, start)
+            async with aclosing(fragments):
+                async for fragment in fragments:
+                    yield fragment
 
     async def _sniffed(self, stored: Bytes) -> Bytes:
         """Find the compression, and return all that `stored` had to give, its error included."""
         head, failure = b"", None
         try:
-            async for piece in stored:
-                head += piece
+            async for fragment in stored:
+                head += fragment
                 if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else HEAD_BYTES):
                     break
         except FetchError as error:
@@ -89,12 +89,12 @@ class Content:
             try:
                 async with (
                     aclosing(stored),
-                    aclosing(self._inflate(stored, careful_from)) as pieces,
+                    aclosing(self._inflate(stored, careful_from)) as fragments,
                 ):
-                    async for piece in pieces:
-                        if offset + len(piece) > start:
-                            yield piece[max(0, start - offset) :]
-                        offset += len(piece)
+                    async for fragment in fragments:
+                        if offset + len(fragment) > start:
+                            yield fragment[max(0, start - offset) :]
+                        offset += len(fragment)
                 return
             except Damaged as damage:
                 if careful_from is not None or damage.offset == self._file.size:
@@ -105,43 +105,43 @@ class Content:
     async def _inflate(self, stored: Bytes, careful_from: int | None) -> Bytes:
         assert self.compression
         inflater, offset = Inflater(self.compression, self._budget), 0
-        async for piece in stored:
+        async for fragment in stored:
             at = 0
-            while at < len(piece):
+            while at < len(fragment):
                 step = _INPUT_BYTES
                 if careful_from is not None:
                     step = max(1, min(step, careful_from - offset - at))
-                data = piece[at : at + step]
+                data = fragment[at : at + step]
                 at += len(data)
                 inflater.feed(data)
                 output = b""
                 while not inflater.hungry:
-                    if len(data) >= _WORTH_A_THREAD or len(output) == self._piece_bytes:
-                        output = await self._threads.call(inflater.read, self._piece_bytes)
+                    if len(data) >= _WORTH_A_THREAD or len(output) == self._fragment_bytes:
+                        output = await self._threads.call(inflater.read, self._fragment_bytes)
                     else:
-                        output = inflater.read(self._piece_bytes)
+                        output = inflater.read(self._fragment_bytes)
                     if output:
                         yield output
                 if at % 1024 == 0:
                     await asyncio.sleep(0)
-            offset += len(piece)
+            offset += len(fragment)
         inflater.finish()
 
 
-async def _as_utf8(pieces: Bytes, encoding: str, start: int) -> Bytes:
+async def _as_utf8(fragments: Bytes, encoding: str, start: int) -> Bytes:
     """Offsets are those of the result. What does not decode becomes 0xFF, for parsers."""
     decoder, offset = codecs.getincrementaldecoder(encoding)(_MARK), 0
-    async with aclosing(pieces):
+    async with aclosing(fragments):
         while True:
-            piece = await anext(pieces, b"")
+            fragment = await anext(fragments, b"")
             try:
-                data = decoder.decode(piece, not piece).encode(errors="surrogateescape")
+                data = decoder.decode(fragment, not fragment).encode(errors="surrogateescape")
             except UnicodeError:  # UTF-16 with no byte-order mark
-                data, piece = b"\xff\n", b""
+                data, fragment = b"\xff\n", b""
             if offset + len(data) > start:
                 yield data[max(0, start - offset) :]
             offset += len(data)
-            if not piece:
+            if not fragment:
                 return
 
 
@@ -150,5 +150,5 @@ async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Byte
         yield head
     if failure:
         raise failure
-    async for piece in rest:
-        yield piece
+    async for fragment in rest:
+        yield fragment

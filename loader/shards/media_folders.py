@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from loader.chunk import Chunk, Chunks, ListBlock
 from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions
+from loader.records.chunk import Chunk, Chunks, ListBlock
 from loader.shards.listing import Shard, is_metadata
 
 _NAME_COLUMN = "file_name"

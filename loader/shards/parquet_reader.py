@@ -4,15 +4,15 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 
-from loader import tasks
-from loader.chunk import Chunk, Chunks, Position, Trail
-from loader.dealing import Cuts
 from loader.errors import FetchError, FormatError
 from loader.formats.arrow_block import ArrowBlock
-from loader.formats.parquet import ParquetShard, Piece, Span, footer_length, merged
+from loader.formats.parquet import Fragment, ParquetShard, Span, footer_length, merged
+from loader.plan.dealing import Cuts
+from loader.records.chunk import Chunk, Chunks, Position, Trail
 from loader.shards.reading import Reading
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
+from loader.util import tasks
 
 _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 
@@ -23,13 +23,13 @@ class _Tailed:
     def __init__(self, file: ShardFile, tail: bytes, size: int) -> None:
         self._file, self._tail, self._size = file, tail, size
 
-    async def fetch(self, span: Span) -> Piece:
+    async def fetch(self, span: Span) -> Fragment:
         first, stop = span
         tail_start = self._size - len(self._tail)
         if first >= tail_start:
             return tail_start, self._tail
-        pieces = [piece async for piece in self._file.read(first, min(stop, tail_start))]
-        return first, b"".join([*pieces, self._tail[: max(0, stop - tail_start)]])
+        fragments = [fragment async for fragment in self._file.read(first, min(stop, tail_start))]
+        return first, b"".join([*fragments, self._tail[: max(0, stop - tail_start)]])
 
     async def shard(self, threads: tasks.Threads, columns: Sequence[str] | None) -> ParquetShard:
         address, size = self._file.address, self._size
@@ -41,8 +41,8 @@ class _Tailed:
 
 async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
     tail, size = b"", 0
-    async for piece in file.read(-_TAIL_BYTES):
-        tail, size = (tail + piece)[-_TAIL_BYTES:], size + len(piece)
+    async for fragment in file.read(-_TAIL_BYTES):
+        tail, size = (tail + fragment)[-_TAIL_BYTES:], size + len(fragment)
     return await _Tailed(file, tail, file.size or size).shard(threads, None)
 
 
@@ -57,11 +57,11 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
             shard.spans(group)
     done = max(done, start[1] if start else 0)
     for groups, spans in _fetch_plan(shard, done, stop, window):
-        pieces = await tasks.in_parallel(tailed.fetch, spans, window.connections)
-        await reading.seated.wait()  # fetching early is cheap; decoded rows are far larger
+        fragments = await tasks.in_parallel(tailed.fetch, spans, window.connections)
+        await reading.active.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row, end = shard.first_rows[group : group + 2]
-            blocks = shard.decode(group, pieces, window.block_bytes)
+            blocks = shard.decode(group, fragments, window.block_bytes)
             if reading.options.skips_damage:
                 blocks = await _whole_or_none(reading, blocks, end - row)
             while row < min(end, stop) and (block := await threads.call(next, blocks, None)):
@@ -69,7 +69,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
                     unseen = block.slice(max(0, done - row), stop - row)
                     yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
                 row += len(block)
-        del pieces  # before the next row group's are fetched
+        del fragments  # before the next row group's are fetched
 
 
 async def _whole_or_none(
@@ -85,12 +85,12 @@ async def _whole_or_none(
 
 async def _read_tail(reading: Reading) -> bytes:
     """The file's last bytes, or all of it from a server that ignores ranges."""
-    file, pieces, held = reading.file, [], 0
+    file, fragments, held = reading.file, [], 0
     async with aclosing(file.read(-_TAIL_BYTES)) as source:
-        async for piece in source:
-            held += len(piece)
+        async for fragment in source:
+            held += len(fragment)
             if not file.seekable:
-                await reading.seated.wait()
+                await reading.active.wait()
                 if max(held, file.size or 0) > reading.whole_file_bytes:
                     raise FetchError(
                         "its source cannot serve ranges, and this Parquet file is too large "
@@ -98,8 +98,8 @@ async def _read_tail(reading: Reading) -> bytes:
                         "pass cache=DIR, or raise max_buffer_bytes",
                         file.address.name,
                     )
-            pieces.append(piece)
-    return b"".join(pieces)
+            fragments.append(fragment)
+    return b"".join(fragments)
 
 
 def _fetch_plan(
@@ -114,7 +114,7 @@ def _fetch_plan(
         while stop < min(count, group + most_groups):
             wider = merged(spans + shard.spans(stop))
             if sum(end - start for start, end in wider) > max(
-                2 * window.piece_bytes, window.ahead()
+                2 * window.fragment_bytes, window.ahead()
             ):
                 break
             stop, spans = stop + 1, wider

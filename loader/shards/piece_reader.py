@@ -4,15 +4,15 @@ from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
-from loader.chunk import Chunks, Position
-from loader.dealing import Cuts, stride_of
 from loader.errors import FormatError
 from loader.formats.compression import NONE, sniff
+from loader.plan.dealing import Cuts, stride_of
+from loader.records.chunk import Chunks, Position
 from loader.shards.content import HEAD_BYTES
 from loader.shards.range_reader import read_range
 from loader.shards.reading import Reading
 from loader.shards.stream_reader import read_stream
-from loader.stages.stride import strided
+from loader.stages.parts.stride import strided
 
 
 def version_in(position: Position) -> str | None:

@@ -8,11 +8,11 @@ from bisect import bisect_right
 from contextlib import aclosing
 from functools import partial
 
-from loader.chunk import Chunks, Position, Trail
-from loader.dealing import Cuts, range_of
 from loader.errors import FormatError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
+from loader.plan.dealing import Cuts, range_of
+from loader.records.chunk import Chunks, Position, Trail
 from loader.shards.reading import Reading
 from loader.shards.stream_reader import parsed
 from loader.stores.base import Bytes, ShardFile
@@ -41,7 +41,7 @@ class _Range:
             if len(data) > _RECORDS_SEARCHED * self._parser.options.max_record_bytes + _FIRST_PROBE:
                 raise self._parser.error(self._parser.too_long(len(data) // 3), offset)
             more = self._file.read(offset + len(data), min(offset + length, self._size))
-            data = b"".join([data, *[piece async for piece in more]])
+            data = b"".join([data, *[fragment async for fragment in more]])
             if found := self._parser.boundary(data, offset):
                 return offset + found.at, data[: found.seen]
             length *= 4 if length < 4 << 20 else 2
@@ -49,9 +49,9 @@ class _Range:
 
     async def read(self, start: int) -> Bytes:
         if start < self._high:
-            async with aclosing(self._file.read(start, self._high)) as pieces:
-                async for piece in pieces:
-                    yield piece
+            async with aclosing(self._file.read(start, self._high)) as fragments:
+                async for fragment in fragments:
+                    yield fragment
         self.stop, data = await self.boundary(self._high)
         yield data[max(0, start - self._high) :]
 

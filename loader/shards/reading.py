@@ -12,7 +12,7 @@ from loader.shards.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Reading:
     window: Window
     whole_file_bytes: int  # the most that it may hold once `seated`
     tally: Tally
-    seated: asyncio.Event  # set when the interleave has a place for this shard
+    active: asyncio.Event  # set when the interleave has a place for this shard
 
     def parser(self) -> Parser:
         address = self.file.address

@@ -10,24 +10,24 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
-from loader.chunk import Chunks, Position
-from loader.dealing import ANY_SIZE, Piece, Stock
 from loader.formats.parser import FormatOptions
+from loader.plan.dealing import ANY_SIZE, Manifest, Piece
+from loader.plan.stage import Context, Source
+from loader.records.chunk import Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, version_in
 from loader.shards.reading import Reading
 from loader.shards.splitting import resharded, splits_by_range
-from loader.stages.base import Context, Source
-from loader.stages.interleave import INPUTS_AHEAD, Interleaving, interleave
-from loader.stages.sharded import Sharded
-from loader.stages.skipping import marked_skippable
+from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions, in_a_ring
+from loader.stages.parts.sharded import Sharded
+from loader.stages.parts.skip_damaged import marked_skippable
 from loader.stats.tally import Meter
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
 from loader.stores.window import Window
-from loader.tasks import CORES, Threads
+from loader.util.tasks import CORES, Threads
 
 # Each one grows a heap of its own, so there are no more than can be busy beside the loop.
 _CPU_THREADS = max(1, min(8, CORES - 1))
@@ -110,14 +110,14 @@ class Files(Sharded):
     def shard_sizes(self) -> list[int | None]:
         return [shard.address.size for shard in self.shards]
 
-    def whole_stock(self) -> Stock:
+    def whole_manifest(self) -> Manifest:
         pieces = list(map(Piece, range(len(self.shards))))
         if self.is_resharded:
             pieces = [part for p in pieces for part in p.cut(self.shards[p.shard].pieces)]
         sizes = self.shard_sizes()
         known = [size for size in sizes if size is not None]
         usual = sum(known) // len(known) if known else ANY_SIZE
-        return Stock(pieces, [usual if size is None else size for size in sizes], self._by_range)
+        return Manifest(pieces, [usual if size is None else size for size in sizes], self._by_range)
 
     def can_split(self, shard: Shard, *, may_guess: bool = True) -> bool:
         encoding = self.format_options.encoding
@@ -163,7 +163,7 @@ class Files(Sharded):
         if self.buffer_output_elements:
             return window.share // 4
         is_parquet = all(shard.format in ("parquet", "arrow") for shard in self.shards)
-        return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.piece_bytes)
+        return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.fragment_bytes)
 
     def _fetching(self, context: Context) -> Meter:
         is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"
@@ -171,7 +171,7 @@ class Files(Sharded):
         return context.tally.meter(place, name, "disk" if is_local else "network")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        pieces, limit, reach = self.hand(context)
+        pieces, limit, progress = self.assignment(context)
         if not pieces:
             return
         cycle = min(self._cycle_length(context), len(pieces))
@@ -181,7 +181,7 @@ class Files(Sharded):
         tally, parsing, fetching = context.tally, self.meter(context), self._fetching(context)
         open_shards = min(cycle + ahead, len(pieces))
         window = Window(self.max_buffer_bytes, cycle, open_shards, self.connections, fetching)
-        options = Interleaving(
+        options = RingOptions(
             cycle_length=cycle,
             block_length=self.block_length,
             deterministic=self.in_order,
@@ -193,7 +193,7 @@ class Files(Sharded):
             on_fill=parsing.saw_fill,
         )
 
-        def open_shard(index: int, position: Position, seated: asyncio.Event) -> Chunks:
+        def open_shard(index: int, position: Position, active: asyncio.Event) -> Chunks:
             piece = pieces[index]
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
@@ -207,7 +207,7 @@ class Files(Sharded):
                 window=window,
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 tally=tally,
-                seated=seated,
+                active=active,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:
@@ -222,7 +222,9 @@ class Files(Sharded):
         with Threads(_CPU_THREADS, partial(parsing.add_away, width=width)) as threads:
             async with Stores(self.store_options, window, tally) as stores:
                 through_cache = await self._cache(stores, window)
-                async with aclosing(interleave(limit, open_shard, options, start, reach)) as chunks:
+                async with aclosing(
+                    in_a_ring(limit, open_shard, options, start, progress)
+                ) as chunks:
                     async for chunk in chunks:
                         yield marked_skippable(chunk) if self.skips_damage else chunk
 
@@ -234,4 +236,4 @@ class Files(Sharded):
 
         folder = CacheFolder(self.cache, self.cache_max_bytes)
         await stores.threads.call(folder.sweep)
-        return Cache(folder, stores.threads, window.piece_bytes).around
+        return Cache(folder, stores.threads, window.fragment_bytes).around

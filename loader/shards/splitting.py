@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from loader import tasks
 from loader.errors import FormatError
 from loader.formats import PARSERS, TEXT_FORMATS
 from loader.formats.compression import NONE, split_suffix
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, size_of
 from loader.stores import Stores
+from loader.util import tasks
 
 PIECE_BYTES = 64 << 20
 

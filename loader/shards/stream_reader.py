@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Protocol
 
-from loader.chunk import Chunk, Chunks, ListBlock, Position, Trail
 from loader.errors import FormatError, LoaderError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position, Trail
 from loader.shards.content import Content
 from loader.shards.reading import Reading
 from loader.stores.base import Bytes
@@ -50,19 +50,19 @@ async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int)
 async def _parse(parser: Parser, content: _Input, offset: int) -> AsyncGenerator[None, None]:
     """Feed the parser, pausing whenever it may have records, and once more before an error."""
     try:
-        async with aclosing(content.read(offset)) as pieces:
+        async with aclosing(content.read(offset)) as fragments:
             while True:
                 try:
-                    piece = await anext(pieces, None)
+                    fragment = await anext(fragments, None)
                 except FormatError:
                     with suppress(FormatError):  # the decompressor's word is the better one
                         parser.abandon()
                     raise
-                if piece is None:
+                if fragment is None:
                     break
                 parser.compressed = content.compression != NONE
-                for at in range(0, len(piece), parser.slice_bytes):
-                    parser.feed(piece[at : at + parser.slice_bytes])
+                for at in range(0, len(fragment), parser.slice_bytes):
+                    parser.feed(fragment[at : at + parser.slice_bytes])
                     yield
         parser.finish()
     except LoaderError:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loader.errors import FormatError
+from loader.plan.stage import Context
 from loader.shards.listing import Shard, size_of
 from loader.shards.source import Files
-from loader.stages.base import Context
 from loader.stores import Stores
 from loader.stores.base import Bytes, ShardFile
 
@@ -34,10 +34,10 @@ class _Head(ShardFile):
         self._file, self._length = file, length
 
     async def read(self, start: int, stop: int | None = None) -> Bytes:
-        async with aclosing(self._file.read(start, self._length)) as pieces:
-            async for piece in pieces:
-                start += len(piece)
-                yield piece
+        async with aclosing(self._file.read(start, self._length)) as fragments:
+            async for fragment in fragments:
+                start += len(fragment)
+                yield fragment
         if start >= self._length != self._file.size:
             raise _Enough("enough").unskippable()
 

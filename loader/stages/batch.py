@@ -5,12 +5,12 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loader.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
 from loader.errors import FormatError
-from loader.stages.base import Context, Transform
-from loader.stages.calls import Call, in_turn
-from loader.stages.collate import collate
+from loader.plan.stage import Context, Transform
+from loader.records.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
+from loader.records.collate import collate
 from loader.stages.map import as_chunks
+from loader.stages.parts.calls import Call, in_turn
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, MixedBlock, Position, concat
-from loader.stages.base import Context
+from loader.plan.stage import Context
+from loader.records.chunk import (
+    Block,
+    Chunk,
+    Chunks,
+    ColumnBlock,
+    ListBlock,
+    MixedBlock,
+    Position,
+    concat,
+)
 from loader.stages.map import Calling
 
 

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from loader.chunk import Chunk, Chunks, ListBlock, Position
-from loader.stages.base import Context, Stage, source_of
+from loader.plan.stage import Context, Stage, source_of
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position
 from loader.stages.batch import Batch
 from loader.stages.flat_map import FlatMap
+from loader.stages.interleave import Interleave
 from loader.stages.map import Map, RandomMap
 from loader.stages.mix import Mix
-from loader.stages.nested import Nested
 from loader.stages.pack import Pack
 
-_MAY_MAKE_ROWS = (Batch, FlatMap, Map, Nested, Pack, RandomMap)
+_MAY_MAKE_ROWS = (Batch, FlatMap, Map, Interleave, Pack, RandomMap)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from loader import seeds
-from loader.chunk import Chunk, Chunks, ListBlock, Position, Reach, Trail
-from loader.stages.base import Context, Stage, replay_error, source_of
-from loader.stages.calls import in_turn
-from loader.stages.collate import uncollate
+from loader.plan.stage import Context, Stage, replay_error, source_of
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position, SourceProgress, Trail
+from loader.records.collate import uncollate
 from loader.stages.map import Calling
-from loader.stages.pacing import Pacer
-from loader.stages.skipping import SkippableOrigin
+from loader.stages.parts.calls import in_turn
+from loader.stages.parts.pacing import Pacer
+from loader.stages.parts.skip_damaged import SkippableOrigin
+from loader.util import seeds
 
 _END = object()
 
@@ -71,11 +71,11 @@ class _Output:
             words = run.trail.origin(run.input_index)
             return SkippableOrigin(words) if run.skips_damage else words
 
-        def reach(row: int) -> Reach:
+        def progress(row: int) -> SourceProgress:
             run = run_of(row)
-            return run.trail.reach(run.input_index)
+            return run.trail.progress(run.input_index)
 
-        return Chunk(ListBlock(rows), Trail(after, origin, reach))
+        return Chunk(ListBlock(rows), Trail(after, origin, progress))
 
 
 @dataclass(frozen=True)

@@ -1,341 +1,143 @@
-"""Interleaving several inputs in tf.data's order, many records at a time.
+"""`Stream.interleave`: the ring of `read`, over streams that a function makes from records.
 
-The inputs sit in a ring. The one at the head gives `block_length` records and moves to the
-back. One that turns out to be empty leaves a vacancy, which the next input fills when it
-comes to the head. As long as every member has records in hand the order is plain arithmetic,
-so a whole stretch is woven with one `take`.
+A resume reads the input again from the record whose stream is the oldest in the ring.
 """
 
 import asyncio
-import math
-from collections import deque
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection
 from contextlib import aclosing
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from inspect import isawaitable
+from typing import Any, Self
 
-import numpy as np
-
-from loader import seeds, tasks
-from loader.chunk import (
-    CHUNK_RECORDS,
-    Block,
-    Chunk,
-    Chunks,
-    Indices,
-    Position,
-    Reach,
-    Trail,
-    concat,
-)
 from loader.errors import StateError
-from loader.read_ahead import ReadAhead
+from loader.plan.stage import Context, Stage, Transform, description, replay_error, source_of
+from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
+from loader.resume.history import History
+from loader.stages.parts.calls import Call
+from loader.stages.parts.ring import NoMoreInputs, RingOptions, in_a_ring
+from loader.util import seeds
+from loader.util.read_ahead import ReadAhead
 
-INPUTS_AHEAD = 2
-_LONGEST_STRETCH = 2 * CHUNK_RECORDS
 
-# Opens input `index` at a position. The event is set once it has a place in the ring.
-Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
+class _Inputs:
+    """The records by number. Each opener waits here for its own."""
+
+    def __init__(self, chunks: Chunks, start: Position) -> None:
+        self._count = _oldest(start["inner"]) if start else 0
+        self._start = start
+        self._wanted: Collection[int] = _open_in(start["inner"]) if start else ()
+        self._next = start["inner"]["next"] if start else 0
+        self.queue = ReadAhead(chunks, max_records=0)
+        self.history = History(self._count, start and start["upstream"])
+        self._records: dict[int, Any] = {}
+        self._turn = asyncio.Lock()
+
+    async def _read_to(self, count: int) -> bool:
+        async with self._turn:
+            while self._count < count and (chunk := await self.queue.get()):
+                self.history.append(self._count, chunk.trail)
+                for number, record in enumerate(chunk.block.rows(), self._count):
+                    if number >= self._next or number in self._wanted:
+                        self._records[number] = record
+                self._count += len(chunk)
+        return self._count >= count
+
+    async def check_replay(self) -> None:
+        if self._start and not (
+            await self._read_to(self._next)
+            and seeds.digest(self.history.before(self._next)) == self._start["check"]
+        ):
+            raise replay_error()
+
+    async def take(self, number: int) -> Any:
+        if number >= self._count and not await self._read_to(number + 1):
+            raise NoMoreInputs
+        return self._records.pop(number)
 
 
-class NoMoreInputs(Exception):
-    """Raised by an opener that has found the end of inputs of unknown count."""
+def _open_in(ring: Position) -> list[int]:
+    return [slot[0] for slot in ring["ring"] if slot]
+
+
+def _oldest(ring: Position) -> int:
+    return min(_open_in(ring))
 
 
 @dataclass(frozen=True)
-class Interleaving:
-    cycle_length: int
-    block_length: int
-    deterministic: bool
-    parallel_calls: int
-    inputs_ahead: int
-    records_ahead: float  # for each input, like `bytes_ahead`
-    bytes_ahead: float = math.inf
-    on_consumed: Callable[[int], None] = lambda nbytes: None
-    on_fill: Callable[[float], None] = lambda fill: None  # of the queue of the input at the head
+class Interleave(Transform):
+    call: Call
+    plan_of: Callable[[Any], Stage]
+    options: RingOptions
+    follows_the_default: bool
 
+    label = "interleave"
+    kind = "queue"
+    makes_streams = True
+    setting_names = ("cycle_length", "block_length")
 
-class _Member:
-    """An open input, and its chunks in hand: with two, a stretch need not end with each one."""
+    @property
+    def deterministic(self) -> bool:
+        return self.options.deterministic
 
-    def __init__(
-        self, index: int, start: Position, queue: ReadAhead[Chunk], seated: asyncio.Event
-    ) -> None:
-        self.index, self.queue, self.seated = index, queue, seated
-        self.position: Callable[[], Position] = lambda: start
-        self._chunks: list[Chunk] = []
-        self._used = self.available = 0
+    def by_default(self, deterministic: bool) -> Self:
+        if not self.follows_the_default:
+            return self
+        return replace(self, options=replace(self.options, deterministic=deterministic))
 
-    def hold(self, chunk: Chunk | None) -> None:
-        if chunk:
-            self._chunks.append(chunk)
-            self.available += len(chunk)
+    def signature(self) -> list[Any]:
+        return ["interleave", self.options.cycle_length, self.options.block_length]
 
-    def poll(self) -> None:
-        if not self._chunks:
-            self.hold(self.queue.poll())
-        if len(self._chunks) == 1 and self.queue.is_ready:
-            self.hold(self.queue.poll())
-
-    def seat(self) -> "_Seat":
-        trail = self._chunks[0].trail if self._chunks else None
-        if trail and len(self._chunks) > 1:
-            trail = trail.then(len(self._chunks[0]), self._chunks[1].trail)
-        return _Seat(self.index, self.position, trail, self._used)
-
-    def take(self, count: int, parts: list[Block]) -> int:
-        """Add the next records to `parts`, and return their share of the bytes."""
-        nbytes = 0
-        while count:
-            chunk, start = self._chunks[0], self._used
-            length = len(chunk)
-            taken = min(count, length - start)
-            parts.append(chunk.block.slice(start, start + taken))
-            self.position = partial(chunk.trail.after, start + taken - 1)
-            self._used, self.available = (start + taken) % length, self.available - taken
-            nbytes, count = nbytes + chunk.nbytes * taken // length, count - taken
-            if not self._used:
-                del self._chunks[0]
-        return nbytes
-
-
-class _Seat(NamedTuple):
-    """A member as it was when a stretch began."""
-
-    input_index: int
-    position: Callable[[], Position]
-    trail: Trail | None
-    used: int
-
-
-class _Weave(NamedTuple):
-    """The arithmetic of a stretch: `phase` records of the head's block are already out."""
-
-    members: int
-    block: int
-    phase: int
-
-    def length(self, available: list[int]) -> int:
-        """How many records come before one that is not in hand."""
-        stops = []
-        for seat, count in enumerate(available):
-            rounds, rest = divmod(count + (0 if seat else self.phase), self.block)
-            stops.append((rounds * self.members + seat) * self.block + rest)
-        return min(stops) - self.phase
-
-    def counts(self, length: int) -> list[int]:
-        """How many of the first `length` records each member gives."""
-        rounds, rest = divmod(length + self.phase, self.members * self.block)
-        counts = [
-            rounds * self.block + min(max(rest - seat * self.block, 0), self.block)
-            for seat in range(self.members)
-        ]
-        counts[0] -= self.phase
-        return counts
-
-    def order(self, counts: list[int]) -> Indices:
-        """From the members' records, end to end, to their turns."""
-        (seats, nth), length = _turns(self), sum(counts)
-        order: Indices = np.array([*accumulate(counts, initial=0)])[seats[:length]] + nth[:length]
-        return order
-
-    def turned(self, length: int) -> tuple[int, int]:
-        """The seat at the head after `length` records, and the phase then."""
-        blocks, phase = divmod(length + self.phase, self.block)
-        return blocks % self.members, phase
-
-
-@lru_cache(maxsize=16)
-def _turns(weave: _Weave) -> tuple[Indices, Indices]:
-    """For each record of a stretch: its member, and how many that one has given before."""
-    blocks, within = np.divmod(np.arange(_LONGEST_STRETCH) + weave.phase, weave.block)
-    rounds, seats = np.divmod(blocks, weave.members)
-    return seats, rounds * weave.block + within - (seats == 0) * weave.phase
-
-
-class _Ring:
-    def __init__(
-        self, count: int, opener: Opener, options: Interleaving, start: Position, reach: Reach
-    ) -> None:
-        self._count, self._opener, self._options, self._reach = count, opener, options, reach
-        self._calls = asyncio.Semaphore(options.parallel_calls)
-        self._arrival = asyncio.Event()
-        start = start or {
-            "next": 0,
-            "phase": 0,
-            "finished": "",
-            "ring": [None] * options.cycle_length,
-        }
-        self._next, self._phase, self._finished = start["next"], start["phase"], start["finished"]
-        self._seats = deque(seat and self._open(*seat) for seat in start["ring"])
-        self._waiting: deque[_Member] = deque()
-        self._open_ahead()
-
-    def _members(self) -> list[_Member]:
-        return [member for member in self._seats if member]
-
-    def _open(self, index: int, start: Position) -> _Member:
-        seated = asyncio.Event()
-        queue = ReadAhead(
-            self._limited(self._opener(index, start, seated), seated),
-            self._options.records_ahead,
-            self._options.bytes_ahead,
-            weigh=lambda chunk: chunk.nbytes,
-            arrival=self._arrival,
-        )
-        return _Member(index, start, queue, seated)
-
-    async def _limited(self, chunks: Chunks, seated: asyncio.Event) -> Chunks:
-        """Inputs opened ahead take no permit: a slow one must not keep the ring waiting."""
-        async with aclosing(chunks):
-            while True:
-                if seated.is_set():
-                    async with self._calls:
-                        chunk = await anext(chunks, None)
-                else:
-                    chunk = await anext(chunks, None)
-                if chunk is None:
-                    return
-                yield chunk
-
-    def _open_ahead(self) -> None:
-        vacancies = self._seats.count(None)
-        stop = min(self._count, self._next + vacancies + self._options.inputs_ahead)
-        for index in range(self._next + len(self._waiting), stop):
-            self._waiting.append(self._open(index, None))
-        for member in [*self._members(), *list(self._waiting)[:vacancies]]:
-            member.seated.set()
-
-    def _fill_vacancy(self) -> None:
-        if self._next < self._count:
-            self._seats[0] = self._waiting.popleft()
-            self._next += 1
-        else:
-            self._seats.popleft()
-
-    async def _refill_head(self, head: _Member) -> None:
+    async def _stream(
+        self, inputs: _Inputs, context: Context, index: int, start: Position
+    ) -> Chunks:
+        record = await inputs.take(index)
         try:
-            head.hold(await head.queue.get())
-        except NoMoreInputs:
-            self._count = self._next = min(self._count, head.index)
-            self._seats.popleft()
-            return
-        if not head.available:
-            # Keeps the versions of finished shards in the position, at a fixed size.
-            self._finished = seeds.digest([self._finished, head.position()])
-            self._seats[0], self._phase = None, 0
-            self._seats.rotate(-1)
-            self._open_ahead()
+            made = self.call.function(record)
+            plan = self.plan_of(await made if isawaitable(made) else made)
+            if self.deterministic and not plan.is_deterministic():
+                raise ValueError("for such a stream, pass deterministic=False to interleave too")
+        except Exception as error:
+            self.call.explain(error, *inputs.history.find(index), record)
+            raise
+        plan = await plan.listed()
+        name = seeds.digest([description(plan), source_of(plan).shard_names()])
+        if start and start[0] != name:
+            raise StateError("interleave's function has made another pipeline, or of other files")
+        async with aclosing(plan.run(context, start and start[1])) as chunks:
+            async for chunk in chunks:
+                yield Chunk(chunk.block, _named(chunk.trail, name))
 
-    def _poll(self) -> None:
-        for member in self._seats:
-            if member:
-                member.poll()
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        def open_stream(index: int, position: Position, _: object) -> Chunks:
+            return self._stream(inputs, inner(index), index, position)
 
-    async def _check_resumed(self) -> None:
-        """Refuse a changed input before any record of another has been handed out."""
-        self._poll()
-        for member in self._members():
-            while not (member.available or member.queue.exhausted):
-                await self._next_arrival()
-            if not member.available and isinstance(member.queue.error, StateError):
-                raise member.queue.error
-
-    async def _next_arrival(self) -> None:
-        self._arrival.clear()
-        await self._arrival.wait()
-        self._poll()
-
-    async def in_order(self) -> Chunks:
-        await self._check_resumed()
-        while self._seats:
-            head = self._seats[0]
-            if head is None:
-                self._fill_vacancy()
-            elif not head.available:
-                await self._refill_head(head)
-            else:
-                self._poll()
-                yield self._stretch(list(self._seats))
-
-    async def as_ready(self) -> Chunks:
-        while self._seats:
-            self._poll()
-            for _ in range(len(self._seats)):
-                head = self._seats[0]
-                if head is None:
-                    self._fill_vacancy()
-                elif not head.available and head.queue.exhausted:
-                    await self._refill_head(head)
-                else:
-                    self._seats.rotate(-1)
-            self._poll()
-            if ready := [member for member in self._seats if member and member.available]:
-                self._phase = 0
-                yield self._stretch(list(ready))
-            elif self._seats and all(seat and not seat.queue.exhausted for seat in self._seats):
-                await self._next_arrival()
-
-    def _stretch(self, members: list[_Member | None]) -> Chunk:
-        weave = _Weave(len(members), self._options.block_length, self._phase)
-        length = weave.length([member.available if member else 0 for member in members])
-        length = min(length, _LONGEST_STRETCH)
-        if head_member := members[0]:
-            self._options.on_fill(head_member.queue.fill)
-        seats = [member.seat() if member else None for member in members]
-        trail = _trail(weave, seats, {"next": self._next, "finished": self._finished}, self._reach)
-        parts: list[Block] = []
-        counts = weave.counts(length)
-        for member, count in zip(members, counts, strict=True):
-            if member and count:
-                self._options.on_consumed(member.take(count, parts))
-        block = concat(parts)
-        if len(members) > 1 and len(parts) > 1:
-            block = block.permuted(weave.order(counts))
-        head, self._phase = weave.turned(length)
-        self._seats.rotate(-head)
-        return Chunk(block, trail)
-
-    async def aclose(self) -> None:
-        await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
+        inner = self.inner_contexts(context, "interleave: ")
+        above = self.upstream.run(self.feeding_streams(context), start and start["upstream"])
+        inputs = _Inputs(above, start)
+        async with aclosing(inputs.queue):
+            await inputs.check_replay()
+            ring = in_a_ring(sys.maxsize, open_stream, self.options, start and start["inner"])
+            async with aclosing(ring):
+                async for chunk in ring:
+                    yield Chunk(chunk.block, _anchored(chunk.trail, inputs.history))
+                    if self.deterministic:
+                        inputs.history = inputs.history.since(_oldest(chunk.trail.after(0)) - 1)
 
 
-def _trail(
-    weave: _Weave, seats: list[_Seat | None], progress: dict[str, Position], base: Reach
-) -> Trail:
-    def position_of(seat: _Seat, count: int) -> Position:
-        given = seat.trail.after(seat.used + count - 1) if seat.trail and count else seat.position()
-        return [seat.input_index, given]
+def _named(trail: Trail, name: str) -> Trail:
+    return Trail(lambda i: [name, trail.after(i)], trail.origin)
 
+
+def _anchored(trail: Trail, history: History) -> Trail:
     def after(i: int) -> Position:
-        pairs = zip(seats, weave.counts(i + 1), strict=True)
-        ring = [seat and position_of(seat, count) for seat, count in pairs]
-        head, phase = weave.turned(i + 1)
-        return {**progress, "phase": phase, "ring": ring[head:] + ring[:head]}
+        ring = trail.after(i)
+        check = seeds.digest(history.before(ring["next"]))
+        return {"inner": ring, "upstream": history.before(_oldest(ring)), "check": check}
 
-    def origin(i: int) -> str:
-        number, _ = weave.turned(i)
-        seat = seats[number]
-        assert seat and seat.trail
-        return seat.trail.origin(seat.used + weave.counts(i)[number])
+    def progress(i: int) -> SourceProgress:
+        newest, index = history.find(trail.progress(i).opened - 1)
+        return newest.progress(index)
 
-    reach = Reach(base.lap, base.order, progress["next"], len(seats) - seats.count(None))
-    return Trail(after, origin, lambda i: reach)
-
-
-async def interleave(
-    count: int,
-    opener: Opener,
-    options: Interleaving,
-    start: Position,
-    reach: Reach = Reach(),  # noqa: B008 (a tuple)
-) -> Chunks:
-    """The records of inputs 0 to `count` - 1. Fewer inputs give the same order while they last."""
-    async with (
-        aclosing(_Ring(count, opener, options, start, reach)) as ring,
-        aclosing(ring.in_order() if options.deterministic else ring.as_ready()) as chunks,
-    ):
-        async for chunk in chunks:
-            yield chunk
+    return Trail(after, trail.origin, progress)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from loader.chunk import Chunk, Chunks, ListBlock, Position
-from loader.stages.base import Context, Transform, source_of
-from loader.stages.calls import Call, Results, in_turn
-from loader.stages.parallel_calls import in_parallel
+from loader.plan.stage import Context, Transform, source_of
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position
+from loader.stages.parts.calls import Call, Results, in_turn
+from loader.stages.parts.parallel_calls import in_parallel
 from loader.stats.tally import Kind
 
 

@@ -7,9 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from loader import seeds
-from loader.chunk import Chunks, Indices, Position
-from loader.stages.base import (
+from loader.plan.stage import (
     Context,
     Source,
     Stage,
@@ -18,7 +16,9 @@ from loader.stages.base import (
     with_default_order,
     with_source,
 )
-from loader.stages.merge import merge
+from loader.records.chunk import Chunks, Indices, Position
+from loader.stages.parts.merge import merge
+from loader.util import seeds
 
 WEIGHT_UNITS = 1 << 40  # weights are integers, so that no rounding differs between machines
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loader import seeds
-from loader.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
-from loader.stages.base import Context, Transform, replay_error
-from loader.stages.calls import Call
+from loader.plan.stage import Context, Transform, replay_error
+from loader.records.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
+from loader.stages.parts.calls import Call
+from loader.util import seeds
 
 Integers: TypeAlias = NDArray[np.int64]
 

@@ -4,9 +4,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from loader.chunk import Chunks, Position
-from loader.read_ahead import ReadAhead
-from loader.stages.base import Context, Transform
+from loader.plan.stage import Context, Transform
+from loader.records.chunk import Chunks, Position
+from loader.util.read_ahead import ReadAhead
 
 DEFAULT_DEPTH = 4
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from operator import add
 from typing import Any
 
-from loader import seeds
-from loader.chunk import Chunk, Chunks, Position, Reach, Trail
-from loader.dealing import Job
 from loader.errors import LoaderError
-from loader.stages import uneven
-from loader.stages.base import Context, Transform
+from loader.plan.dealing import Job
+from loader.plan.stage import Context, Transform
+from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
+from loader.stages.parts import uneven
 from loader.stats.tally import Tally
+from loader.util import seeds
 
 # Shares move on with each pass, so a consumer may have to wait for its turn among all the others.
 _MOST_EMPTY_ROUNDS = 64
@@ -57,18 +57,18 @@ class Repeat(Transform):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         job = context.job
-        times = job.until.lap + 1 if job.until else self.times
+        times = job.until.pass_number + 1 if job.until else self.times
         context = replace(context, is_endless=context.is_endless or times is None)
         extremes: list[int] = []  # the lengths of the shortest and the longest whole pass
-        lap = dict(start or {"pass": job.first_pass, "earlier": "", "upstream": None})
-        position, drawn, empty = lap.pop("upstream"), lap.pop("drawn", None), 0
-        while times is None or lap["pass"] < times:
+        heading = dict(start or {"pass": job.first_pass, "earlier": "", "upstream": None})
+        position, drawn, empty = heading.pop("upstream"), heading.pop("drawn", None), 0
+        while times is None or heading["pass"] < times:
             trail, length = None, 0
             is_whole_share = times is None and position is None and job.leftovers is None
-            this_pass = replace(context, passes=(*context.passes, lap["pass"]))
+            this_pass = replace(context, passes=(*context.passes, heading["pass"]))
             async with self.inputs(this_pass, position) as inputs:
                 async for chunk in inputs:
-                    trail, last = _in_pass(chunk.trail, lap), len(chunk) - 1
+                    trail, last = _in_pass(chunk.trail, heading), len(chunk) - 1
                     length += len(chunk)
                     if extremes:
                         lengths = extremes[0], max(extremes[1], length)
@@ -83,22 +83,22 @@ class Repeat(Transform):
             if times is None and empty and await self._gives_up(this_pass, empty):
                 return
             # Carries the shards' versions on, for a shuffle buffer that spans two passes.
-            earlier = seeds.digest([lap["earlier"], position])
-            lap, position = {**lap, "pass": lap["pass"] + 1, "earlier": earlier}, None
+            earlier = seeds.digest([heading["earlier"], position])
+            heading, position = {**heading, "pass": heading["pass"] + 1, "earlier": earlier}, None
             if drawn:
-                lap["drawn before"] = drawn
+                heading["drawn before"] = drawn
             await asyncio.sleep(0)
 
 
-def _in_pass(trail: Trail, lap: dict[str, Any]) -> Trail:
-    def reach(i: int) -> Reach:
-        found = trail.reach(i)
-        if "drawn before" not in lap:
+def _in_pass(trail: Trail, heading: dict[str, Any]) -> Trail:
+    def progress(i: int) -> SourceProgress:
+        found = trail.progress(i)
+        if "drawn before" not in heading:
             return found
-        return found._replace(drawn=tuple(map(add, found.drawn, lap["drawn before"])))
+        return found._replace(drawn=tuple(map(add, found.drawn, heading["drawn before"])))
 
     def after(i: int) -> Position:
-        counts = {"drawn": drawn} if (drawn := reach(i).drawn) else {}
-        return {**lap, **counts, "upstream": trail.after(i)}
+        counts = {"drawn": drawn} if (drawn := progress(i).drawn) else {}
+        return {**heading, **counts, "upstream": trail.after(i)}
 
-    return Trail(after, trail.origin, reach)
+    return Trail(after, trail.origin, progress)

@@ -11,12 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from loader import seeds
-from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Position, Reach, Trail
-from loader.stages.base import Context, ShardShuffle, Transform, replay_error
-from loader.stages.history import History
-from loader.stages.shuffle_order import Evictions, Keys, Numbers
-from loader.stages.shuffle_pool import Pool
+from loader.plan.stage import Context, ShardShuffle, Transform, replay_error
+from loader.records.chunk import (
+    CHUNK_RECORDS,
+    Block,
+    Chunk,
+    Chunks,
+    Position,
+    SourceProgress,
+    Trail,
+)
+from loader.resume.history import History
+from loader.stages.parts.shuffle_order import Evictions, Keys, Numbers
+from loader.stages.parts.shuffle_pool import Pool
+from loader.util import seeds
 
 
 class _Buffer:
@@ -102,11 +110,11 @@ class _Buffer:
             trail, index = history.find(numbers.item(i))
             return trail.origin(index)
 
-        def reach(i: int) -> Reach:
+        def progress(i: int) -> SourceProgress:
             trail, index = history.find(counts[i] - 1)
-            return trail.reach(index)
+            return trail.progress(index)
 
-        chunk = Chunk(block, Trail(after, origin, reach))
+        chunk = Chunk(block, Trail(after, origin, progress))
         for start in range(0, len(numbers), 2 * CHUNK_RECORDS):
             yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
 

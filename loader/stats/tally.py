@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from loader.chunk import Block
 from loader.errors import FormatError
+from loader.records.chunk import Block
 from loader.stats import sizes
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from loader.stats.tally import Tally
 from loader.stores import hub_urls
 from loader.stores.base import Store, StoreOptions
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 # Imported on first use: a job on local files does not pay for aiohttp.
 _STORES = {

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from loader import seeds
 from loader.errors import FetchError, StateError
 from loader.stats.tally import Tally
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util import seeds
+from loader.util.tasks import Threads
 
 Bytes: TypeAlias = AsyncGenerator[bytes, None]
 
@@ -69,7 +69,7 @@ class ShardFile(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int | None = None) -> Bytes:
-        """Yield the bytes from `start` to `stop` or the end, in pieces that are not empty.
+        """Yield the bytes from `start` to `stop` or the end, in fragments that are not empty.
 
         A negative `start` asks for that many final bytes; a file that is not seekable then
         gives all of its bytes.

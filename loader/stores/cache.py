@@ -9,14 +9,14 @@ from typing import Any, BinaryIO
 from loader.errors import FetchError
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.cache_folder import HEADER_BYTES, CacheFolder, Entry, NoRoom
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 
 class Cache:
     """One pass's use of a cache folder."""
 
-    def __init__(self, folder: CacheFolder, threads: Threads, piece_bytes: int) -> None:
-        self.folder, self.threads, self.piece_bytes = folder, threads, piece_bytes
+    def __init__(self, folder: CacheFolder, threads: Threads, fragment_bytes: int) -> None:
+        self.folder, self.threads, self.fragment_bytes = folder, threads, fragment_bytes
         self._warned: set[str] = set()
 
     def around(self, file: ShardFile) -> ShardFile:
@@ -41,22 +41,22 @@ class _CachedFile(ShardFile):
             entry = await self._entry(stack)
             if not entry and start < 0:
                 # Parquet is read from its end, so it cannot be copied on the way.
-                async with aclosing(self._copying(only_to_copy=True)) as pieces:
-                    async for _ in pieces:
+                async with aclosing(self._copying(only_to_copy=True)) as fragments:
+                    async for _ in fragments:
                         pass
                 entry = await self._entry(stack)
             if entry:
-                pieces = self._from_disk(entry, start, stop)
+                fragments = self._from_disk(entry, start, stop)
             elif start == 0 and stop is None:
-                pieces = self._copying()
+                fragments = self._copying()
             else:
-                pieces = self._remote.read(start, stop)
-            async with aclosing(pieces):
-                async for piece in pieces:
+                fragments = self._remote.read(start, stop)
+            async with aclosing(fragments):
+                async for fragment in fragments:
                     self.version = self._remote.version
                     self.size = entry.size if entry else self._remote.size
                     self.seekable = bool(entry) or self._remote.seekable
-                    yield piece
+                    yield fragment
 
     async def _entry(self, stack: ExitStack) -> Entry | None:
         def open_entry() -> Entry | None:
@@ -76,29 +76,29 @@ class _CachedFile(ShardFile):
         offset = start if start >= 0 else max(0, entry.size + start)
         stop = entry.size if stop is None else min(stop, entry.size)
         while offset < stop:
-            span = min(self._cache.piece_bytes, stop - offset), HEADER_BYTES + offset
+            span = min(self._cache.fragment_bytes, stop - offset), HEADER_BYTES + offset
             try:
-                piece = await self._cache.threads.call(os.pread, entry.file.fileno(), *span)
+                fragment = await self._cache.threads.call(os.pread, entry.file.fileno(), *span)
             except OSError:
-                piece = b""
-            if not piece:
+                fragment = b""
+            if not fragment:
                 cause = f"cannot read its copy, {entry.file.name}; delete that file"
                 raise FetchError(cause, self.address.name, f"byte {offset}")
-            offset += len(piece)
-            yield piece
+            offset += len(fragment)
+            yield fragment
 
     async def _copying(self, *, only_to_copy: bool = False) -> Bytes:
         with ExitStack() as stack:
             copy = _Copy(self._cache, self._key, stack)
-            async with aclosing(self._remote.read(0)) as pieces:
-                async for piece in pieces:
+            async with aclosing(self._remote.read(0)) as fragments:
+                async for fragment in fragments:
                     self._identified = True
                     if not self._remote.tagged:
                         copy.give_up("the server sends no ETag or Last-Modified to check a copy by")
-                    await copy.attempt(copy.write, piece, self._remote.size)
+                    await copy.attempt(copy.write, fragment, self._remote.size)
                     if only_to_copy and copy.given_up:
                         return
-                    yield piece
+                    yield fragment
             await copy.attempt(copy.commit, self._remote.version)
 
 
@@ -125,18 +125,18 @@ class _Copy:
         except OSError as error:
             self.give_up(error.strerror or str(error))
 
-    def write(self, piece: bytes, size: int | None) -> None:
+    def write(self, fragment: bytes, size: int | None) -> None:
         if not self._file:
             self._file = self._folder.begin(self._key)
             if not self._file:
                 self.given_up = True  # another reader is making this copy
                 return
             self._stack.callback(self._folder.abandon, self._file)
-        self._written += len(piece)
+        self._written += len(fragment)
         if self._written > self._reserved:
             self._reserved = size or self._written * 9 // 8
             self._folder.reserve(self._file, self._reserved)
-        self._file.write(piece)
+        self._file.write(fragment)
         self._file.flush()  # or a forked child would write the buffered bytes a second time
 
     def commit(self, version: str) -> None:

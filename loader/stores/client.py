@@ -87,9 +87,9 @@ class Resource:
 
 
 class Client:
-    def __init__(self, options: StoreOptions, piece_bytes: int) -> None:
+    def __init__(self, options: StoreOptions, fragment_bytes: int) -> None:
         self._options = options
-        self._session = new_session(piece_bytes)
+        self._session = new_session(fragment_bytes)
         self._proxies = getproxies_environment()
         self._paused_until: dict[object, float] = {}  # by origin, for all its requests
 
@@ -135,7 +135,7 @@ class Client:
                     self._fail(url, response)
         raise Refused("too many redirects")
 
-    async def next_piece(self, response: aiohttp.ClientResponse) -> bytes:
+    async def next_fragment(self, response: aiohttp.ClientResponse) -> bytes:
         """What has arrived of the body, once any has. It is empty at the end."""
         body = response.content
         # Once a connection has broken, aiohttp withholds the good bytes that came before.
@@ -148,8 +148,8 @@ class Client:
 
     async def _body(self, response: aiohttp.ClientResponse, enough: float = math.inf) -> bytes:
         body = bytearray()
-        while len(body) < enough and (piece := await self.next_piece(response)):
-            body += piece
+        while len(body) < enough and (fragment := await self.next_fragment(response)):
+            body += fragment
         return bytes(body)
 
     def _proxy(self, url: URL) -> str | None:

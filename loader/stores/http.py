@@ -26,7 +26,7 @@ from loader.stores.client import (
 )
 from loader.stores.ranges import read_in_ranges
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 # Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
 _SIGNING = re.compile(
@@ -53,7 +53,7 @@ class HttpStore(Store):
         self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
     ) -> None:
         super().__init__(options, threads, window, tally)
-        self.client = Client(options, window.piece_bytes)
+        self.client = Client(options, window.fragment_bytes)
 
     @classmethod
     def address(cls, url: str) -> Address:
@@ -105,7 +105,7 @@ class HttpFile(ShardFile):
     async def _is_empty(self) -> bool:
         """Some servers answer HEAD with the length of that answer, not of the file."""
         probe = HttpFile(self.address, None, self._store, self._resource)
-        return not [piece async for piece in probe.read(0, 1)]
+        return not [fragment async for fragment in probe.read(0, 1)]
 
     def read(self, start: int, stop: int | None = None) -> Bytes:
         if start < 0:
@@ -116,10 +116,10 @@ class HttpFile(ShardFile):
         offset, attempts = start, Attempts(self._store.options, self.address.name)
         while True:
             try:
-                async with aclosing(self._request(offset, stop, or_to_the_end)) as pieces:
-                    async for piece_offset, piece in pieces:
-                        offset, attempts.failures = piece_offset + len(piece), 0
-                        yield piece
+                async with aclosing(self._request(offset, stop, or_to_the_end)) as fragments:
+                    async for fragment_offset, fragment in fragments:
+                        offset, attempts.failures = fragment_offset + len(fragment), 0
+                        yield fragment
                 return
             except _GoOnFrom as rest:
                 offset = rest.args[0]
@@ -134,20 +134,20 @@ class HttpFile(ShardFile):
     async def _request(
         self, start: int, stop: int | None, or_to_the_end: bool
     ) -> AsyncGenerator[tuple[int, bytes], None]:
-        """Make one request, and yield what it gives of the range with each piece's offset."""
+        """Make one request, and yield what it gives of the range with each fragment's offset."""
         if or_to_the_end and not self.seekable:
             stop = None
         # Until the size is known, start a byte early: a range at the very end is refused.
         first = start - 1 if start > 0 and self.size is None else start
-        next_piece = self._store.client.next_piece
+        next_fragment = self._store.client.next_fragment
         async with self._answer(first, stop) as response:
             if response.status == 416:
                 self.pin(self.address.tag or "", 0)
                 return
-            piece = await next_piece(response)
+            fragment = await next_fragment(response)
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
-            self._accept(response, piece if offset == 0 else b"", size)
+            self._accept(response, fragment if offset == 0 else b"", size)
             tail = (self.size or 0) + start
             knows_ranges = sent or response.headers.get("Accept-Ranges") == "bytes"
             if start < 0 and offset < tail and knows_ranges:  # but none counted from the end
@@ -157,14 +157,14 @@ class HttpFile(ShardFile):
             start = offset if start < 0 else start
             if offset > start:
                 raise Refused("the server sent another range than it was asked for")
-            while piece:
-                wanted = piece[max(0, start - offset) : None if stop is None else stop - offset]
+            while fragment:
+                wanted = fragment[max(0, start - offset) : None if stop is None else stop - offset]
                 if wanted:
                     yield max(start, offset), wanted
-                offset += len(piece)
+                offset += len(fragment)
                 if stop is not None and offset >= stop:
                     return
-                piece = await next_piece(response)
+                fragment = await next_fragment(response)
             self._check_end(sent, start, offset, stop)
 
     @asynccontextmanager

@@ -20,7 +20,7 @@ from loader.stores.client import Interrupted, Refused, Resource, exact_url, orig
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.hub_urls import Repository
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 _NO_ENTRY = "there is no such file or folder"

@@ -77,7 +77,7 @@ class LocalStore(Store):
 
     @cached_property
     def _scratch(self) -> memoryview:
-        return memoryview(bytearray(self.window.piece_bytes))
+        return memoryview(bytearray(self.window.fragment_bytes))
 
     def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
         """What Linux can give without waiting for the disk, which is not worth a thread."""
@@ -114,7 +114,7 @@ class LocalFile(ShardFile):
                 stop = size if stop is None else min(stop, size)
                 file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
                 while offset < stop:
-                    length = min(self._store.window.piece_bytes, stop - offset)
+                    length = min(self._store.window.fragment_bytes, stop - offset)
                     if data := self._store.in_memory(raw, offset, length):
                         await asyncio.sleep(0)
                     else:

@@ -8,10 +8,10 @@ import signal
 import subprocess
 from contextlib import suppress
 
-from loader import seeds
 from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, ShardFile, Store
 from loader.stores.timeouts import timeout
+from loader.util import seeds
 
 _VERSION_BYTES = 4096
 # Headers and queries carry tokens, which may be renewed between saving and resuming.
@@ -47,21 +47,21 @@ class _Output(ShardFile):
             process_group=0,
         )
         assert process.stdout
-        reader, transport = asyncio.StreamReader(self._store.window.piece_bytes // 2), None
+        reader, transport = asyncio.StreamReader(self._store.window.fragment_bytes // 2), None
         try:
             transport, _ = await asyncio.get_running_loop().connect_read_pipe(
                 lambda: asyncio.StreamReaderProtocol(reader), process.stdout
             )
-            offset, piece = 0, await self._head(reader, process)
-            while piece:
-                if wanted := piece[
+            offset, fragment = 0, await self._head(reader, process)
+            while fragment:
+                if wanted := fragment[
                     max(0, start - offset) : None if stop is None else stop - offset
                 ]:
                     yield wanted
-                offset += len(piece)
+                offset += len(fragment)
                 if stop is not None and offset >= stop:
                     return
-                piece = await self._next(reader, offset)
+                fragment = await self._next(reader, offset)
             await self._check_exit(process, offset)
             if offset < start:
                 raise FetchError("the output ends before the saved position", self.address.name)
@@ -74,8 +74,8 @@ class _Output(ShardFile):
 
     async def _head(self, reader: asyncio.StreamReader, process: subprocess.Popen[bytes]) -> bytes:
         head = b""
-        while len(head) < _VERSION_BYTES and (piece := await self._next(reader, len(head))):
-            head += piece
+        while len(head) < _VERSION_BYTES and (fragment := await self._next(reader, len(head))):
+            head += fragment
         if len(head) < _VERSION_BYTES and self.version:
             await self._check_exit(process, len(head))  # a failure is not a changed file
         self.pin(hashlib.sha256(head[:_VERSION_BYTES]).hexdigest(), None)
@@ -85,7 +85,7 @@ class _Output(ShardFile):
         seconds = self._store.options.read_timeout
         try:
             async with timeout(seconds):
-                return await reader.read(self._store.window.piece_bytes)
+                return await reader.read(self._store.window.fragment_bytes)
         except TimeoutError:
             cause = f"the command printed nothing for {seconds:g} s (read_timeout)"
             raise FetchError(cause, self.address.name, f"byte {offset}") from None

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
 
-from loader import tasks
-from loader.read_ahead import ReadAhead
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.window import MIB, Window
+from loader.util import tasks
+from loader.util.read_ahead import ReadAhead
 
 _FIRST_RANGE, _LONGEST_RANGE = MIB, 16 * MIB
 _SHORTEST_PARALLEL_RANGE = MIB // 2
@@ -52,17 +52,17 @@ async def read_in_ranges(
         while offset < end():
             began, fetched = offset, bool(ahead)
             if fetched:
-                until, pieces = ahead[0][0], _drained(ahead[0][1])
+                until, fragments = ahead[0][0], _drained(ahead[0][1])
             else:
                 until = int(min(offset + length_alone(), stop or math.inf))
                 until = until if file.seekable else stop or until
-                pieces = download(offset, until, stop is None)
-            async with aclosing(pieces):
-                async for piece in pieces:
+                fragments = download(offset, until, stop is None)
+            async with aclosing(fragments):
+                async for fragment in fragments:
                     window.review()
-                    offset += len(piece)
+                    offset += len(fragment)
                     fetch_ahead(until, is_downloading=not fetched)
-                    yield piece
+                    yield fragment
             if fetched:
                 ahead.popleft()
             elif stop is None and not file.seekable and file.size is None:
@@ -75,5 +75,5 @@ async def read_in_ranges(
 
 
 async def _drained(queue: ReadAhead[bytes]) -> Bytes:
-    while piece := await queue.get():
-        yield piece
+    while fragment := await queue.get():
+        yield fragment

@@ -25,7 +25,7 @@ from loader.stores.base import Address, Listing, ShardFile, StoreOptions
 from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_url, status_line
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.window import Window
-from loader.tasks import Threads
+from loader.util.tasks import Threads
 
 _Sizes = dict[str, int | None]  # by key
 

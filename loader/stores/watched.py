@@ -15,11 +15,11 @@ class Watched(ShardFile):
         return getattr(self._file, name)
 
     async def read(self, start: int, stop: int | None = None) -> Bytes:
-        async with aclosing(self._file.read(start, stop)) as pieces:
+        async with aclosing(self._file.read(start, stop)) as fragments:
             while True:
                 try:
-                    piece = await self._tally.timed(self._meter, anext(pieces))
+                    fragment = await self._tally.timed(self._meter, anext(fragments))
                 except StopAsyncIteration:
                     return
-                self._meter.bytes += len(piece)
-                yield piece
+                self._meter.bytes += len(fragment)
+                yield fragment

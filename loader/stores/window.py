@@ -10,11 +10,11 @@ import time
 from loader.stats.tally import Meter
 
 MIB = 1 << 20
-_SMALLEST_PIECE, _LARGEST_PIECE = 16 << 10, MIB // 2
-_ALL_PIECES = 4 * MIB  # more is no faster: it only falls out of the processor's cache
-# An open shard holds about this many pieces: in the socket's buffer, the decompressor, the
+_SMALLEST_FRAGMENT, _LARGEST_FRAGMENT = 16 << 10, MIB // 2
+_ALL_FRAGMENTS = 4 * MIB  # more is no faster: it only falls out of the processor's cache
+# An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
 # parser and the queue.
-_PIECES_PER_SHARD = 8
+_FRAGMENTS_PER_SHARD = 8
 _MOST_CONNECTIONS = 32
 _STARVED_SECONDS, _CALM_SECONDS = 0.03, 5.0
 
@@ -29,10 +29,12 @@ class Window:
         fetching: Meter | None = None,
     ) -> None:
         self.budget, self.share = budget, budget // open_shards
-        piece = min(self.share // _PIECES_PER_SHARD, _ALL_PIECES // open_shards, _LARGEST_PIECE)
-        self.piece_bytes = max(piece, _SMALLEST_PIECE)
+        fragment = min(
+            self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // open_shards, _LARGEST_FRAGMENT
+        )
+        self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
-        self.block_bytes = max(self.piece_bytes, min(4 * self.piece_bytes, self.share // 16))
+        self.block_bytes = max(self.fragment_bytes, min(4 * self.fragment_bytes, self.share // 16))
         self.connections, self._is_tuned = connections or 1, not connections  # for each shard
         self._cycle_length = cycle_length
         self._consumed = 0
@@ -50,15 +52,15 @@ class Window:
         """
         if self.connections == 1:
             return 0
-        # A reader takes a few pieces unasked. More means a long record, or a skip on resume.
-        taken = max(self._consumed, delivered - _PIECES_PER_SHARD // 2 * self.piece_bytes)
+        # A reader takes a few fragments unasked. More means a long record, or a skip on resume.
+        taken = max(self._consumed, delivered - _FRAGMENTS_PER_SHARD // 2 * self.fragment_bytes)
         cycle = self._cycle_length
         earned = min(16 * taken, 20 * MIB + taken // (4 * cycle)) // cycle
-        room = self.share // 2 - _PIECES_PER_SHARD // 2 * self.piece_bytes
+        room = self.share // 2 - _FRAGMENTS_PER_SHARD // 2 * self.fragment_bytes
         return max(0, min(max(earned, needed), room))
 
     def review(self) -> None:
-        """After each piece. Time that the loop spends on other work is not time waiting."""
+        """After each fragment. Time that the loop spends on other work is not time waiting."""
         now, (since, waited, busy) = time.monotonic(), self._last_review
         if not self._is_tuned or (elapsed := now - since) < _STARVED_SECONDS:
             return

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from loader import seeds, tasks
-from loader.atomic import appearing_whole
-from loader.chunk import Block
 from loader.errors import FormatError
-from loader.progress_bar import progress_bar
+from loader.records.chunk import Block
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
 from loader.shards.source import Files
 from loader.stores import Stores
 from loader.tables.table import Table, store
+from loader.util import seeds, tasks
+from loader.util.atomic import appearing_whole
+from loader.util.progress_bar import progress_bar
 
 _FORMAT = 1
 
@@ -79,7 +79,7 @@ def _build(listed: Files, path: Path, title: str) -> None:
         nonlocal origin
         for chunk in chunks_of(listed):
             origin = chunk.trail.origin(0)
-            advance(len(chunk), chunk.trail.reach(0).opened - 1)
+            advance(len(chunk), chunk.trail.progress(0).opened - 1)
             yield chunk.block
         origin = ""
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader import extras
-from loader.chunk import Block, MixedBlock
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_block import ArrowBlock
-from loader.stages import collate
+from loader.records import collate
+from loader.records.chunk import Block, MixedBlock
 from loader.tables.schemas import joined
+from loader.util import extras
 
 _PACKED = b"shardloader.packed"
 BARE_COLUMN = "value"  # for records that are not dicts

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from loader.chunk import Block, Indices, MixedBlock
 from loader.formats.arrow_block import FEATURE, ArrowBlock, notes_of
+from loader.records.chunk import Block, Indices, MixedBlock
 
 _NOTES, _NUMBERS = b"shardloader.row_features", b"shardloader.row_features.numbers"
 _NUMBER = np.dtype("<i4")

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.chunk import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Position, Trail, concat
-from loader.dealing import ANY_SIZE, Piece, Stock, range_of
-from loader.stages.sharded import Unfetched
+from loader.plan.dealing import ANY_SIZE, Manifest, Piece, range_of
+from loader.records.chunk import (
+    CHUNK_RECORDS,
+    Block,
+    Chunk,
+    Chunks,
+    Indices,
+    Position,
+    Trail,
+    concat,
+)
+from loader.stages.parts.sharded import Unfetched
 from loader.tables.cells import unpacked
 from loader.tables.features import with_notes
 from loader.tables.table import Table
@@ -60,8 +69,8 @@ class Rows(Unfetched):
     def shard_names(self) -> list[str]:
         return ["rows"] * self.shards
 
-    def whole_stock(self) -> Stock:
-        return Stock(
+    def whole_manifest(self) -> Manifest:
+        return Manifest(
             [*map(Piece, range(self.shards))], [ANY_SIZE] * self.shards, lambda shard: True
         )
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
-from loader import arguments
-from loader.atomic import appearing_whole
 from loader.formats import format_of
 from loader.formats.compression import split_suffix
+from loader.plan.stage import source_of
+from loader.resume.state import Written
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.loop_thread import wait_for
-from loader.runtime.state import Written
-from loader.stages.base import source_of
+from loader.util import arguments
+from loader.util.atomic import appearing_whole
 from loader.writers.base import Encoded, Writer
 from loader.writers.flat import JsonLinesWriter, TFRecordWriter
 from loader.writers.naming import NUMBER, shard_path, warn_unless_named_by_rank
@@ -76,8 +76,8 @@ def write(
         if isinstance(source, StreamIterator):
             if source is not records:
                 stack.callback(source.close)
-            warn_unless_named_by_rank(pattern, *source.progress.layout.consumer[:2])
-            being_read = set(source_of(wait_for(source.progress.outset).listed).shard_names())
+            warn_unless_named_by_rank(pattern, *source.iteration.layout.consumer[:2])
+            being_read = set(source_of(wait_for(source.iteration.start).listed).shard_names())
             bookmark = Bookmark(source, pattern)
             written = bookmark.written
         paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from loader import seeds
+from loader.resume.state import Written
 from loader.runtime.iterators import StreamIterator
-from loader.runtime.state import Written
+from loader.util import seeds
 from loader.writers.naming import NUMBER, existing_shards
 
 
@@ -15,22 +15,22 @@ class Bookmark:
     """The state stays at the end of the last whole shard, as a failure discards the open one."""
 
     def __init__(self, records: StreamIterator, pattern: str) -> None:
-        self._records, self._progress = records, records.progress
-        self._whole = self._previous = self._progress.mark()
+        self._records, self._iteration = records, records.iteration
+        self._whole = self._previous = self._iteration.mark()
         name, written = (
             seeds.digest(os.path.abspath(os.path.expanduser(pattern))),
             self._whole.written,
         )
         if not written or written.pattern != name:
-            is_at_the_start = self._progress.position(self._whole) is None
+            is_at_the_start = self._iteration.position(self._whole) is None
             first = 0 if is_at_the_start else _first_free_number(pattern)
             written = Written(name, first, first, 0)
         self.written, self._count = written, written.records
 
     def __iter__(self) -> Iterator[Any]:
         for record in self._records:
-            latest = self._progress.mark()
-            self._progress.rewind(self._whole)
+            latest = self._iteration.mark()
+            self._iteration.rewind(self._whole)
             yield record
             self._previous, self._count = latest, self._count + 1
 
@@ -38,7 +38,7 @@ class Bookmark:
         """A shard is known to be full only when the first record of the next has been drawn."""
         self.written = self.written._replace(stop=self.written.stop + 1, records=self._count)
         self._whole = replace(self._previous, written=self.written)
-        self._progress.rewind(self._whole)
+        self._iteration.rewind(self._whole)
 
 
 def _first_free_number(pattern: str) -> int:

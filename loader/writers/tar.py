@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from loader import extras
 from loader.decoders import features, images
 from loader.formats.tar_headers import BLOCK
+from loader.util import extras
 from loader.writers.base import Encoded, Writer, fields_of
 from loader.writers.flat import as_json
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 from benchmark import pipelines
 from benchmark.harness import OURS, Bench, verdict
 from benchmark.speed import RACES
+from loader.plan.stage import Stage
 from loader.shards import source
-from loader.stages.base import Stage
 from loader.stats.tally import Tally
 
 MOST_START_UP, MOST_STATS_COST = 1 / 3, 0.02

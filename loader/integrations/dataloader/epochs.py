@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple, NoReturn, Self
 
-from loader import arguments, seeds
 from loader.errors import LoaderError, StateError
 from loader.integrations.dataloader import exchange
 from loader.integrations.dataloader.feed import Feed, LazyState, Preparer, batch_after
 from loader.integrations.dataloader.state import JobState, RankState
 from loader.integrations.dataloader.steps import Steps
 from loader.integrations.peers import Peers
+from loader.resume.state import require_determinism
 from loader.runtime import frameworks
 from loader.runtime.runs import Runs
-from loader.runtime.state import require_determinism
 from loader.stats.report import Stats
+from loader.util import arguments, seeds
 
 _NOT_A_DATASET = (
     "iterate over it in place of a torch DataLoader; for transformers.Trainer, give the stream "

@@ -34,8 +34,8 @@ class Feed:
         self.start = self._state()
 
     def _state(self) -> LazyState:
-        progress = self._iterator.progress
-        return partial(progress.state_dict, progress.mark())
+        iteration = self._iterator.iteration
+        return partial(iteration.state_dict, iteration.mark())
 
     @property
     def in_hand(self) -> int:

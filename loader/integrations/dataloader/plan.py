@@ -1,9 +1,9 @@
 """What `to_dataloader` changes in a stream: it is shared among the ranks, and may be repeated."""
 
+from loader.plan.stage import Stage, chained, source_of, steps_of
 from loader.runtime import ranks
-from loader.runtime.parallel import Parallel
 from loader.runtime.ranks import Placement
-from loader.stages.base import Stage, chained, source_of, steps_of
+from loader.stages.parallel import Parallel
 from loader.stages.prefetch import Prefetch
 from loader.stages.repeat import Repeat
 

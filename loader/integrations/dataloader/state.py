@@ -8,9 +8,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from loader import seeds
 from loader.errors import StateError
-from loader.runtime.checkpoint import Checkpoint
+from loader.resume.checkpoint import Checkpoint
+from loader.util import seeds
 
 KEY = "shardloader"
 _FORMAT = 1

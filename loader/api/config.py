@@ -1,0 +1,112 @@
+"""`from_config`: a pipeline in a TOML file. Its keys are the arguments of the functions."""
+
+import difflib
+import inspect
+import os
+import pkgutil
+import tomllib
+from collections.abc import Callable, Collection
+from typing import Any
+
+from loader.api.load_dataset import load_dataset
+from loader.api.sources import read
+from loader.api.stream import Stream
+from loader.util.arguments import AUTOTUNE
+
+_SOURCES = ("read", "load_dataset")
+_STAGES = (
+    *("batch", "decode", "distribute", "filter", "flat_map", "interleave", "map", "pack"),
+    *("parallel", "parse_example", "prefetch", "remove_columns", "rename_column", "repeat"),
+    *("reshard", "select_columns", "shuffle", "skip", "take", "to_tuple", "with_options"),
+)
+_FUNCTIONS = ("fn", "collate")
+_NOT_FOR_CONFIGS = ("self", "more", "options", "streaming", "cache_dir")
+
+
+def from_config(path: str | os.PathLike[str]) -> Stream:
+    """Build the stream that a file describes. A mistake in it is a ValueError that names the key.
+
+    A config can import functions and run `pipe:` commands, so trust it as you would a script.
+    """
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return _stream(tomllib.loads(file.read()))
+    except ValueError as error:
+        raise ValueError(f"{os.fsdecode(path)}: {error}") from None
+
+
+def _unknown(what: str, given: object, choices: Collection[str]) -> ValueError:
+    near = difflib.get_close_matches(str(given), choices, 1)
+    hint = f" (did you mean {near[0]!r}?)" if near else ""
+    return ValueError(f"unknown {what} {given!r}{hint}; choose from {', '.join(choices)}")
+
+
+def _stream(config: dict[str, Any]) -> Stream:
+    for key in config:
+        if key not in (*_SOURCES, "stages"):
+            raise _unknown("key", key, (*_SOURCES, "stages"))
+    sources = [key for key in _SOURCES if key in config]
+    if len(sources) != 1 or not isinstance(config[sources[0]], dict):
+        raise ValueError("it needs one source: a [read] or a [load_dataset] table")
+    stream = _called(sources[0], read if "read" in config else _streamed, config[sources[0]])
+    stages = config.get("stages", [])
+    if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
+        raise ValueError("stages must be a list of tables, each headed [[stages]]")
+    for number, settings in enumerate(stages):
+        if (name := settings.pop("stage", None)) not in _STAGES:
+            raise ValueError(f"stages[{number}].stage: {_unknown('stage', name, _STAGES)}")
+        stream = _called(f"stages[{number}] ({name})", getattr(stream, name), settings)
+    return stream
+
+
+def _streamed(**settings: Any) -> Stream:
+    found = load_dataset(**settings, streaming=True)
+    if not isinstance(found, Stream):
+        raise ValueError(f"the key 'split' is missing; choose from {', '.join(map(str, found))}")
+    return found
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    found = dict(inspect.signature(function).parameters)
+    if function is _streamed:
+        found = {**inspect.signature(load_dataset).parameters, **_parameters(read)}
+        del found["urls"]
+    return {name: each for name, each in found.items() if name not in _NOT_FOR_CONFIGS}
+
+
+def _called(place: str, function: Callable[..., Stream], settings: dict[str, Any]) -> Stream:
+    parameters, positional = _parameters(function), []
+    try:
+        for key in settings:
+            if key not in parameters:
+                raise _unknown("key", key, parameters)
+        settings = {key: _value(key, value) for key, value in settings.items()}
+        for name, parameter in parameters.items():
+            if name not in settings and parameter.default is parameter.empty:
+                raise ValueError(f"the key {name!r} is missing")
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                positional = [settings.pop(name)]
+            elif isinstance(parameter.default, bool) and not isinstance(
+                settings.get(name, False), bool
+            ):
+                raise ValueError(f"{name} must be true or false, not {settings[name]!r}")
+        return function(*positional, **settings)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _value(key: str, value: Any) -> Any:
+    if key == "decoders" and isinstance(value, dict):
+        return {name: _function(key, each) for name, each in value.items()}
+    if key == "image" and value is False:  # TOML has no None
+        return None
+    return (
+        _function(key, value) if key in _FUNCTIONS else AUTOTUNE if value == "AUTOTUNE" else value
+    )
+
+
+def _function(key: str, name: Any) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise ValueError(f"{key} must name a function as 'module:name': {error}") from None

@@ -1,0 +1,164 @@
+"""The map-style `Dataset`. It holds an Arrow table, and does its work through streams."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loader.api.stream import Stream
+from loader.plan.stage import Stage
+from loader.records.chunk import Indices
+from loader.runtime.iterators import chunks_of
+from loader.stages import columns
+from loader.stages.decode import Decode
+from loader.util import arguments, seeds
+
+if TYPE_CHECKING:  # pyarrow is slow to import
+    from loader.tables.rows import Rows
+    from loader.tables.table import Table
+
+
+class Dataset:
+    """Rows that can be counted and indexed. Get one from `from_dict` or `load_dataset`."""
+
+    def __init__(self, rows: Rows, decode: Decode | None = None) -> None:
+        self._rows, self._decode = rows, decode
+
+    @classmethod
+    def _of(cls, table: Table) -> Dataset:
+        from loader.tables.rows import Rows
+
+        return cls(Rows(table, None, {name: name for name in table.schema.names}))
+
+    @classmethod
+    def _stored(cls, plan: Stage) -> Dataset:
+        from loader.tables.table import Table
+
+        return cls._of(Table.temporary(chunk.block for chunk in chunks_of(plan)))
+
+    @classmethod
+    def from_dict(cls, mapping: Mapping[str, Any]) -> Dataset:
+        """From columns: lists or arrays of one length."""
+        from loader.tables.cells import batch_of_columns
+        from loader.tables.table import Table
+
+        if not isinstance(mapping, Mapping) or any(
+            isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__")
+            for column in mapping.values()
+        ):
+            raise TypeError("from_dict takes a dict of lists or arrays")
+        if len(set((lengths := {name: len(c) for name, c in mapping.items()}).values())) > 1:
+            raise ValueError(f"the columns differ in length: {lengths}")
+        # Arrow would share a flat array's memory, which its owner may change.
+        own = {n: c.copy() if isinstance(c, np.ndarray) else list(c) for n, c in mapping.items()}
+        batch = batch_of_columns(own, packs=True)
+        return cls._of(Table(batch.schema, [batch]))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self)
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._rows.names)
+
+    def _indices(self, wanted: Any) -> Indices:
+        if isinstance(wanted, slice):
+            return np.arange(*wanted.indices(len(self)))
+        indices = np.asarray(wanted if hasattr(wanted, "__array__") else list(wanted))
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a flat sequence of integers, not of {indices.dtype}")
+        if (outside := indices[(indices < -len(self)) | (indices >= len(self))]).size:
+            raise IndexError(f"there is no row {outside[0]} among {len(self)}")
+        return indices.astype(np.int64) % max(1, len(self))
+
+    def __getitems__(self, indices: Iterable[int] | slice) -> list[dict[str, Any]]:
+        """Several rows at once. A torch DataLoader uses this."""
+        block = self._rows.block(self._indices(indices))
+        if not self._decode:
+            return block.rows()
+        return list(
+            map(self._decode.call.function, zip(block.rows(), block.features(), strict=True))
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        """A row; a column's values; or for a slice or a list of indices, a dict of lists."""
+        if isinstance(key, str):
+            return [row[key] for row in self.select_columns(key)]
+        if not isinstance(key, slice | Iterable) or getattr(key, "ndim", None) == 0:
+            return self.__getitems__([operator.index(key)])[0]
+        rows = self.__getitems__(key)
+        return {name: [row[name] for row in rows] for name in self.column_names}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        step = 1 if self._decode else self._rows.rows_at_once
+        for start in range(0, len(self), step):
+            yield from self.__getitems__(slice(start, start + step))
+
+    def _with(self, **changes: Any) -> Dataset:
+        return Dataset(replace(self._rows, **changes), self._decode)
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """These rows, in this order. No data is copied."""
+        return self._with(indices=self._rows.stored(self._indices(indices)))
+
+    def shuffle(self, seed: int = 0) -> Dataset:
+        """A uniform permutation of the rows. No data is copied."""
+        seed = seeds.derive(arguments.integer("seed", seed, None), "dataset")
+        return self.select(seeds.permutation(seed, len(self)))
+
+    def flatten_indices(self) -> Dataset:
+        """Write the rows anew in their present order, so that reading them in order is fast."""
+        if self._rows.indices is None or not len(self):
+            return self
+        return Dataset(self._stored(self._rows)._rows, self._decode)
+
+    def map(self, fn: Callable[..., Any], **options: Any) -> Dataset:
+        """Run `Stream.map` over all rows now, and keep the results in a temporary file."""
+        return self._stored(self.to_iterable_dataset().map(fn, **options)._plan)
+
+    def filter(self, fn: Callable[[Any], Any]) -> Dataset:
+        """Select the rows for which `fn` is true, now. No data is copied."""
+        verdicts = self.to_iterable_dataset().map(fn).map(bool)
+        kept = (verdict for chunk in chunks_of(verdicts._plan) for verdict in chunk.block.rows())
+        return self.select(np.flatnonzero(np.fromiter(kept, bool)))
+
+    def decode(self, image: str | None = "rgb8", **options: Any) -> Dataset:
+        """Decode rows as `Stream.decode` does, each time that they are read."""
+        stage = Stream(self._rows).decode(image, **options)._plan
+        assert isinstance(stage, Decode)
+        return Dataset(self._rows, stage)
+
+    def _arranged(self, arrange: Callable[[Any], Any]) -> Dataset:
+        return self._with(names=arrange(self._rows.names))
+
+    def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
+        names = arguments.field_names("select_columns", column_names)
+        return self._arranged(partial(columns.select, names))
+
+    def remove_columns(self, column_names: str | Iterable[str]) -> Dataset:
+        names = arguments.field_names("remove_columns", column_names)
+        if set(names) >= set(self.column_names):
+            raise ValueError("a Dataset must keep a column")
+        return self._arranged(partial(columns.remove, names))
+
+    def rename_column(self, original_column_name: str, new_column_name: str) -> Dataset:
+        return self._arranged(partial(columns.rename, original_column_name, new_column_name))
+
+    def to_iterable_dataset(self, num_shards: int = 1) -> Stream:
+        """A stream of the rows, whose shards are `num_shards` consecutive runs of them."""
+        if arguments.integer("num_shards", num_shards) > max(1, len(self)):
+            raise ValueError(f"{len(self)} rows cannot make {num_shards} shards")
+        rows = replace(self._rows, shards=num_shards)
+        return Stream(replace(self._decode, upstream=rows) if self._decode else rows)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} rows: {', '.join(self.column_names)}>"

@@ -1,0 +1,134 @@
+"""TensorFlow's `RecordInput`, as a read, a shuffle, a repeat and a batch."""
+
+import os
+import re
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+from loader.api.sources import read
+from loader.api.stream import Stream
+from loader.errors import FormatError
+from loader.plan.stage import Context, Source
+from loader.records.chunk import Chunks, Position
+from loader.runtime.iterators import StreamIterator
+from loader.shards.source import Files
+from loader.stages.parts.sharded import Assignment
+from loader.util import arguments
+
+# By name, and by the numbers of TensorFlow's TFRecordCompressionType.
+_COMPRESSIONS = {"": None, "NONE": None, "ZLIB": "zlib", "GZIP": "gzip"}
+_BY_NUMBER = dict(enumerate(("NONE", "ZLIB", "GZIP")))
+_BATCHES_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class _Shifted(Files):
+    ratio: float = 0
+
+    def assignment(self, context: Context) -> Assignment:
+        pieces, limit, progress = super().assignment(context)
+        shift = int(self.ratio * len(pieces))
+        return Assignment([*pieces[shift:], *pieces[:shift]], limit, progress)
+
+
+@dataclass(frozen=True)
+class _ListedEachEpoch(Source):
+    files: Files
+
+    def signature(self) -> list[Any]:
+        return ["record input"]
+
+    def shard_names(self) -> list[str]:
+        return []
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        listed, chunk = await self.files.listed(), None
+        async with aclosing(listed.chunks(context, start)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+        if not chunk:
+            raise FormatError("the files hold no records", listed.shards[0].address.name)
+
+
+class RecordInput:
+    """Batches of random TFRecords, as lists of bytes, for endless epochs."""
+
+    def __init__(
+        self,
+        file_pattern: str | os.PathLike[str] | list[str],
+        batch_size: int = 1,
+        buffer_size: int = 1,
+        parallelism: int = 1,
+        shift_ratio: float = 0,
+        seed: int = 0,
+        name: str | None = None,
+        batches: int | None = None,
+        compression_type: str | int | None = None,
+    ) -> None:
+        if not isinstance(shift_ratio, Real) or not 0 <= float(shift_ratio) < 1:
+            raise ValueError(f"shift_ratio must be from 0 to below 1, not {shift_ratio!r}")
+        try:
+            size = arguments.integer("batch_size", batch_size)
+            if batches is not None and arguments.integer("batches", batches) > size:
+                raise ValueError(f"batches ({batches}) must not be over batch_size ({size})")
+            files = read(
+                _patterns(file_pattern),
+                format="tfrecord",
+                compression=_compression(compression_type),
+                cycle_length=arguments.integer("parallelism", parallelism),
+            )._plan
+            assert isinstance(files, Files)
+            records = Stream(_ListedEachEpoch(_Shifted.like(files, ratio=float(shift_ratio))))
+            records = records.distribute(0, 1).shuffle(buffer_size=buffer_size, seed=seed).repeat()
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        self.name = name
+        records = records.batch(size, collate=partial(_divided, batches))
+        self._stream: Stream = records.prefetch(_BATCHES_AHEAD)
+        self._iterator: StreamIterator = iter(self._stream)
+        self._turn: threading.Lock = threading.Lock()
+
+    def get_yield_op(self) -> list[Any]:
+        """The next batch, or with `batches=k` a list of its k parts."""
+        with self._turn:
+            batch: list[Any] | None = next(self._iterator, None)
+        if batch is None:
+            raise ValueError("this RecordInput is closed")
+        return batch
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return iter(self.get_yield_op, None)
+
+    def __aiter__(self) -> AsyncIterator[list[Any]]:
+        return aiter(self._stream)
+
+    def close(self) -> None:
+        self._iterator.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _patterns(pattern: Any) -> Any:
+    if not isinstance(pattern, str) or os.path.exists(pattern):
+        return pattern
+    return re.split(r",(?![^{]*\})", pattern)  # not at a comma within braces
+
+
+def _compression(given: Any) -> str | None:
+    name = _BY_NUMBER.get(given, given) if isinstance(given, int) else given or ""
+    if not isinstance(name, str) or name.upper() not in _COMPRESSIONS:
+        raise ValueError(f"compression_type must be None, 'ZLIB' or 'GZIP', not {given!r}")
+    return _COMPRESSIONS[name.upper()]
+
+
+def _divided(parts: int | None, batch: list[bytes]) -> list[Any]:
+    return batch if parts is None else [batch[part::parts] for part in range(parts)]

@@ -1,0 +1,234 @@
+"""Where a stream begins."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from loader.api.stream import Stream
+from loader.formats import FORMATS, csv_types
+from loader.formats.compression import COMPRESSIONS
+from loader.formats.parser import FormatOptions
+from loader.plan.stage import DEFAULT_BUDGET
+from loader.shards.listing import MAX_BRACE_EXPANSION
+from loader.shards.source import Files
+from loader.stages.from_items import FromItems
+from loader.stages.mix import WEIGHT_UNITS, Mix
+from loader.stages.parallel import has_workers
+from loader.stores import scheme_of
+from loader.stores.base import Address, StoreOptions
+from loader.util import arguments, pipe_guard
+from loader.util.arguments import Autotune
+
+_Url = str | os.PathLike[str] | Address
+_READ_TIMEOUT, _RETRIES = 30, 7
+_OUR_HEADERS = ("range", "accept-encoding")
+
+
+def read(
+    urls: _Url | Iterable[_Url],
+    *,
+    format: str | None = None,
+    compression: str | None = None,
+    columns: Iterable[str] | None = None,
+    cycle_length: int | Autotune | None = None,
+    block_length: int = 1,
+    num_parallel_calls: int | Autotune | None = None,
+    buffer_output_elements: int | Autotune | None = None,
+    prefetch_input_elements: int | Autotune | None = None,
+    deterministic: bool | None = None,
+    on_error: str = "raise",
+    cache: str | os.PathLike[str] | None = None,
+    cache_max_bytes: int = 100 << 30,
+    headers: Mapping[str, str] | None = None,
+    token: str | bool | None = None,
+    anonymous: bool = False,
+    read_timeout: float = _READ_TIMEOUT,
+    retries: int = _RETRIES,
+    connections: int | Autotune | None = None,
+    max_buffer_bytes: int = DEFAULT_BUDGET,
+    max_record_bytes: int = 512 << 20,
+    delimiter: str | None = None,
+    quotechar: str | None = '"',
+    types: Mapping[str, type | str] | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    decimal: str | None = None,
+    key_ends_at: str = "first",
+    max_nesting: int = 500,
+    max_brace_expansion: int = MAX_BRACE_EXPANSION,
+) -> Stream:
+    """Stream the records of shards: a path, URL, folder, glob or brace pattern, or a list.
+
+    docs/reading.md describes the options.
+    """
+    arguments.flag_or_default("deterministic", deterministic)
+    format_options = FormatOptions(
+        columns=None if columns is None else _distinct(arguments.field_names("columns", columns)),
+        max_record_bytes=arguments.integer("max_record_bytes", max_record_bytes),
+        delimiter=_character("delimiter", delimiter),
+        quotechar=_character("quotechar", quotechar),
+        types=_column_types({} if types is None else types),
+        encoding=_encoding(encoding),
+        skip_rows=None if skip_rows is None else arguments.integer("skip_rows", skip_rows, 0),
+        decimal=None if decimal is None else arguments.choice("decimal", decimal, (".", ",")),
+        key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
+        max_nesting=arguments.integer("max_nesting", max_nesting),
+        skips_damage=arguments.choice("on_error", on_error, ("raise", "skip")) == "skip",
+    )
+    optional = arguments.integer_or_default
+    files = Files(
+        patterns=_patterns(urls),
+        format=None if format is None else arguments.choice("format", format, FORMATS),
+        compression=(
+            None
+            if compression is None
+            else arguments.choice("compression", compression, COMPRESSIONS)
+        ),
+        format_options=format_options,
+        cycle_length=optional("cycle_length", cycle_length),
+        block_length=arguments.integer("block_length", block_length),
+        num_parallel_calls=optional("num_parallel_calls", num_parallel_calls),
+        buffer_output_elements=optional("buffer_output_elements", buffer_output_elements),
+        prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
+        in_order=deterministic is not False,
+        follows_the_default=deterministic is None,
+        store_options=store_options(read_timeout, retries, headers, token, anonymous),
+        connections=optional("connections", connections),
+        cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
+        cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
+        max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),
+        max_brace_expansion=arguments.integer("max_brace_expansion", max_brace_expansion),
+    )
+    return Stream(files)
+
+
+def from_items(iterable: Iterable[Any]) -> Stream:
+    """Stream items that are in memory. Those of a one-shot iterator are kept as they come."""
+    if not isinstance(iterable, Iterable):
+        raise TypeError(f"from_items needs an iterable, not {type(iterable).__name__}")
+    return Stream(FromItems.of(iterable))
+
+
+def mix(
+    streams: Iterable[Stream],
+    weights: Iterable[float] | None = None,
+    *,
+    seed: int = 0,
+    stop: str = "first",
+) -> Stream:
+    """Draw each record from one of `streams`, at random by `weights`.
+
+    It ends when the `"first"` stream runs out, or when `"all"` have. None is restarted: `repeat`
+    those that should be.
+    """
+    given = list(streams) if not isinstance(streams, Stream) else [None]
+    runs = [stream._runs for stream in given if isinstance(stream, Stream)]
+    if len(runs) < len(given):
+        raise TypeError("mix takes a list of streams")
+    if not runs:
+        raise ValueError("mix needs at least one stream")
+    if len({run.placement for run in runs}) > 1:
+        raise ValueError("distribute all the streams alike, or call distribute on the mix")
+    if any(has_workers(run.plan) for run in runs):
+        raise ValueError("call parallel on the mix, not on its streams")
+    if any(run.loaded for run in runs):
+        raise ValueError("call load_state_dict on the finished pipeline, not on a part of a mix")
+    shares = [
+        arguments.positive("a weight", w) for w in ([1] * len(runs) if weights is None else weights)
+    ]
+    if len(shares) != len(runs):
+        raise ValueError(f"there are {len(runs)} streams and {len(shares)} weights")
+    plan = Mix(
+        plans=tuple(run.plan for run in runs),
+        weights=tuple(max(1, round(share / max(shares) * WEIGHT_UNITS)) for share in shares),
+        seed=arguments.integer("seed", seed, None),
+        stop=arguments.choice("stop", stop, ("first", "all")),
+    )
+    mixed = Stream(plan, max(run.epoch for run in runs), runs[0].placement)
+    mixed._runs.made_from(runs)
+    return mixed
+
+
+def store_options(
+    read_timeout: float = _READ_TIMEOUT,
+    retries: int = _RETRIES,
+    headers: Mapping[str, str] | None = None,
+    token: str | bool | None = None,
+    anonymous: bool = False,
+) -> StoreOptions:
+    """Check these arguments of `read`. No message shows a header's value or the token."""
+    if not isinstance(headers, Mapping | None) or not isinstance(token, str | bool | None):
+        raise TypeError("headers must be a dict, and token a string, a bool or None")
+    for name, value in (headers or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("a header's name must be one word, without a colon or a value")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"the {name} header cannot be set: byte offsets depend on it")
+        if not isinstance(value, str) or not value.isprintable():
+            raise ValueError(f"the value of the {name} header must be one line of text")
+    if isinstance(token, str) and not (token := token.strip()).isprintable():
+        raise ValueError("token must be one line of text")
+    return StoreOptions(
+        read_timeout=arguments.positive("read_timeout", read_timeout),
+        retries=arguments.integer("retries", retries, 0),
+        headers=dict(headers or {}),
+        token=None if token is True else token,
+        anonymous=bool(anonymous),
+    )
+
+
+def _patterns(urls: Any) -> tuple[str | Address, ...]:
+    if isinstance(urls, set | frozenset):
+        urls = sorted(urls, key=str)
+    several = isinstance(urls, Iterable) and not isinstance(urls, str | bytes)
+    patterns = tuple(map(_pattern, urls if several else [urls]))
+    if not patterns or not all(patterns):
+        raise ValueError("urls must not be empty")
+    return patterns
+
+
+def _pattern(url: object) -> str | Address:
+    if isinstance(url, os.PathLike):
+        path = os.fsdecode(url)
+        # A file's name, as a directory listing gave it, is never a command.
+        return os.path.join(os.curdir, path) if scheme_of(path) == "pipe" else path
+    if isinstance(url, str):
+        if scheme_of(url) == "pipe":
+            pipe_guard.check(url)
+    elif not isinstance(url, Address):
+        raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
+    elif url.scheme == "pipe":
+        pipe_guard.check(f"pipe:{url.url}")
+    return url
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _encoding(name: str | None) -> str | None:
+    """None for UTF-8."""
+    if name is None:
+        return None
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"encoding must name a text encoding, not {name!r}") from None
+    return None if (found := codecs.lookup(name).name).startswith("utf-8") else found
+
+
+def _character(name: str, value: str | None) -> str | None:
+    if value is not None and (not isinstance(value, str) or len(value) != 1 or value in "\r\n"):
+        raise ValueError(f"{name} must be one character, not {value!r}")
+    return value
+
+
+def _column_types(types: Mapping[str, type | str]) -> dict[str, str]:
+    if not isinstance(types, Mapping):
+        raise TypeError(f"types must be a dict from column names to types, not {types!r}")
+    return {
+        name: arguments.choice(f"types[{name!r}]", getattr(kind, "__name__", kind), csv_types.TYPES)
+        for name, kind in types.items()
+    }

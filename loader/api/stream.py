@@ -1,0 +1,411 @@
+"""The fluent plan."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from loader.decoders import MAX_DECODED_BYTES, Decoder, RecordDecoder, images
+from loader.formats.example_parser import ExampleParser
+from loader.plan.stage import Stage, source_of, with_default_order, with_source
+from loader.records.collate import uncollate
+from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
+from loader.runtime.loop_thread import wait_for
+from loader.runtime.ranks import Placement
+from loader.runtime.runs import Runs
+from loader.stages import columns
+from loader.stages.batch import Batch
+from loader.stages.decode import Decode
+from loader.stages.flat_map import FlatMap
+from loader.stages.from_generator import FromGenerator
+from loader.stages.interleave import Interleave
+from loader.stages.map import Filter, Map, RandomMap, merge_result
+from loader.stages.pack import BOUNDARY_FIELDS, Pack
+from loader.stages.parallel import Parallel, has_workers
+from loader.stages.parts.calls import Call
+from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions
+from loader.stages.parts.shuffle_order import MAX_BUFFER_SIZE
+from loader.stages.parts.skip_damaged import with_skipping
+from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
+from loader.stages.repeat import Repeat
+from loader.stages.shuffle import Shuffle
+from loader.stages.take import Skip, Take
+from loader.stats.report import Stats
+from loader.util import arguments, extras
+from loader.util.arguments import AUTOTUNE, Autotune
+
+if TYPE_CHECKING:
+    from loader.integrations.dataloader.epochs import DataLoader
+    from loader.integrations.torch import TorchDataset
+
+_DEFAULT_CYCLE_LENGTH = 4  # not the count of CPUs, as it decides the order
+_ENGINES = {"process": "loader.workers.process", "ray": "loader.integrations.ray"}
+
+
+class Stream:
+    """A plan for producing records. Get one from `read` or `from_items`.
+
+    Each method returns a new plan. Nothing is read until it is iterated, with `for` or
+    `async for`, and it can be iterated any number of times.
+    """
+
+    def __init__(self, plan: Stage, epoch: int = 0, placement: Placement | None = None) -> None:
+        self._runs = Runs(plan, placement, epoch)
+
+    @property
+    def _plan(self) -> Stage:
+        return self._runs.plan
+
+    def _with(self, plan: Stage) -> Stream:
+        if self._runs.loaded:
+            warnings.warn(
+                "the loaded state stays with the stream that it was loaded into; "
+                "call load_state_dict on the finished pipeline",
+                stacklevel=3,
+            )
+        stream = Stream(plan, self._runs.epoch, self._runs.placement)
+        stream._runs.deterministic = self._runs.deterministic
+        stream._runs.made_from([self._runs])
+        return stream
+
+    @staticmethod
+    def from_generator(
+        fn: Callable[..., Any], gen_kwargs: Mapping[str, Any] | None = None
+    ) -> Stream:
+        """Stream what `fn(**gen_kwargs)` yields. It is plain or async.
+
+        Lists among `gen_kwargs` are shards: `fn` is called for each item, in a list of one.
+        """
+        arguments.function("fn", fn)
+        if not isinstance(gen_kwargs, Mapping | None):
+            raise TypeError(f"gen_kwargs must be a dict, not {type(gen_kwargs).__name__}")
+        return Stream(FromGenerator(fn, dict(gen_kwargs or {})))
+
+    def shuffle(
+        self, *, buffer_size: int = 1000, seed: int = 0, max_buffer_input_shards: int = 10
+    ) -> Stream:
+        """Permute the shards, interleave several, and mix their records through a buffer."""
+        size = min(arguments.integer("buffer_size", buffer_size), MAX_BUFFER_SIZE)
+        shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
+        return self._with(Shuffle(self._plan, size, arguments.integer("seed", seed, None), shards))
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        num_parallel_calls: int | Autotune | None = None,
+        batched: bool = False,
+        batch_size: int = 1000,
+        merge: bool = False,
+        with_rng: bool = False,
+        seed: int = 0,
+    ) -> Stream:
+        """Replace each record by `fn(record)`, in order. `fn` is plain or async.
+
+        With `batched`, `fn` takes and returns columns. With `merge`, its dict is merged into
+        the record. With `with_rng`, it also gets a NumPy generator seeded for that record.
+        """
+        call = Call.of("map", fn, num_parallel_calls, merge_result if merge else None)
+        size, seed = (
+            arguments.integer("batch_size", batch_size),
+            arguments.integer("seed", seed, None),
+        )
+        plan = Batch(self._plan, size, is_undone=True) if batched else self._plan
+        plan = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
+        return self._with(FlatMap(plan, Call(call.label, uncollate)) if batched else plan)
+
+    def filter(self, fn: Callable[[Any], Any]) -> Stream:
+        """Keep the records for which `fn`, plain or async, is true."""
+        return self._with(Filter(self._plan, Call.of("filter", fn)))
+
+    def flat_map(self, fn: Callable[[Any], Any]) -> Stream:
+        """Replace each record by the items of `fn(record)`, a plain or async iterable."""
+        return self._with(FlatMap(self._plan, Call.of("flat_map", fn), _plan_to_flatten))
+
+    def interleave(
+        self,
+        fn: Callable[..., Any],
+        cycle_length: int | Autotune | None = None,
+        block_length: int = 1,
+        *,
+        num_parallel_calls: int | Autotune | None = None,
+        buffer_output_elements: int | Autotune | None = None,
+        prefetch_input_elements: int | Autotune | None = None,
+        deterministic: bool | None = None,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Stream:
+        """Have the streams `fn(record, *args, **kwargs)` take turns, as in tf.data."""
+        arguments.flag_or_default("deterministic", deterministic)
+        optional = arguments.integer_or_default
+        cycle = optional("cycle_length", cycle_length) or _DEFAULT_CYCLE_LENGTH
+        block = arguments.integer("block_length", block_length)
+        ahead = optional("prefetch_input_elements", prefetch_input_elements, 0)
+        options = RingOptions(
+            cycle_length=cycle,
+            block_length=block,
+            deterministic=self._runs.deterministic if deterministic is None else deterministic,
+            parallel_calls=optional("num_parallel_calls", num_parallel_calls) or cycle,
+            inputs_ahead=INPUTS_AHEAD if ahead is None else ahead,
+            records_ahead=optional("buffer_output_elements", buffer_output_elements) or 2 * block,
+        )
+        function = partial(_with_more, fn, tuple(args), dict(kwargs or {}))
+        call = replace(Call.of("interleave", fn), function=function)
+        return self._with(Interleave(self._plan, call, _inner_plan, options, deterministic is None))
+
+    def with_options(self, *, deterministic: bool | None = None) -> Stream:
+        """Set the default for every `read` and `interleave` of the pipeline, before or after."""
+        arguments.flag_or_default("deterministic", deterministic)
+        if deterministic is None:
+            return self._with(self._plan)
+        stream = self._with(with_default_order(self._plan, deterministic))
+        stream._runs.deterministic = deterministic
+        return stream
+
+    def decode(
+        self,
+        image: str | None = "rgb8",
+        *,
+        image_size: int | tuple[int, int] | None = None,
+        audio: bool = True,
+        video: bool = True,
+        class_names: bool = False,
+        allow_pickle: bool = False,
+        decoders: Mapping[str, Decoder | None] | None = None,
+        num_parallel_calls: int | Autotune | None = None,
+        max_pixels: int = images.MAX_PIXELS,
+        max_decoded_bytes: int = MAX_DECODED_BYTES,
+    ) -> Stream:
+        """Decode each field by the extension in its name, and the Hub's media columns.
+
+        `image_size` resizes images to (height, width), which is faster than doing so afterwards.
+        `decoders` has your own functions of the bytes, by extension or field name.
+        """
+        if not isinstance(decoders, Mapping | None):
+            raise TypeError("decoders must be a dict from extensions to functions")
+        for name, own in (decoders or {}).items():
+            if own is not None:
+                arguments.function(f"decoders[{name!r}]", own)
+        decoder = RecordDecoder(
+            images.decoder(image, image_size, max_pixels),
+            audio=audio,
+            video=video,
+            class_names=class_names,
+            allow_pickle=allow_pickle is True,
+            own=decoders or {},
+            max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
+        )
+        return self._with(
+            with_skipping(Decode(self._plan, Call.of("decode", decoder, num_parallel_calls)))
+        )
+
+    def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
+        """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.
+
+        `features` gives, by name, a dtype or a dict of `dtype`, `shape` and `default`.
+        """
+        parse = Map(self._plan, Call("parse_example", ExampleParser(features)))
+        return self._with(with_skipping(parse))
+
+    def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
+        return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))
+
+    def to_tuple(self, *fields: str) -> Stream:
+        """Make each record a tuple of these fields. `"jpg;png"` takes the first that exists."""
+        names = arguments.field_names("to_tuple", *fields)
+        return self._with(self._fields("to_tuple", columns.to_tuple, names))
+
+    def select_columns(self, column_names: str | Iterable[str], *more: str) -> Stream:
+        """Keep only these fields, in this order."""
+        names = arguments.field_names("select_columns", column_names, *more)
+        return self._with(self._fields("select_columns", columns.select, names))
+
+    def remove_columns(self, column_names: str | Iterable[str], *more: str) -> Stream:
+        """Drop these fields from the records that have them."""
+        names = arguments.field_names("remove_columns", column_names, *more)
+        return self._with(self._fields("remove_columns", columns.remove, names))
+
+    def rename_column(self, original_column_name: str, new_column_name: str) -> Stream:
+        names = arguments.field_names("rename_column", [original_column_name, new_column_name])
+        return self._with(self._fields("rename_column", columns.rename, *names))
+
+    def batch(
+        self,
+        size: int,
+        *,
+        drop_last: bool = False,
+        collate: Callable[[list[Any]], Any] | None = None,
+    ) -> Stream:
+        """Join records into columns, or into `collate(list_of_records)`."""
+        if collate is not None:
+            arguments.function("collate", collate)
+        size = arguments.integer("size", size)
+        return self._with(Batch(self._plan, size, bool(drop_last), collate))
+
+    def take(self, n: int) -> Stream:
+        return self._with(Take(self._plan, arguments.integer("n", n, 0)))
+
+    def skip(self, n: int) -> Stream:
+        return self._with(Skip(self._plan, arguments.integer("n", n, 0)))
+
+    def repeat(self, times: int | None = None) -> Stream:
+        """Make `times` passes, or endless ones, each shuffled anew."""
+        times = None if times is None else arguments.integer("times", times, 0)
+        return self._with(Repeat(self._plan, times))
+
+    def prefetch(self, n: int | Autotune) -> Stream:
+        """Prepare `n` records or batches in the background. The output stays the same."""
+        depth = DEFAULT_DEPTH if n is AUTOTUNE else arguments.integer("n", n)
+        return self._with(Prefetch(self._plan, depth))
+
+    def pack(self, length: int, field: str, *, pad: int | None = None) -> Stream:
+        """Join the token sequences in `field`, and cut them into rows of `length`.
+
+        `segment_ids` and `position_ids` mark the documents. The last row may be short, unless
+        `pad` gives a token to fill it with.
+        """
+        if not isinstance(field, str):
+            raise TypeError(f"field must be a string, not {field!r}")
+        if field in BOUNDARY_FIELDS:
+            raise ValueError(f"pack makes a field {field!r} of its own; rename that column first")
+        pad = None if pad is None else arguments.integer("pad", pad, None)
+        return self._with(Pack(self._plan, arguments.integer("length", length), field, pad))
+
+    def distribute(self, rank: int | None = None, world_size: int | None = None) -> Stream:
+        """Keep this rank's share. By default, torch.distributed or the environment tells which."""
+        if self._runs.placement:
+            raise ValueError("this stream is distributed already")
+        stream = self._with(self._plan)
+        stream._runs.placement = Placement.of(rank, world_size)
+        return stream
+
+    def reshard(self, pieces: int | None = None) -> Stream:
+        """Split each shard into `pieces`. By default: row groups, or 64 MiB of other formats."""
+        pieces = None if pieces is None else arguments.integer("pieces", pieces)
+        return self._with(with_source(self._plan, lambda source: source.resharded(pieces)))
+
+    def parallel(self, workers: int, *, engine: str = "process") -> Stream:
+        """Run all the stages so far in `workers` processes or Ray actors, each on its share."""
+        workers = arguments.integer("workers", workers)
+        if has_workers(self._plan):
+            raise ValueError("this stream is parallel already")
+        run = extras.imported(_ENGINES[arguments.choice("engine", engine, _ENGINES)]).run
+        # Ready records wait in the iterator's queue, so a step never waits for the loop.
+        return self._with(Prefetch(Parallel(self._plan, workers, run), depth=2))
+
+    def to_dataloader(
+        self,
+        *,
+        steps: int | None = None,
+        uneven: str = "stop",
+        device: Any = None,
+        pin_memory: bool = False,
+        group: Any = None,
+        state_timeout: float = 30,
+    ) -> DataLoader:
+        """This rank's batches as torch tensors, for any training loop. Each `for` is an epoch.
+
+        When one rank runs out before the others, `uneven` says to "stop", to "pad" or to "ignore"
+        that. With `steps`, the stream is endless and an epoch has that many. `group` is the
+        data-parallel group. `state_dict` waits `state_timeout` seconds for the other ranks.
+        """
+        from loader.integrations.dataloader import plan
+        from loader.integrations.dataloader.epochs import DataLoader, Options
+
+        tensors = extras.imported("loader.integrations.dataloader.tensors")
+        options = Options(
+            steps=None if steps is None else arguments.integer("steps", steps),
+            uneven=arguments.choice("uneven", uneven, ("stop", "pad", "ignore")),
+            group=group,
+            has_a_device=device is not None,
+            state_timeout=arguments.positive("state_timeout", state_timeout),
+        )
+        runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs
+        runs.placement = plan.placed(runs.placement, group)
+        return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
+
+    def to_torch(self) -> TorchDataset:
+        """An IterableDataset that splits itself among a DataLoader's workers."""
+        torch = extras.imported("loader.integrations.torch")
+        if not isinstance(self._runs, torch.SharedRuns):
+            self._runs = torch.SharedRuns(self._runs)
+        dataset: TorchDataset = torch.TorchDataset(self._runs)
+        return dataset
+
+    @property
+    def num_shards(self) -> int:
+        """Over all ranks, and counting the pieces of `reshard`. May list files."""
+        return len(source_of(wait_for(self._plan.listed)).shard_names())
+
+    def set_epoch(self, n: int) -> None:
+        """Add `n` to every seed, and deal anew. A loaded state of another epoch is dropped."""
+        self._runs.set_epoch(arguments.integer("n", n, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON dict that describes what the latest iterator has handed out."""
+        return self._runs.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Set the state's epoch, and make the next iteration continue where it was taken.
+
+        With the list of all ranks' states, the counts of ranks and workers may have changed.
+        """
+        self._runs.load(state)
+
+    def stats(self) -> Stats:
+        """Counts and times of the latest iterator. Printed, it names the bottleneck."""
+        return self._runs.stats()
+
+    def __iter__(self) -> StreamIterator:
+        return StreamIterator(self._runs.start())
+
+    def __aiter__(self) -> AsyncStreamIterator:
+        return AsyncStreamIterator(self._runs.start())
+
+    def __len__(self) -> int:
+        """A DataLoader or a Trainer that is given a stream asks this first."""
+        raise TypeError(
+            "a Stream has no len(). To train on it, call stream.batch(n).to_dataloader(); for a "
+            "torch DataLoader, to_torch(); for transformers.Trainer, use "
+            "loader.integrations.transformers.TrainerMixin"
+        )
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_runs": copy.copy(self._runs)}
+
+    def __repr__(self) -> str:
+        kinds = [type(stage).__name__ for stage in self._plan.lineage()]
+        return f"<Stream {' -> '.join(reversed(kinds))}>"
+
+
+def _with_more(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], record: Any
+) -> Any:
+    return function(record, *args, **kwargs)
+
+
+def _inner_plan(stream: Any) -> Stage:
+    if not isinstance(stream, Stream):
+        kind = type(stream).__name__
+        raise TypeError(f"the function must return a Stream, not {kind}; try loader.from_items")
+    if stream._runs.placement or has_workers(stream._plan):
+        raise ValueError("call distribute and parallel on the outer stream")
+    stream._runs.note_a_larger_run()
+    return stream._plan
+
+
+def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
+    """A stream with ranks, workers or a state of its own is iterated like any other result."""
+    if not isinstance(result, Stream):
+        return None
+    runs = result._runs
+    if runs.placement or runs.loaded or has_workers(runs.plan):
+        return None
+    return _inner_plan(result), runs.epoch

@@ -1,0 +1,1 @@
+"""What a stage is, and who reads which shard."""

@@ -1,0 +1,162 @@
+"""Continuing on another layout, from the states of all ranks.
+
+Each started job is cut to the pieces that it had opened, and keeps its position. The unopened
+pieces are pooled. Both are dealt again, which every new consumer works out for itself.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+
+from loader.errors import StateError
+from loader.plan.dealing import Consumer, Job, Manifest, Piece, Rotation, in_reading_order
+from loader.plan.stage import Stage, Transform, source_of, steps_of
+from loader.records.chunk import Position
+from loader.resume.state import State
+from loader.stages.from_generator import FromGenerator
+from loader.stages.parallel import Parallel
+from loader.stages.parts.binding import PASSING, selecting_steps
+from loader.stages.parts.jobs import Entry, Jobs, entry_of, job_of, progress_of, seeds_of
+from loader.stages.parts.merge import merge_start
+from loader.stages.parts.sharded import Sharded
+from loader.stages.repeat import Repeat
+from loader.stages.take import Skip, Take
+
+_AFTER_PARALLEL = "only map, filter, batch, take and prefetch may follow parallel"
+
+
+def _refusal(reason: str) -> StateError:
+    return StateError(f"this pipeline resumes only on the same ranks and workers: {reason}")
+
+
+def check_portable(listed: Stage) -> None:
+    steps = steps_of(listed)
+    if not isinstance(source_of(listed), Sharded):
+        raise _refusal("the draws of a mix cannot be dealt again")
+    if isinstance(source_of(listed), FromGenerator):
+        raise _refusal("what a generator gives may depend on where it runs")
+    if sum(isinstance(step, Repeat) for step in steps) > 1:
+        raise _refusal("it repeats more than once")
+    while steps and isinstance(steps[-1], (*PASSING, Take, Parallel)):
+        steps.pop()
+    if any(isinstance(step, Parallel) for step in steps):
+        raise _refusal(_AFTER_PARALLEL)
+    if selecting_steps(listed) or any(isinstance(step, Take | Skip) for step in steps):
+        raise _refusal("it has a skip, or a take that does more than count the final steps")
+
+
+def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Position:
+    """Where a bound plan starts. `states` are those of all ranks, or of this one if they stay."""
+    takes = [step for step in reversed(steps_of(plan)) if isinstance(step, Take)]
+    taken = {state.layout.consumer.rank: [0] * len(takes) for state in states}
+    entries: list[Entry] = []
+    for state in states:
+        old = state.layout.consumer
+        entries += _entries(state.position, old, state.layout.workers, taken[old.rank])
+    if any(entry["upstream"] and not entry["reach"] for entry in entries):
+        raise StateError(
+            "a state of format 1 does not tell which shards were opened; resume it on one "
+            "rank with no workers, take a step, and save again"
+        )
+    source = source_of(plan)
+    assert isinstance(source, Sharded)
+    stays = states[0].layout.consumer.ranks == consumer.ranks
+    jobs = _Inheritance(source.manifest, entries, states[0].epoch, seeds_of(plan), stays)
+    left = [take.count - max(counts) for take, *counts in zip(takes, *taken.values(), strict=True)]
+    return _start(plan, consumer, left, jobs.of)
+
+
+def _entries(
+    position: Position, consumer: Consumer, workers: int, taken: list[int], depth: int = 0
+) -> Iterator[Entry]:
+    """The jobs in a position, which may be that of several `workers`. Adds up its takes."""
+    if position is None:
+        for worker in range(workers):
+            each = consumer._replace(worker=worker, workers=workers) if workers > 1 else consumer
+            yield entry_of(Job(each), [])
+    elif "jobs" in position:
+        yield from position["jobs"]
+    elif "inputs" in position:
+        for worker, inner in enumerate(position["inputs"]):
+            each = consumer._replace(worker=worker, workers=workers)
+            yield from _entries(inner, each, 1, taken, depth)
+    elif position.keys() == {"count", "upstream"} and depth < len(taken):
+        taken[depth] += position["count"]
+        yield from _entries(position["upstream"], consumer, workers, taken, depth + 1)
+    else:
+        raise _refusal(_AFTER_PARALLEL)
+
+
+def _start(
+    plan: Stage, consumer: Consumer, left: list[int], jobs: Callable[[Consumer], Position]
+) -> Position:
+    assert isinstance(plan, Transform)
+    if isinstance(plan, Jobs):
+        return jobs(consumer)
+    if isinstance(plan, Parallel):
+        return merge_start(
+            [_start(plan.upstream, each, left, jobs) for each in plan.team(consumer)]
+        )
+    if not isinstance(plan, Take):
+        return _start(plan.upstream, consumer, left, jobs)
+    count = consumer.portion(plan.count, plan.unit) - consumer.portion(max(0, left[0]), plan.unit)
+    return {"count": count, "upstream": _start(plan.upstream, consumer, left[1:], jobs)}
+
+
+class _Inheritance:
+    """What the old consumers left. With the same ranks, each rank keeps its own."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        entries: list[Entry],
+        epoch: int,
+        seeds: list[int],
+        ranks_stay: bool,
+    ) -> None:
+        self._manifest, self._seeds, self._ranks_stay = manifest, seeds, ranks_stay
+        jobs = [(job_of(entry), progress_of(entry)) for entry in entries]
+        self._is_untouched = not any(progress or job.generation for job, progress in jobs)
+        self._generation = 1 + max(job.generation for job, _ in jobs)
+        self._last_pass = max(
+            progress.pass_number if progress else job.first_pass for job, progress in jobs
+        )
+        self._rotation = Rotation.of(epoch, (self._last_pass,))
+        self._cut: list[tuple[int, Entry]] = []  # each with a guess of the bytes left in it
+        self._pool: list[Piece] = []
+        if self._is_untouched:
+            return
+        first_pass = min(
+            progress.pass_number if progress else job.first_pass for job, progress in jobs
+        )
+        for pass_number in range(first_pass, self._last_pass + 1):  # outermost, as deals are cached
+            for entry, (job, progress) in zip(entries, jobs, strict=True):
+                if progress and progress.pass_number == pass_number:
+                    pieces = in_reading_order(
+                        job.share(manifest, epoch, (pass_number,)), progress.order
+                    )
+                    open_now = pieces[max(0, progress.opened - progress.active) : progress.opened]
+                    weight = 1 + sum(map(manifest.weight, open_now)) // 2
+                    self._cut.append((weight, {**entry, "cut": True}))
+                    self._pool += () if job.until else pieces[progress.opened :]
+                elif not job.until and pass_number >= (
+                    progress.pass_number if progress else job.first_pass
+                ):
+                    self._pool += job.share(manifest, epoch, (pass_number,))
+        self._pool.sort(key=attrgetter("shard", "cuts"))
+
+    def _part(
+        self, cut: list[tuple[int, Entry]], pool: list[Piece], taker: int, takers: int
+    ) -> tuple[list[tuple[int, Entry]], list[Piece]]:
+        shares = [sorted(cut, key=lambda job: -job[0])[each::takers] for each in range(takers)]
+        loads = [sum(weight for weight, _ in share) for share in shares]
+        return shares[taker], self._manifest.deal(pool, loads, self._rotation)[taker]
+
+    def of(self, consumer: Consumer) -> Position:
+        if self._is_untouched:
+            return None
+        cut, pool = self._cut, self._pool
+        if not self._ranks_stay:
+            cut, pool = self._part(cut, pool, consumer.rank, consumer.ranks)
+        cut, pool = self._part(cut, pool, consumer.worker, consumer.workers)
+        own = Job(consumer, self._generation, self._last_pass, pool)
+        return {"jobs": [*(entry for _, entry in cut), entry_of(own, self._seeds)]}

@@ -1,0 +1,165 @@
+"""One iteration: where it starts, and the last record that its consumer was handed."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from loader.plan.dealing import Job
+from loader.plan.stage import Context, Stage, source_of
+from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.resume.checkpoint import Checkpoint
+from loader.resume.fingerprint import Fingerprint
+from loader.resume.state import Layout, State, Written, require_determinism
+from loader.runtime.loop_thread import wait_for
+from loader.stages.mix import Mix
+from loader.stages.parts.binding import bound
+from loader.stages.parts.jobs import progress_of
+from loader.stages.prefetch import Prefetch
+from loader.stats.report import Snapshot
+from loader.stats.tally import Meter, Tally
+
+
+class Cursor:
+    """How far a consumer has got in one chunk."""
+
+    __slots__ = ("earlier", "index", "trail")
+
+    def __init__(self, trail: Trail, earlier: int) -> None:
+        self.trail, self.index, self.earlier = trail, 0, earlier
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A record that has been handed out, or with no trail the start. Taking one costs little."""
+
+    trail: Trail | None
+    index: int = 0
+    written: Written | None = None
+
+
+class _Start(NamedTuple):
+    listed: Stage
+    fingerprint: Fingerprint
+    position: Position
+
+
+class Iteration:
+    """A stream keeps this, not the iterator, so that a dropped iterator is finalised."""
+
+    def __init__(self, plan: Stage, epoch: int, layout: Layout, loaded: Checkpoint | None) -> None:
+        self._plan, self._epoch, self.layout, self._loaded = plan, epoch, layout, loaded
+        self._start: _Start | None = None
+        self._cursor: Cursor | None = None
+        self._shares_seeds = bool(loaded and loaded.shares_seeds)
+        self._rewound: tuple[int, Mark] | None = None
+        self._tally = Tally()
+        self.finished = False
+        self._began: float | None = None
+        self._ended = self._waited = 0.0
+        self._queue: Meter | None = None
+        self.on_news: Callable[[Iteration], None] | None = None
+        # A final prefetch is the queue that the iterator has anyway.
+        self.depth = plan.depth if isinstance(plan, Prefetch) else 0
+
+    async def start(self) -> _Start:
+        if not self._start:
+            listed, loaded = await self._plan.listed(), self._loaded
+            fingerprint = Fingerprint.of(
+                listed, self.layout.is_shared or bool(loaded and loaded.is_dealt)
+            )
+            position = loaded and await loaded.start(listed, fingerprint, self.layout)
+            self._start = _Start(listed, fingerprint, position)
+        return self._start
+
+    async def chunks(self) -> Chunks:
+        listed, _, position = await self.start()
+        listed = listed.upstream if isinstance(listed, Prefetch) else listed
+        plan = await bound(listed, self._epoch, self.layout.is_shared)
+        job, shares_seeds = Job(self.layout.consumer), self._shares_seeds
+        context = Context(self._epoch, job=job, tally=self._tally, shares_seeds=shares_seeds)
+        if self.depth:
+            self._queue = self._tally.meter((math.inf,), "prefetch", "queue")
+        async with aclosing(plan.run(context, position)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def hand_out(self, chunk: Chunk, asked_at: float, fill: float) -> Cursor:
+        """Note that a chunk's first record is being handed out, and how full its queue had been."""
+        waited = self._wait_over(asked_at)
+        if queue := self._queue:
+            queue.count(chunk.block)
+            queue.asked += waited
+            queue.saw_fill(fill)
+        self._cursor = Cursor(chunk.trail, self._handed())
+        if self.on_news:
+            self.on_news(self)
+        return self._cursor
+
+    def finish(self, asked_at: float | None = None) -> None:
+        """`asked_at` is for a last wait, which has brought no record."""
+        if not self.finished:
+            if asked_at is not None:
+                self._wait_over(asked_at)
+            self.finished = True
+            self.stop_clock()
+            if self.on_news:
+                self.on_news(self)
+
+    def stop_clock(self) -> None:
+        self._ended = self._ended or perf_counter()
+
+    def _wait_over(self, asked_at: float) -> float:
+        self._began, waited = self._began or asked_at, perf_counter() - asked_at
+        self._waited += waited
+        return waited
+
+    def _handed(self) -> int:
+        return cursor.earlier + cursor.index + 1 if (cursor := self._cursor) else 0
+
+    def rewind(self, mark: Mark) -> None:
+        """The records since were drawn and not used. That holds until the next is handed out."""
+        self._rewound = self._handed(), mark
+
+    def mark(self) -> Mark:
+        if self._rewound and self._rewound[0] == self._handed():
+            return self._rewound[1]
+        if cursor := self._cursor:
+            return Mark(cursor.trail, cursor.index)
+        states = self._loaded.states if self._loaded else []
+        return Mark(
+            None, written=next((s.written for s in states if s.layout == self.layout), None)
+        )
+
+    def position(self, mark: Mark) -> Position:
+        if mark.trail:
+            return mark.trail.after(mark.index)
+        return self._loaded and (self._start or wait_for(self.start)).position
+
+    def state_dict(self, mark: Mark | None = None) -> dict[str, Any]:
+        require_determinism(self._plan)
+        mark = mark or self.mark()
+        fingerprint = (self._start or wait_for(self.start)).fingerprint
+        place = self._epoch, self.layout, self.position(mark)
+        return State(fingerprint, *place, self._shares_seeds, mark.written).to_dict()
+
+    def snapshot(self) -> Snapshot:
+        sources, tally = None, self._tally
+        if isinstance(source := source_of(self._plan), Mix):
+            counts = zip([0] * len(source.plans), *_drawn(self.position(self.mark())), strict=True)
+            sources = list(map(sum, counts))
+        seconds = (self._ended or perf_counter()) - self._began if self._began else 0.0
+        everyone = tally.counts, tally.workers, self.layout.workers
+        return Snapshot(self._handed(), sources, *everyone, seconds, self._waited)
+
+
+def _drawn(position: Position) -> Iterator[tuple[int, ...]]:
+    """What each worker in this position has drawn from the streams of a mix."""
+    if position and "jobs" in position:
+        if progress := progress_of(position["jobs"][0]):
+            yield progress.drawn
+    elif position:
+        for inner in position.get("inputs") or [position["upstream"]]:
+            yield from _drawn(inner)

@@ -1,0 +1,112 @@
+"""The source behind `from_generator`: one call of the function for each shard."""
+
+import os
+import warnings
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from loader.plan.dealing import ANY_SIZE, Manifest, Piece, stride_of
+from loader.plan.stage import replay_error
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.stages.parts.pacing import paced
+from loader.stages.parts.sharded import Unfetched
+from loader.stages.parts.stride import strided
+from loader.util.read_ahead import ReadAhead
+
+_ASYNC_RECORDS_AHEAD = 32
+
+
+@dataclass(frozen=True)
+class FromGenerator(Unfetched):
+    function: Callable[..., Any]
+    kwargs: Mapping[str, Any] = field(repr=False)
+
+    label = "from_generator"
+
+    def __post_init__(self) -> None:
+        lengths = {name: len(values) for name, values in self._lists().items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(
+                f"the lists in gen_kwargs are shards, so they must be as long: {lengths}; "
+                "pass a tuple for a value that every call needs whole"
+            )
+
+    def _lists(self) -> dict[str, list[Any]]:
+        return {name: value for name, value in self.kwargs.items() if isinstance(value, list)}
+
+    def signature(self) -> list[Any]:
+        return ["generator"]
+
+    def shard_names(self) -> list[str]:
+        shards = zip(*self._lists().values(), strict=True) if self._lists() else [()]
+        return [" ".join(map(_name, values)) for values in shards]
+
+    def whole_manifest(self) -> Manifest:
+        count = len(self.shard_names())
+        return Manifest([*map(Piece, range(count))], [ANY_SIZE] * count, lambda shard: False)
+
+    def read(self, piece: Piece, start: Position) -> Chunks:
+        if not piece.cuts:
+            return self._records(piece.shard, start)
+        warnings.warn(
+            f"a generator has too few shards, so {stride_of(piece.cuts)[1]} readers share one by "
+            "stride: each generates all of its records. Pass a longer list in gen_kwargs",
+            stacklevel=1,
+        )
+        return strided(partial(self._records, piece.shard), piece.cuts, start)
+
+    async def _records(self, shard: int, start: Position) -> Chunks:
+        own = {name: values[shard : shard + 1] for name, values in self._lists().items()}
+        count, seen = 0, start or 0
+        try:
+            async with aclosing(_slices(self.function(**{**self.kwargs, **own}))) as slices:
+                async for rows in slices:
+                    if count + len(rows) > seen:
+                        first = max(count, seen)
+                        yield Chunk(ListBlock(rows[first - count :]), _trail(shard, first))
+                    count += len(rows)
+        except Exception as error:
+            error.add_note(f"in from_generator, at record {count} of shard {shard}")
+            raise
+        if count < seen:
+            raise replay_error()
+
+
+def _name(value: Any) -> str:
+    """What is the same in every process. A URL's query may be a signature."""
+    is_plain = isinstance(value, str | int | float | os.PathLike)
+    return str(value).partition("?")[0] if is_plain else type(value).__name__
+
+
+def _trail(shard: int, before: int) -> Trail:
+    return Trail(lambda i: before + i + 1, lambda i: f"shard {shard}, record {before + i}")
+
+
+async def _slices(records: Any) -> AsyncGenerator[list[Any], None]:
+    if not isinstance(records, Iterable | AsyncIterable):
+        raise TypeError(f"the function must yield records, not return {type(records).__name__}")
+    async with AsyncExitStack() as stack:
+        if isinstance(records, Iterable):
+            stack.callback(getattr(records, "close", lambda: None))
+            async for rows in await stack.enter_async_context(aclosing(paced(iter(records)))):
+                yield rows
+            return
+        # A slice is what has arrived: no record waits for the next one.
+        queue = ReadAhead(_one_by_one(records), _ASYNC_RECORDS_AHEAD)
+        stack.push_async_callback(queue.aclose)
+        while arrived := await queue.get():
+            while more := queue.poll():
+                arrived += more
+            yield arrived
+
+
+async def _one_by_one(records: Any) -> AsyncGenerator[list[Any], None]:
+    try:
+        async for record in records:
+            yield [record]
+    finally:
+        if close := getattr(records, "aclose", None):
+            await close()

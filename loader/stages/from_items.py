@@ -1,0 +1,83 @@
+"""The source behind `from_items`: one shard, which consumers share by stride."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from loader.plan.dealing import Manifest, Piece, stride_of
+from loader.plan.stage import Context
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position, SourceProgress, Trail
+from loader.stages.parts.pacing import paced
+from loader.stages.parts.sharded import Unfetched
+
+_NO_PROGRESS = SourceProgress()
+
+
+@dataclass(frozen=True)
+class FromItems(Unfetched):
+    items: Iterable[Any] = field(repr=False)
+    length: int | None
+
+    label = "from_items"
+    setting_names = ("count",)
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> Self:
+        length = None
+        with suppress(TypeError):
+            length = len(items)  # type: ignore[arg-type]
+        # A tee remembers what a one-shot iterator gave, so that the next epoch is not empty.
+        return cls(itertools.tee(items, 1)[0] if isinstance(items, Iterator) else items, length)
+
+    def signature(self) -> list[Any]:
+        return ["items", self.length]
+
+    def shard_names(self) -> list[str]:
+        return ["items"]
+
+    def whole_manifest(self) -> Manifest:
+        return Manifest([Piece(0)], [self.length or 0], lambda shard: True)
+
+    def after(self, position: Position) -> Self:
+        return replace(self, unskipped=[Piece(0, floor=position)])
+
+    def cycle_length(self, context: Context) -> int:
+        return 1
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        if context.job.is_everything:  # then a position is just a count
+            return self.read(
+                Piece(0), start, SourceProgress(sum(context.passes), opened=1, active=1)
+            )
+        return super().chunks(context, start)
+
+    def _from(self, first: int, step: int) -> Iterator[Any]:
+        items = self.items
+        if isinstance(items, Sequence | np.ndarray):
+            return (items[index] for index in range(first, len(items), step))
+        fresh = copy.copy(items) if isinstance(items, Iterator) else items
+        return itertools.islice(fresh, first, None, step)
+
+    async def read(
+        self, piece: Piece, start: Position, progress: SourceProgress = _NO_PROGRESS
+    ) -> Chunks:
+        first, step = stride_of(piece.cuts)
+        index = start or 0
+        index += (first - index) % step
+        # Copied, so that a `map` that edits its record does not edit the next epoch's.
+        items = (dict(item) if type(item) is dict else item for item in self._from(index, step))
+        async with aclosing(paced(items)) as slices:
+            async for rows in slices:
+                yield Chunk(ListBlock(rows), _trail(index, step, progress))
+                index += len(rows) * step
+
+
+def _trail(first: int, step: int, progress: SourceProgress) -> Trail:
+    return Trail(
+        lambda i: first + i * step + 1, lambda i: f"item {first + i * step}", lambda i: progress
+    )

@@ -1,0 +1,1 @@
+"""What several stages share, and the stages that the user does not ask for."""

@@ -1,0 +1,89 @@
+"""Calling a user's function on every record, in order."""
+
+import asyncio
+import inspect
+import reprlib
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from time import perf_counter
+from types import CoroutineType
+from typing import Any, TypeAlias
+
+from loader.errors import FormatError
+from loader.records.chunk import Chunk, Chunks, Trail
+from loader.stages.parts.pacing import Pacer
+from loader.util import arguments, pipe_guard
+from loader.util.arguments import AUTOTUNE, Autotune
+
+AWAITABLE = (CoroutineType, asyncio.Future)
+
+# Stretches of the input, each with the results for its records.
+Results: TypeAlias = AsyncGenerator[tuple[Chunk, list[Any]], None]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function for each record. `finish(record, result)` may then rework its result."""
+
+    label: str
+    function: Callable[[Any], Any]
+    finish: Callable[[Any, Any], Any] | None = None
+    parallelism: int | Autotune | None = None
+    is_async: bool = False
+    gets_data: Callable[[], bool] = lambda: False  # from files
+
+    @classmethod
+    def of(
+        cls,
+        stage: str,
+        function: Callable[..., Any],
+        parallelism: int | Autotune | None = None,
+        finish: Callable[[Any, Any], Any] | None = None,
+    ) -> "Call":
+        """Check a user's arguments."""
+        arguments.function("fn", function)
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        if parallelism is not AUTOTUNE:
+            parallelism = arguments.integer_or_default("num_parallel_calls", parallelism)
+        name = getattr(function, "__name__", type(function).__name__)
+        return cls(f"{stage}({name})", function, finish, parallelism, is_async)
+
+    def guard(self, records: list[Any]) -> AbstractContextManager[None]:
+        return pipe_guard.suspecting(records) if self.gets_data() else nullcontext()
+
+    def explain(self, error: BaseException, trail: Trail, index: int, record: Any = None) -> None:
+        if isinstance(error, FormatError) and not error.shard:
+            error.position = trail.origin(index)
+        note = f"in {self.label}, on the record from {trail.origin(index)}"
+        if isinstance(record, dict) and "__key__" in record:
+            note += f", key {reprlib.repr(record['__key__'])}"
+        error.add_note(note)
+
+
+async def in_turn(call: Call, inputs: Chunks) -> Results:
+    function, finish = call.function, call.finish
+    pacer = Pacer()
+    async for chunk in inputs:
+        rows, done = chunk.block.rows(), 0
+        while done < len(rows):
+            size, deadline = pacer.next_slice()
+            results: list[Any] = []
+            try:
+                with call.guard(rows):
+                    for row in rows[done : done + size]:
+                        result = function(row)
+                        if isinstance(result, AWAITABLE):
+                            result = await result
+                        results.append(finish(row, result) if finish else result)
+                        if perf_counter() > deadline:
+                            break
+            except Exception as error:
+                call.explain(error, chunk.trail, done + len(results), row)
+                if results:
+                    yield chunk.slice(done, done + len(results)), results
+                raise
+            part = chunk.slice(done, done + len(results))
+            done += len(results)
+            yield part, results
+            await asyncio.sleep(0)

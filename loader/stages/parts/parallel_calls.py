@@ -1,0 +1,183 @@
+"""Several calls of a user's function at once, on threads or in tasks, with results in order."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from loader.records.chunk import CHUNK_RECORDS, Chunk, Chunks
+from loader.stages.parts.calls import AWAITABLE, Call, Results
+from loader.stages.parts.tuning import Moment, Slots, Tuner, Work
+from loader.stats import sizes
+from loader.stats.tally import Meter, Tally
+from loader.util import tasks
+from loader.util.read_ahead import ReadAhead
+
+# Long enough for each worker to pay for the hand-over to its thread, and no longer.
+_GROUP_SECONDS = 0.02
+_GROUPS_HELD = 4  # two in the queue, one that overfills it, and one being handed out
+_FIRST_TASKS, _MOST_TASKS, _MOST_THREADS = 16, 1024, 256
+
+
+class _Group:
+    """A few records that several workers share, each taking the next one not yet begun."""
+
+    def __init__(self, call: Call, chunk: Chunk, slots: Slots) -> None:
+        self.call, self.chunk, self.rows = call, chunk, chunk.block.rows()
+        self.unclaimed = deque(range(len(self.rows)))
+        self.results: list[Any] = [None] * len(self.rows)
+        self.errors: dict[int, BaseException] = {}
+        self.workers: list[asyncio.Task[None]] = []
+        self._slots, self.width = slots, slots.size
+        self.seconds, self.was_queued = 0.0, False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def fail(self, index: int, error: BaseException) -> None:
+        self.errors[index] = error
+        self.unclaimed.clear()
+
+    def call_plain(self) -> int | None:
+        """Make calls until none is left, or return the index of one that must be awaited."""
+        while True:
+            try:
+                index = self.unclaimed.popleft()
+            except IndexError:
+                return None
+            try:
+                self.results[index] = self.call.function(self.rows[index])
+            except BaseException as error:
+                self.fail(index, error)
+            if isinstance(self.results[index], AWAITABLE):
+                return index
+
+    def _call_on_a_thread(self) -> tuple[int | None, float]:
+        began = perf_counter()
+        return self.call_plain(), perf_counter() - began
+
+    async def work(self, threads: tasks.Threads, clock: Callable[[], float]) -> None:
+        """`clock` leaves out the time in which other stages hold up the loop."""
+        self.was_queued |= self._slots.locked()
+        async with self._slots:
+            while self.unclaimed:
+                if self.call.is_async:
+                    began, index, seconds = clock(), self.call_plain(), 0.0
+                else:
+                    (index, seconds), began = await threads.call(self._call_on_a_thread), clock()
+                if index is not None:
+                    await self._await(index, self.results[index])
+                self.seconds += seconds + clock() - began
+
+    async def _await(self, index: int, result: Awaitable[Any]) -> None:
+        try:
+            self.results[index] = await result
+        except Exception as error:
+            self.fail(index, error)
+
+    def finish(self) -> list[Any]:
+        """The results before the first error."""
+        good = self.results[: min(self.errors, default=len(self.rows))]
+        if self.call.finish:
+            for index, result in enumerate(good):
+                try:
+                    good[index] = self.call.finish(self.rows[index], result)
+                except Exception as error:
+                    self.fail(index, error)
+                    return good[:index]
+        return good
+
+
+class _Calls:
+    def __init__(self, call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int) -> None:
+        self._call, self._meter, self._clock, self._budget = call, meter, tally.idle_clock, budget
+        self._tuner: Tuner | None = None
+        if isinstance(call.parallelism, int):
+            width = self._most = call.parallelism
+        else:
+            width = _FIRST_TASKS if call.is_async else tasks.CORES
+            self._most = _MOST_TASKS if call.is_async else max(width, _MOST_THREADS)
+            self._tuner = Tuner(width, 1 if call.is_async else tasks.CORES, self._now())
+        self._slots, self._size = Slots(width), 1
+        self._threads = tasks.Threads(self._most)
+        self._begun: deque[_Group] = deque()
+        self._queue = ReadAhead(self._groups(inputs), max_records=2 * width)
+
+    def _now(self) -> Moment:
+        return Moment(
+            perf_counter(), time.thread_time() if self._call.is_async else time.process_time()
+        )
+
+    async def _groups(self, inputs: Chunks) -> AsyncGenerator[_Group, None]:
+        async with aclosing(inputs):
+            async for chunk in inputs:
+                done = 0
+                while done < len(chunk):
+                    group = _Group(self._call, chunk.slice(done, done + self._size), self._slots)
+                    for _ in range(min(group.width, len(group))):
+                        work = group.work(self._threads, self._clock)
+                        with self._call.guard(group.rows):
+                            group.workers.append(asyncio.create_task(work))
+                    self._begun.append(group)
+                    done += len(group)
+                    yield group
+
+    async def results(self) -> Results:
+        while group := await self._queue.get():
+            self._meter.saw_fill(float(all(worker.done() for worker in group.workers)))
+            began = perf_counter()
+            for worker in group.workers:
+                if not worker.done():
+                    await asyncio.wait([worker])
+                worker.result()
+            self._begun.popleft()
+            self._adapt(group, perf_counter() - began)
+            if results := group.finish():
+                yield group.chunk.slice(0, len(results)), results
+            if (error := group.errors.get(len(results))) is not None:
+                self._call.explain(error, group.chunk.trail, len(results), group.rows[len(results)])
+                raise error
+
+    def _adapt(self, group: _Group, waited: float) -> None:
+        longest, before, seconds = CHUNK_RECORDS, self._slots.size, max(group.seconds, 1e-9)
+        self._meter.add_away(seconds, before)
+        if tuner := self._tuner:
+            nbytes = sizes.of_value(group.rows) + sizes.of_value(group.results)
+            room = self._budget * len(group) // max(1, _GROUPS_HELD * nbytes)
+            work = Work(len(group), seconds, waited, group.was_queued)
+            tuner.note(work, group.width, self._now(), min(self._most, room))
+            self._slots.resize(tuner.width)
+            longest = min(longest, room)
+        width = self._meter.width = self._slots.size
+        fitting = int(width * _GROUP_SECONDS * len(group) / seconds)
+        self._size = max(1, min(fitting, (self._size + len(group)) * width // before, longest))
+        self._queue.max_records = 2 * max(self._size, width)
+
+    async def aclose(self) -> None:
+        for group in self._begun:
+            group.unclaimed.clear()
+        workers = [worker for group in self._begun for worker in group.workers]
+        with self._threads:
+            try:
+                await tasks.cancel([self._queue.task, *workers])
+            finally:
+                for group in self._begun:
+                    for result in group.results:
+                        if isinstance(result, CoroutineType):
+                            result.close()  # or Python warns that it was never awaited
+
+
+async def in_parallel(
+    call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int
+) -> Results:
+    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
+    async with (
+        aclosing(_Calls(call, inputs, meter, tally, budget)) as calls,
+        aclosing(calls.results()) as results,
+    ):
+        async for stretch in results:
+            yield stretch

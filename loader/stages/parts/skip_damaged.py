@@ -1,0 +1,81 @@
+"""Leaving out the records that `decode` or `parse_example` finds damaged.
+
+`on_error` belongs to a source. Where sources are joined, each record's origin tells what
+its own source has asked for.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loader.errors import FormatError
+from loader.plan.stage import Context, Source, Stage, Transform, source_of
+from loader.records.chunk import Chunk, Chunks, Position
+from loader.stages.batch import Batch
+from loader.stages.map import Map
+from loader.stages.parts.calls import Call
+
+
+class SkippableOrigin(str):
+    """The origin of a record from a source with on_error="skip"."""
+
+
+def marked_skippable(chunk: Chunk) -> Chunk:
+    origin = chunk.trail.origin
+    return replace(chunk, trail=replace(chunk.trail, origin=lambda i: SkippableOrigin(origin(i))))
+
+
+def _or_its_error(function: Callable[[Any], Any], record: Any) -> Any:
+    try:
+        return function(record)
+    except FormatError as error:
+        if not error.skippable:
+            raise
+        return error.with_traceback(None)
+
+
+@dataclass(frozen=True)
+class SkipDamaged(Transform):
+    call: Call  # that has returned its errors
+
+    label = None
+
+    def signature(self) -> list[Any]:
+        return []  # so a run that has failed can go on with on_error="skip"
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        skips_all = source_of(self).skips_damage
+        async with self.inputs(context, start) as inputs:
+            async for chunk in inputs:
+                kept, failure = [], None
+                for index, record in enumerate(chunk.block.rows()):
+                    if not isinstance(record, FormatError):
+                        kept.append(index)
+                    elif skips_all or isinstance(chunk.trail.origin(index), SkippableOrigin):
+                        record.position = record.position or chunk.trail.origin(index)
+                        context.tally.skip(record)
+                    else:
+                        self.call.explain(failure := record, chunk.trail, index)
+                        break
+                if kept:
+                    yield Chunk(
+                        chunk.block.take(np.array(kept)), chunk.trail.through(kept.__getitem__)
+                    )
+                if failure:
+                    raise failure
+
+
+def with_skipping(decoding: Map) -> Stage:
+    """A whole batch is never skipped for one of its records."""
+    is_batched = any(isinstance(s, Batch) and not s.is_undone for s in decoding.lineage())
+    may_skip = any(
+        stage.makes_streams or (isinstance(stage, Source) and stage.skips_damage)
+        for stage in decoding.all_stages()
+    )
+    if is_batched or not may_skip:
+        return decoding
+    call = replace(decoding.call, function=partial(_or_its_error, decoding.call.function))
+    return SkipDamaged(replace(decoding, call=call), call)

@@ -1,0 +1,133 @@
+"""What is parsed many records at a time must come out as it does one by one."""
+
+import io
+import random
+import tarfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from tfrecord import example_pb2
+
+import loader
+from loader.formats import example_columns, parser_for, tar, tar_members
+from loader.formats.parser import FormatOptions
+from loader.records.chunk import ListBlock
+from loader.records.collate import collate
+from support import SEEDS, flipped, plain
+
+ODD_NAMES = [
+    *["README", ".hidden.txt", "__meta__/a.txt", "__MACOSX/a.txt", "a/.txt", "_a.txt", "a."],
+    *["é.txt", "a.b/c.txt", "5.cls", "5.TXT", "9.seg.png", "x" * 120 + ".txt", "a.__key__"],
+]
+
+
+def random_archive(rng):
+    key = rng.choice(["{}", "./{}", "a.b/{}", "_{}", "{}.v1", "d" * 110 + "/{}", "é{}"])
+    fields = rng.choice([["txt"], ["cls", "txt"], ["JPG", "seg.png", "png"], ["a", "A"]])
+    names = [f"{key.format(n)}.{field}" for n in range(rng.randint(20, 60)) for field in fields]
+    for _ in range(rng.choice([0, 0, 1, 2])):
+        at = rng.randrange(len(names))
+        names[at : at + rng.randrange(2)] = rng.choice([[], [rng.choice(ODD_NAMES)], [names[at]]])
+    format = rng.choice([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+    buffer, inner = io.BytesIO(), tarfile.TarInfo("inner.txt").tobuf()
+    with tarfile.open(fileobj=buffer, mode="w", format=format) as archive:
+        for name in names:
+            member = tarfile.TarInfo(name[-100:] if format == tarfile.USTAR_FORMAT else name)
+            data = inner if rng.random() < 0.02 else rng.randbytes(rng.choice([0, 1, 512, 700]))
+            member.size, member.mtime = len(data), 1 + rng.random()
+            if rng.random() < 0.2:
+                member.pax_headers = rng.choice([{"atime": "1.5", "ctime": "2"}, {"a": "b"}])
+            archive.addfile(member, io.BytesIO(data))
+    data = buffer.getvalue()
+    return flipped(data, rng.randrange(len(data))) if rng.random() < 0.3 else data
+
+
+def outcome(data, options):
+    parser, error = parser_for("webdataset", "a.tar", "a.tar", options), None
+    try:
+        parser.feed(data)
+        parser.finish()
+    except loader.FormatError as caught:
+        error = str(caught)
+    records, *places = parser.drain()
+    return [list(record.items()) for record in records], places, error, [*map(str, parser.skipped)]
+
+
+@pytest.mark.filterwarnings("ignore:.*comes back after others")
+def test_tar_samples(monkeypatch):
+    alike, in_bulk = tar.alike, []
+
+    def watched(*arguments):
+        in_bulk.append(found := alike(*arguments))
+        return found
+
+    for seed in range(200 * SEEDS):
+        rng = random.Random(seed)
+        data = random_archive(rng)
+        options = FormatOptions(
+            key_ends_at=rng.choice(["first", "last"]),
+            skips_damage=rng.random() < 0.3,
+            max_record_bytes=rng.choice([1 << 20, 1 << 20, 1 << 20, 2500]),
+        )
+        with monkeypatch.context() as patches:
+            patches.setattr(tar, "alike", lambda *_: None)
+            patches.setattr(tar_members, "_FEWEST_FOR_NUMPY", 1 << 30)
+            expected = outcome(data, options)
+            patches.undo()
+            patches.setattr(tar, "alike", watched)
+            assert outcome(data, options) == expected, seed
+    assert sum(map(bool, in_bulk)) > 20
+
+
+def random_examples(rng):
+    makers = {
+        "int64_list": lambda: rng.choice([0, 1, 127, 128, -1, 2**63 - 1, -(2**63), 300_000]),
+        "float_list": lambda: rng.uniform(-9, 9),
+        "bytes_list": lambda: rng.choice([b"", b"a", b"\xff", b"b" * 200, b"c" * 20_000]),
+    }
+    names = rng.sample(["a", "ab", "label", "é", "image/encoded", "n" * 130], rng.randint(1, 4))
+    kinds = {name: rng.choice(list(makers)) for name in names}
+    counts = {
+        n: [1] if kinds[n] == "bytes_list" else rng.choice([[1], [4], [1, 50]]) for n in names
+    }
+    oddity, records = rng.choice([0, 0, 0.03]), []
+    for _ in range(rng.randint(1, 9)):
+        entries = b""
+        for name in rng.sample(names, len(names)) + names[:1] * (rng.random() < oddity):
+            kind = rng.choice(list(makers)) if rng.random() < oddity else kinds[name]
+            count = rng.choice([0, 2] if rng.random() < oddity else counts[name])
+            feature = {kind: {"value": [makers[kind]() for _ in range(count)]}}
+            if rng.random() >= oddity:
+                entries += example_pb2.Features(feature={name: feature}).SerializeToString()
+        # Any message with bytes as its first field wraps them, and keeps their order.
+        records.append(example_pb2.BytesList(value=[entries]).SerializeToString())
+    if rng.random() < 0.3:
+        records[-1] = flipped(records[-1], rng.randrange(min(30, len(records[-1]))))
+    dtypes = {"int64_list": ["int64", "int32"], "float_list": ["float64"], "bytes_list": ["bytes"]}
+    spec = {
+        name: {"dtype": rng.choice(dtypes[kinds[name]]), "shape": shape}
+        for name in names
+        for shape in [rng.choice([None, None, [-1], [], [2, 2]])]
+    }
+    spec["absent"] = {"dtype": "int64", "shape": [], "default": 7}
+    return records, rng.choice([None, spec])
+
+
+def test_batches_of_examples():
+    in_bulk = 0
+    for seed in range(600 * SEEDS):
+        records, spec = random_examples(random.Random(seed))
+        parse = loader.from_items([]).parse_example(spec)._plan.call.function
+        try:
+            expected = [parse(record) for record in records]
+        except loader.FormatError:
+            with pytest.raises(loader.FormatError, match=r"record \d of the batch"):
+                parse(records)
+            continue
+        batch = parse(records)
+        assert repr(plain(batch)) == repr(plain(collate(ListBlock(expected)))), seed
+        assert all(c.flags.writeable for c in batch.values() if isinstance(c, np.ndarray))
+        with suppress(ValueError):
+            in_bulk += bool(example_columns.columns_of(records))
+    assert in_bulk > 150
