@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -133,9 +133,7 @@ class Dataset:
 
     def decode(self, image: str | None = "rgb8", **options: Any) -> Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
-        stage = Stream(self._rows).decode(image, **options)._plan
-        assert isinstance(stage, Decode)
-        return Dataset(self._rows, stage)
+        return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
 
     def _arranged(self, arrange: Callable[[Any], Any]) -> Dataset:
         return self._with(names=arrange(self._rows.names))

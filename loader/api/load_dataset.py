@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from loader.api.dataset import Dataset
 from loader.api.sources import read, store_options
@@ -64,7 +64,7 @@ def load_dataset(
         options["format"] = "files" if path in _FOLDER_BUILDERS else path
     loaded = {}
     for key, urls in _only(split, splits).items():
-        files = _with_classes(read(urls, **options)._plan, splits)
+        files = _with_classes(cast(Files, read(urls, **options)._plan), splits)
         loaded[key] = Stream(files) if streaming else _built(files, cache_dir, key)
     return loaded if split is None else loaded[str(split)]
 
@@ -78,9 +78,8 @@ def _only(split: str | None, splits: _Splits) -> _Splits:
     return {str(split): splits[str(split)]}
 
 
-def _with_classes(files: Any, splits: _Splits) -> Files:
+def _with_classes(files: Files, splits: _Splits) -> Files:
     """All splits number their labels alike, even if one lacks a class."""
-    assert isinstance(files, Files)
     listed = ([url.path for url in urls if isinstance(url, Address)] for urls in splits.values())
     classes = {name for paths in listed for name in classes_of(filter(media_kind, paths))}
     return replace(files, classes=sorted(classes)) if classes else files

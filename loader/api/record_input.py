@@ -8,12 +8,13 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from loader.api.sources import read
 from loader.api.stream import Stream
 from loader.errors import FormatError
-from loader.plan.stage import Context, Source
+from loader.plan.context import Context
+from loader.plan.stage import Source
 from loader.records.chunk import Chunks, Position
 from loader.runtime.iterators import StreamIterator
 from loader.shards.source import Files
@@ -82,8 +83,8 @@ class RecordInput:
                 compression=_compression(compression_type),
                 cycle_length=arguments.integer("parallelism", parallelism),
             )._plan
-            assert isinstance(files, Files)
-            records = Stream(_ListedEachEpoch(_Shifted.like(files, ratio=float(shift_ratio))))
+            shifted = _Shifted.like(cast(Files, files), ratio=float(shift_ratio))
+            records = Stream(_ListedEachEpoch(shifted))
             records = records.distribute(0, 1).shuffle(buffer_size=buffer_size, seed=seed).repeat()
         except TypeError as error:
             raise ValueError(str(error)) from None

@@ -10,12 +10,11 @@ from loader.api.stream import Stream
 from loader.formats import FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
 from loader.formats.parser import FormatOptions
-from loader.plan.stage import DEFAULT_BUDGET
+from loader.plan.stage import DEFAULT_BUDGET, has_workers
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
 from loader.stages.mix import WEIGHT_UNITS, Mix
-from loader.stages.parallel import has_workers
 from loader.stores import scheme_of
 from loader.stores.base import Address, StoreOptions
 from loader.util import arguments, pipe_guard

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from loader.decoders import MAX_DECODED_BYTES, Decoder, RecordDecoder, images
 from loader.formats.example_parser import ExampleParser
-from loader.plan.stage import Stage, source_of, with_default_order, with_source
+from loader.plan.stage import Stage, has_workers, source_of, with_default_order, with_source
 from loader.records.collate import uncollate
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
@@ -20,12 +20,13 @@ from loader.runtime.runs import Runs
 from loader.stages import columns
 from loader.stages.batch import Batch
 from loader.stages.decode import Decode
+from loader.stages.filter import Filter
 from loader.stages.flat_map import FlatMap
 from loader.stages.from_generator import FromGenerator
 from loader.stages.interleave import Interleave
-from loader.stages.map import Filter, Map, RandomMap, merge_result
+from loader.stages.map import Map, RandomMap, merge_result
 from loader.stages.pack import BOUNDARY_FIELDS, Pack
-from loader.stages.parallel import Parallel, has_workers
+from loader.stages.parallel import Parallel
 from loader.stages.parts.calls import Call
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions
 from loader.stages.parts.shuffle_order import MAX_BUFFER_SIZE
@@ -33,7 +34,8 @@ from loader.stages.parts.skip_damaged import with_skipping
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import Shuffle
-from loader.stages.take import Skip, Take
+from loader.stages.skip import Skip
+from loader.stages.take import Take
 from loader.stats.report import Stats
 from loader.util import arguments, extras
 from loader.util.arguments import AUTOTUNE, Autotune
@@ -109,7 +111,7 @@ class Stream:
         With `batched`, `fn` takes and returns columns. With `merge`, its dict is merged into
         the record. With `with_rng`, it also gets a NumPy generator seeded for that record.
         """
-        call = Call.of("map", fn, num_parallel_calls, merge_result if merge else None)
+        call = Call.mapping("map", fn, num_parallel_calls, merge_result if merge else None)
         size, seed = (
             arguments.integer("batch_size", batch_size),
             arguments.integer("seed", seed, None),
@@ -200,7 +202,7 @@ class Stream:
             max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
         )
         return self._with(
-            with_skipping(Decode(self._plan, Call.of("decode", decoder, num_parallel_calls)))
+            with_skipping(Decode(self._plan, Call.mapping("decode", decoder, num_parallel_calls)))
         )
 
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:

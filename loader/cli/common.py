@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -45,9 +45,7 @@ def listed(stream: Stream) -> Stream:
 
 
 def files_of(stream: Stream) -> Files:
-    files = source_of(stream._plan)
-    assert isinstance(files, Files)
-    return files
+    return cast(Files, source_of(stream._plan))  # a config, too, begins with a `read`
 
 
 def whole_shards(stream: Stream) -> Files:

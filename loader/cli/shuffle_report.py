@@ -17,9 +17,7 @@ from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
 from loader.formats.example_parser import ExampleParser
 from loader.plan.stage import chained, steps_of
-from loader.stages.batch import Batch
-from loader.stages.repeat import Repeat
-from loader.stages.shuffle import Shuffle
+from loader.stages.shuffle import Shuffle, last_shuffle
 from loader.util import extras
 
 _WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # the most clumping for each verdict
@@ -50,15 +48,15 @@ def shuffle_report(
     stream = common.listed(common.stream_of(urls, format=format, compression=compression))
     files = common.files_of(stream)
     # A config's stages, for one pass and as far as its batch.
-    steps = takewhile(lambda s: not isinstance(s, Batch) or s.is_undone, steps_of(stream._plan))
-    stream = Stream(chained(files, [step for step in steps if not isinstance(step, Repeat)]))
+    steps = takewhile(lambda s: not s.traits.gives_batches, steps_of(stream._plan))
+    stream = Stream(chained(files, [step for step in steps if not step.traits.repeats]))
     stream = stream.map(partial(_label_of, label))
-    if buffer_size and any(isinstance(stage, Shuffle) for stage in stream._plan.lineage()):
+    if buffer_size and last_shuffle(stream._plan):
         raise ValueError(f"set buffer_size in {urls[0]}, not on the command line")
     if buffer_size or not common.is_config(urls):
         size = buffer_size or 1000
         stream = stream.shuffle(buffer_size=size, seed=seed, max_buffer_input_shards=input_shards)
-    shuffle = next((s for s in stream._plan.lineage() if isinstance(s, Shuffle)), None)
+    shuffle = last_shuffle(stream._plan)
     with closing(common.tracked(stream, "Reading")) as labels:
         mix = _numbered(islice(labels, count), batch_size)
 

@@ -16,12 +16,12 @@ from torch.utils.data import IterableDataset, get_worker_info
 from loader.errors import StateError
 from loader.integrations.torch_stats import Board
 from loader.plan.dealing import Consumer
+from loader.plan.stage import has_workers
 from loader.runtime import frameworks
 from loader.runtime.iteration import Iteration
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.runs import Runs
-from loader.stages.parallel import has_workers
 from loader.stats.report import Stats
 from loader.util import arguments
 

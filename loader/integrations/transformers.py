@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from loader.api.stream import Stream
 from loader.errors import StateError
 from loader.integrations.dataloader.epochs import Batches, DataLoader, Place
-from loader.stages.parallel import has_workers
+from loader.plan.stage import has_workers
 from loader.util import extras
 from loader.util.atomic import appearing_whole
 

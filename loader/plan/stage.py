@@ -6,63 +6,30 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from time import perf_counter
-from typing import Any, ClassVar, Self
+from itertools import takewhile
+from typing import Any, ClassVar, Self, cast
 
-from loader.errors import StateError
-from loader.plan.dealing import Job
-from loader.records.chunk import Chunks, Position
-from loader.stats.tally import Kind, Meter, Place, Tally
-from loader.util import pipe_guard, seeds
+from loader.plan.context import Context
+from loader.plan.dealing import Consumer, Manifest
+from loader.plan.traits import Traits
+from loader.records.chunk import Chunk, Chunks, Position
+from loader.stats.tally import Kind, Meter, Place
+from loader.util import pipe_guard
 
 DEFAULT_BUDGET = 256 << 20
-
-
-@dataclass(frozen=True)
-class ShardShuffle:
-    """What a `shuffle` asks of the source above it."""
-
-    seed: int
-    cycle_length: int
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a stage needs to know about the iteration and the stages below it."""
-
-    epoch: int
-    passes: tuple[int, ...] = ()  # of each `repeat` below, outermost first
-    shard_shuffle: ShardShuffle | None = None
-    job: Job = Job()  # noqa: RUF009 (frozen)
-    tally: Tally = field(default_factory=Tally)
-    branch: Place = ()  # of a stream within a mix or an interleave, and what its stages are called
-    prefix: str = ""
-    salt: tuple[object, ...] = ()  # sets the seeds of an inner stream apart
-    path: tuple[int, ...] = ()  # which source this is, of each mix below
-    earlier_draws: tuple[object, ...] = ()  # of the sources before this one in a mix
-    shares_seeds: bool = False  # as runs did that began in state format 1 or 2
-    is_endless: bool = False  # a stage below repeats for ever
-    feeds_streams: bool = False  # a stage below may make streams from these records
-
-    def seed(self, seed: int, *purpose: object) -> int:
-        passes = seeds.later_passes(self.passes)
-        return seeds.derive(seed + self.epoch, passes, *purpose, *self._whose(), *self.salt)
-
-    def _whose(self) -> tuple[object, ...]:
-        return () if self.job.is_everything else (self.job.consumer, self.job.generation)
-
-    def for_inner_stream(self, stage: int, number: int) -> Context:
-        """The records were dealt, so the stream that is made from one is read whole."""
-        salt = () if self.shares_seeds else (*self.salt, [self.path, stage, number, self._whose()])
-        return replace(self, job=Job(), shard_shuffle=None, salt=salt)
+_DEFAULT_TRAITS = Traits()
 
 
 class Stage(ABC):
     """An immutable step of a plan. All that changes while it runs lives in `chunks`."""
 
     setting_names: ClassVar[tuple[str, ...]] = ()  # of the arguments in its signature
+
+    @property
+    def traits(self) -> Traits:
+        return _DEFAULT_TRAITS
 
     @property
     def label(self) -> str | None:
@@ -91,26 +58,22 @@ class Stage(ABC):
 
     def run(self, context: Context, start: Position) -> Chunks:
         """`chunks`, counted and timed."""
-        return self._metered(context, start) if self.label else self.chunks(context, start)
+        if not self.label:
+            return self.chunks(context, start)
+        meter, counts, gives_data = (
+            self.meter(context),
+            context.tally.counts,
+            self.traits.gives_data,
+        )
 
-    async def _metered(self, context: Context, start: Position) -> Chunks:
-        meter, timed = self.meter(context), context.tally.timed
-        gives_data, counts = self.gives_data, context.tally.counts
-        async with aclosing(self.chunks(context, start)) as chunks:
-            while True:
-                began = perf_counter()
-                try:
-                    chunk = await timed(meter, anext(chunks))
-                except StopAsyncIteration:
-                    return
-                finally:
-                    meter.asked += perf_counter() - began
-                meter.count(chunk.block)
-                if gives_data:
-                    counts.has_read_data = True
-                    if context.feeds_streams:
-                        counts.programs |= pipe_guard.programs_in(chunk.block.rows())
-                yield chunk
+        def note(chunk: Chunk) -> None:
+            meter.count(chunk.block)
+            if gives_data:
+                counts.has_read_data = True
+                if context.feeds_streams:
+                    counts.programs |= pipe_guard.programs_in(chunk.block.rows())
+
+        return context.tally.charged(meter, self.chunks(context, start), note)
 
     @abstractmethod
     def signature(self) -> list[Any]:
@@ -124,16 +87,6 @@ class Stage(ABC):
     def draws(self) -> object:
         """If it gives a function random numbers: what tells them from those of other stages."""
         return None
-
-    @property
-    def makes_streams(self) -> bool:
-        """Whether it may run streams whose stages are not known before."""
-        return False
-
-    @property
-    def gives_data(self) -> bool:
-        """Whether its records hold text from files, which the program has not written."""
-        return False
 
     @property
     def is_endless(self) -> bool:
@@ -185,15 +138,23 @@ class Source(Stage):
     def resharded(self, pieces: int | None) -> Source:
         return self
 
+    @property
+    def manifest(self) -> Manifest | None:
+        """The pieces that it deals among consumers, if it has any of its own."""
+        return None
+
+    @property
+    def input_plans(self) -> tuple[Stage, ...]:
+        """The plans that it draws on, if it joins others."""
+        return ()
+
+    def with_input_plans(self, plans: Sequence[Stage]) -> Source:
+        return self
+
 
 @dataclass(frozen=True)
 class Transform(Stage):
     upstream: Stage
-
-    # Whether a batch above may change its size between saving and resuming.
-    allows_rebatching: ClassVar[bool] = False
-    # Whether it gives one record for each that it gets, in the same order.
-    is_one_to_one: ClassVar[bool] = False
 
     def lineage(self) -> Iterator[Stage]:
         yield self
@@ -221,18 +182,28 @@ class Transform(Stage):
         return partial(self.within(context, 0, prefix).for_inner_stream, stage)
 
     def inputs(self, context: Context, start: Position) -> aclosing[Chunks]:
+        if not self.traits.lets_shards_shuffle:
+            context = replace(context, shard_shuffle=None)
         return aclosing(self.upstream.run(context, start))
+
+    def start_of(
+        self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
+    ) -> Position:
+        """Where one of the final steps starts on a new layout.
+
+        `jobs` gives each consumer's work, and `left` what each final `take` has still to give.
+        """
+        return cast(Transform, self.upstream).start_of(consumer, left, jobs)
 
 
 def source_of(plan: Stage) -> Source:
     *_, source = plan.lineage()
-    assert isinstance(source, Source)
-    return source
+    return cast(Source, source)
 
 
 def steps_of(plan: Stage) -> list[Transform]:
     """The stages below the source, in the order in which records go through them."""
-    return [stage for stage in plan.lineage() if isinstance(stage, Transform)][::-1]
+    return cast(list[Transform], list(plan.lineage())[-2::-1])
 
 
 def chained(source: Stage, steps: Sequence[Transform]) -> Stage:
@@ -254,8 +225,18 @@ def description(plan: Stage) -> list[list[Any]]:
     return [signature for stage in plan.lineage() if (signature := stage.signature())]
 
 
-def replay_error() -> StateError:
-    return StateError(
-        "the records just before the saved position are not the ones that were read then: "
-        "a shard has changed, or a function in the pipeline is not deterministic"
-    )
+def has_workers(plan: Stage) -> bool:
+    return any(stage.traits.workers for stage in plan.lineage())
+
+
+def final_steps(plan: Stage) -> list[Transform]:
+    """The steps after the last that holds records, from the end upwards."""
+    return list(takewhile(lambda step: not step.traits.holds_records, steps_of(plan)[::-1]))
+
+
+def selecting_steps(plan: Stage) -> list[Transform]:
+    """The steps up to the last `take` or `skip` that picks records from an unshuffled source."""
+    steps = list(takewhile(lambda step: step.traits.keeps_order, steps_of(plan)))
+    while steps and not steps[-1].traits.selects:
+        steps.pop()
+    return steps if source_of(plan).traits.keeps_order else []

@@ -1,21 +1,19 @@
 """What `load_state_dict` was given, and where it lets a consumer start."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from loader.errors import StateError
 from loader.plan.dealing import Job
-from loader.plan.stage import Stage, Transform
+from loader.plan.stage import Stage, final_steps
 from loader.records.chunk import Position
 from loader.resume import elastic
 from loader.resume.fingerprint import Fingerprint
+from loader.resume.jobs import entry_of, seeds_of
 from loader.resume.state import Layout, State
-from loader.stages.parts.binding import bound
-from loader.stages.parts.jobs import Jobs, entry_of, seeds_of
-from loader.stages.take import Take
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,21 @@ class Checkpoint:
         for state in self.states:
             fingerprint.check(state.fingerprint, any_seeds=by_rank and self.is_of_all_ranks)
 
-    async def start(self, listed: Stage, fingerprint: Fingerprint, layout: Layout) -> Position:
+    async def start(
+        self,
+        listed: Stage,
+        fingerprint: Fingerprint,
+        layout: Layout,
+        bound: Callable[[], Awaitable[Stage]],
+    ) -> Position:
+        """`bound` gives the plan as this layout runs it."""
         self.check(fingerprint)
         states, (rank, ranks, *_) = self.states, layout.consumer
         if self.is_of_all_ranks and states[0].layout.consumer.ranks == ranks:
             states = [state for state in states if state.layout.consumer.rank == rank]
             fingerprint.check(states[0].fingerprint)
         if states[0].format == 1:
-            position = _from_format_1(await bound(listed, self.epoch, False), states[0].position)
+            position = _from_format_1(listed, states[0].position)
             states = [replace(states[0], position=position)]
         for state in states:
             if state.layout == layout:
@@ -71,8 +76,7 @@ class Checkpoint:
                 "layout, pass the list of all ranks' states to load_state_dict"
             )
         elastic.check_portable(listed)
-        plan = await bound(listed, self.epoch, layout.is_shared)
-        return elastic.carried_over(plan, states, layout.consumer)
+        return elastic.carried_over(await bound(), states, layout.consumer)
 
 
 def _unwrapped(saved: Any) -> Iterator[Any]:
@@ -114,12 +118,11 @@ def _check_complete(states: list[State]) -> None:
 
 
 def _from_format_1(plan: Stage, position: Position) -> Position:
-    """Format 1 has the same positions, but not the list of jobs around them."""
-    assert isinstance(plan, Transform)
-    if position is None:
-        return None
-    if isinstance(plan, Jobs):
-        return {"jobs": [{**entry_of(Job(), seeds_of(plan)), "upstream": position}]}
-    if isinstance(plan, Take):
-        return {**position, "upstream": _from_format_1(plan.upstream, position["upstream"])}
-    return _from_format_1(plan.upstream, position)
+    """Format 1 has the same positions, but not the list of jobs inside the final takes."""
+
+    def within(takes: int, inner: Position) -> Position:
+        if takes:
+            return inner and {**inner, "upstream": within(takes - 1, inner["upstream"])}
+        return inner and {"jobs": [{**entry_of(Job(), seeds_of(plan)), "upstream": inner}]}
+
+    return within(sum(step.traits.selects for step in final_steps(plan)), position)

@@ -4,22 +4,15 @@ Each started job is cut to the pieces that it had opened, and keeps its position
 pieces are pooled. Both are dealt again, which every new consumer works out for itself.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from loader.errors import StateError
 from loader.plan.dealing import Consumer, Job, Manifest, Piece, Rotation, in_reading_order
-from loader.plan.stage import Stage, Transform, source_of, steps_of
+from loader.plan.stage import Stage, final_steps, selecting_steps, source_of, steps_of
 from loader.records.chunk import Position
+from loader.resume.jobs import Entry, entry_of, job_of, progress_of, seeds_of
 from loader.resume.state import State
-from loader.stages.from_generator import FromGenerator
-from loader.stages.parallel import Parallel
-from loader.stages.parts.binding import PASSING, selecting_steps
-from loader.stages.parts.jobs import Entry, Jobs, entry_of, job_of, progress_of, seeds_of
-from loader.stages.parts.merge import merge_start
-from loader.stages.parts.sharded import Sharded
-from loader.stages.repeat import Repeat
-from loader.stages.take import Skip, Take
 
 _AFTER_PARALLEL = "only map, filter, batch, take and prefetch may follow parallel"
 
@@ -29,24 +22,21 @@ def _refusal(reason: str) -> StateError:
 
 
 def check_portable(listed: Stage) -> None:
-    steps = steps_of(listed)
-    if not isinstance(source_of(listed), Sharded):
-        raise _refusal("the draws of a mix cannot be dealt again")
-    if isinstance(source_of(listed), FromGenerator):
-        raise _refusal("what a generator gives may depend on where it runs")
-    if sum(isinstance(step, Repeat) for step in steps) > 1:
+    early = list(listed.lineage())[len(final_steps(listed)) :]
+    for stage in reversed(early):
+        if stage.traits.cannot_move:
+            raise _refusal(stage.traits.cannot_move)
+    if sum(stage.traits.repeats for stage in early) > 1:
         raise _refusal("it repeats more than once")
-    while steps and isinstance(steps[-1], (*PASSING, Take, Parallel)):
-        steps.pop()
-    if any(isinstance(step, Parallel) for step in steps):
+    if any(stage.traits.workers for stage in early):
         raise _refusal(_AFTER_PARALLEL)
-    if selecting_steps(listed) or any(isinstance(step, Take | Skip) for step in steps):
+    if selecting_steps(listed) or any(stage.traits.selects for stage in early):
         raise _refusal("it has a skip, or a take that does more than count the final steps")
 
 
 def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Position:
     """Where a bound plan starts. `states` are those of all ranks, or of this one if they stay."""
-    takes = [step for step in reversed(steps_of(plan)) if isinstance(step, Take)]
+    takes = [step.traits.takes for step in final_steps(plan) if step.traits.takes is not None]
     taken = {state.layout.consumer.rank: [0] * len(takes) for state in states}
     entries: list[Entry] = []
     for state in states:
@@ -57,12 +47,12 @@ def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Po
             "a state of format 1 does not tell which shards were opened; resume it on one "
             "rank with no workers, take a step, and save again"
         )
-    source = source_of(plan)
-    assert isinstance(source, Sharded)
+    manifest = source_of(plan).manifest
+    assert manifest
     stays = states[0].layout.consumer.ranks == consumer.ranks
-    jobs = _Inheritance(source.manifest, entries, states[0].epoch, seeds_of(plan), stays)
-    left = [take.count - max(counts) for take, *counts in zip(takes, *taken.values(), strict=True)]
-    return _start(plan, consumer, left, jobs.of)
+    jobs = _Inheritance(manifest, entries, states[0].epoch, seeds_of(plan), stays)
+    left = [take - max(counts) for take, *counts in zip(takes, *taken.values(), strict=True)]
+    return steps_of(plan)[-1].start_of(consumer, left, jobs.of)
 
 
 def _entries(
@@ -86,22 +76,6 @@ def _entries(
         raise _refusal(_AFTER_PARALLEL)
 
 
-def _start(
-    plan: Stage, consumer: Consumer, left: list[int], jobs: Callable[[Consumer], Position]
-) -> Position:
-    assert isinstance(plan, Transform)
-    if isinstance(plan, Jobs):
-        return jobs(consumer)
-    if isinstance(plan, Parallel):
-        return merge_start(
-            [_start(plan.upstream, each, left, jobs) for each in plan.team(consumer)]
-        )
-    if not isinstance(plan, Take):
-        return _start(plan.upstream, consumer, left, jobs)
-    count = consumer.portion(plan.count, plan.unit) - consumer.portion(max(0, left[0]), plan.unit)
-    return {"count": count, "upstream": _start(plan.upstream, consumer, left[1:], jobs)}
-
-
 class _Inheritance:
     """What the old consumers left. With the same ranks, each rank keeps its own."""
 
@@ -115,33 +89,25 @@ class _Inheritance:
     ) -> None:
         self._manifest, self._seeds, self._ranks_stay = manifest, seeds, ranks_stay
         jobs = [(job_of(entry), progress_of(entry)) for entry in entries]
+        passes = [found.pass_number if found else job.first_pass for job, found in jobs]
         self._is_untouched = not any(progress or job.generation for job, progress in jobs)
         self._generation = 1 + max(job.generation for job, _ in jobs)
-        self._last_pass = max(
-            progress.pass_number if progress else job.first_pass for job, progress in jobs
-        )
+        self._last_pass = max(passes)
         self._rotation = Rotation.of(epoch, (self._last_pass,))
         self._cut: list[tuple[int, Entry]] = []  # each with a guess of the bytes left in it
         self._pool: list[Piece] = []
         if self._is_untouched:
             return
-        first_pass = min(
-            progress.pass_number if progress else job.first_pass for job, progress in jobs
-        )
-        for pass_number in range(first_pass, self._last_pass + 1):  # outermost, as deals are cached
-            for entry, (job, progress) in zip(entries, jobs, strict=True):
-                if progress and progress.pass_number == pass_number:
-                    pieces = in_reading_order(
-                        job.share(manifest, epoch, (pass_number,)), progress.order
-                    )
+        for number in range(min(passes), self._last_pass + 1):  # outermost, as deals are cached
+            for entry, (job, progress), current in zip(entries, jobs, passes, strict=True):
+                if progress and number == current:
+                    pieces = in_reading_order(job.share(manifest, epoch, (number,)), progress.order)
                     open_now = pieces[max(0, progress.opened - progress.active) : progress.opened]
                     weight = 1 + sum(map(manifest.weight, open_now)) // 2
                     self._cut.append((weight, {**entry, "cut": True}))
                     self._pool += () if job.until else pieces[progress.opened :]
-                elif not job.until and pass_number >= (
-                    progress.pass_number if progress else job.first_pass
-                ):
-                    self._pool += job.share(manifest, epoch, (pass_number,))
+                elif not job.until and number >= current:
+                    self._pool += job.share(manifest, epoch, (number,))
         self._pool.sort(key=attrgetter("shard", "cuts"))
 
     def _part(

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from loader.errors import StateError
-from loader.plan.stage import Stage, Transform, source_of
-from loader.stages.batch import Batch
-from loader.stages.parts.jobs import seeds_of, with_seeds
+from loader.plan.stage import Stage, source_of
+from loader.resume.jobs import seeds_of, with_seeds
 from loader.util import seeds
 
 # A longer setting is stored as a hash, so that a state does not grow with the sources of a mix.
@@ -20,9 +19,9 @@ _STAGES, _SHARDS = "the stages", "the count of shards"
 
 def _resizable_batches(listed: Stage) -> Iterator[Stage]:
     for stage in listed.lineage():
-        if isinstance(stage, Batch):
+        if stage.traits.batch_size:
             yield stage
-        if not (isinstance(stage, Transform) and stage.allows_rebatching):
+        if not stage.traits.allows_rebatching:
             return
 
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from loader.errors import StateError
 from loader.plan.dealing import Consumer
-from loader.plan.stage import Stage, Transform
+from loader.plan.stage import Stage, steps_of
 from loader.records.chunk import Position
 from loader.resume.fingerprint import Fingerprint
-from loader.stages.parallel import Parallel
 from loader.util import seeds
 
 FORMAT = 3
@@ -24,10 +23,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, plan: Stage, consumer: Consumer) -> "Layout":
         after = 0
-        for stage in plan.lineage():
-            if isinstance(stage, Parallel):
-                return cls(consumer, stage.workers, after)
-            after += bool(stage.signature()) if isinstance(stage, Transform) else 0
+        for step in reversed(steps_of(plan)):
+            if step.traits.workers:
+                return cls(consumer, step.traits.workers, after)
+            after += bool(step.signature())
         return cls(consumer)
 
     @property

@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from loader.plan.context import Context
 from loader.plan.dealing import Job
-from loader.plan.stage import Context, Stage, source_of
+from loader.plan.stage import Stage, source_of, steps_of
 from loader.records.chunk import Chunk, Chunks, Position, Trail
 from loader.resume.checkpoint import Checkpoint
 from loader.resume.fingerprint import Fingerprint
+from loader.resume.jobs import progress_of
 from loader.resume.state import Layout, State, Written, require_determinism
 from loader.runtime.loop_thread import wait_for
-from loader.stages.mix import Mix
 from loader.stages.parts.binding import bound
-from loader.stages.parts.jobs import progress_of
-from loader.stages.prefetch import Prefetch
 from loader.stats.report import Snapshot
 from loader.stats.tally import Meter, Tally
 
@@ -52,6 +52,7 @@ class Iteration:
     def __init__(self, plan: Stage, epoch: int, layout: Layout, loaded: Checkpoint | None) -> None:
         self._plan, self._epoch, self.layout, self._loaded = plan, epoch, layout, loaded
         self._start: _Start | None = None
+        self._bound: Stage | None = None
         self._cursor: Cursor | None = None
         self._shares_seeds = bool(loaded and loaded.shares_seeds)
         self._rewound: tuple[int, Mark] | None = None
@@ -62,7 +63,7 @@ class Iteration:
         self._queue: Meter | None = None
         self.on_news: Callable[[Iteration], None] | None = None
         # A final prefetch is the queue that the iterator has anyway.
-        self.depth = plan.depth if isinstance(plan, Prefetch) else 0
+        self.depth = plan.traits.queue_depth
 
     async def start(self) -> _Start:
         if not self._start:
@@ -70,14 +71,20 @@ class Iteration:
             fingerprint = Fingerprint.of(
                 listed, self.layout.is_shared or bool(loaded and loaded.is_dealt)
             )
-            position = loaded and await loaded.start(listed, fingerprint, self.layout)
+            bind = partial(self._bind, listed)
+            position = loaded and await loaded.start(listed, fingerprint, self.layout, bind)
             self._start = _Start(listed, fingerprint, position)
         return self._start
 
+    async def _bind(self, listed: Stage) -> Stage:
+        if not self._bound:
+            listed = steps_of(listed)[-1].upstream if self.depth else listed
+            self._bound = await bound(listed, self._epoch, self.layout.is_shared)
+        return self._bound
+
     async def chunks(self) -> Chunks:
         listed, _, position = await self.start()
-        listed = listed.upstream if isinstance(listed, Prefetch) else listed
-        plan = await bound(listed, self._epoch, self.layout.is_shared)
+        plan = await self._bind(listed)
         job, shares_seeds = Job(self.layout.consumer), self._shares_seeds
         context = Context(self._epoch, job=job, tally=self._tally, shares_seeds=shares_seeds)
         if self.depth:
@@ -147,11 +154,11 @@ class Iteration:
 
     def snapshot(self) -> Snapshot:
         sources, tally = None, self._tally
-        if isinstance(source := source_of(self._plan), Mix):
-            counts = zip([0] * len(source.plans), *_drawn(self.position(self.mark())), strict=True)
+        if plans := source_of(self._plan).input_plans:
+            counts = zip([0] * len(plans), *_drawn(self.position(self.mark())), strict=True)
             sources = list(map(sum, counts))
         seconds = (self._ended or perf_counter()) - self._began if self._began else 0.0
-        everyone = tally.counts, tally.workers, self.layout.workers
+        everyone = tally.counts, list(tally.workers.values()), self.layout.workers
         return Snapshot(self._handed(), sources, *everyone, seconds, self._waited)
 
 

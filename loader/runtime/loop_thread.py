@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import os
 import queue
-import sys
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sized
@@ -13,6 +12,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from loader.errors import LoaderError
+from loader.util.tasks import new_loop
 
 T = TypeVar("T", bound=Sized)
 Result = TypeVar("Result")
@@ -20,14 +20,6 @@ Result = TypeVar("Result")
 # A user's function cannot be interrupted. If it takes longer, the thread ends after it.
 _JOIN_SECONDS = 5.0
 _SLOW_STEP_SECONDS, _HEAD_START_SECONDS = 0.01, 0.001
-
-
-def new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
 
 
 class LoopThread(Generic[T]):

@@ -23,6 +23,7 @@ class Runs:
         self.deterministic = True  # for stages to come, as `with_options` has set it
         self.loaded: Checkpoint | None = None
         self._listed = plan  # as it was when a state was loaded
+        self._prepared: Iteration | None = None  # by the load, which has found where it starts
         self._latest: Iteration | None = None
         self._has_warned = False
         self.usage = Usage()
@@ -49,7 +50,10 @@ class Runs:
 
     def _next(self) -> Iteration:
         plan = self._listed if self.loaded else self.plan
-        return Iteration(plan, self.epoch, Layout.of(plan, self.consumer()), self.loaded)
+        layout = Layout.of(plan, self.consumer())
+        if self.loaded and self._prepared and self._prepared.layout == layout:
+            return self._prepared
+        return Iteration(plan, self.epoch, layout, self.loaded)
 
     def latest(self) -> Iteration:
         return self._latest or self._next()
@@ -89,7 +93,7 @@ class Runs:
         return self.begin()
 
     def begin(self) -> Iteration:
-        self._latest, self.loaded = self._next(), None
+        self._latest, self.loaded, self._prepared = self._next(), None, None
         return self._latest
 
     def set_epoch(self, epoch: int) -> None:
@@ -109,13 +113,15 @@ class Runs:
     def load(self, saved: Any) -> None:
         require_determinism(self.plan)
         loaded, listed = Checkpoint.of(saved), wait_for(self.plan.listed)
+        prepared = None
         if loaded.is_of_all_ranks and any(s.layout.consumer.workers > 1 for s in loaded.states):
             loaded.check(Fingerprint.of(listed, True))  # only a DataLoader knows its workers
         else:
-            layout = Layout.of(listed, self.consumer())
-            wait_for(Iteration(listed, loaded.epoch, layout, loaded).start)
+            prepared = Iteration(listed, loaded.epoch, Layout.of(listed, self.consumer()), loaded)
+            wait_for(prepared.start)
+        self._prepared = prepared
         self.epoch, self.loaded, self._listed, self._latest = loaded.epoch, loaded, listed, None
         self.usage.idle_call = "load_state_dict"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_latest": None}
+        return {**self.__dict__, "_latest": None, "_prepared": None}

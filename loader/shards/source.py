@@ -11,8 +11,10 @@ from itertools import count
 from typing import Any, Self
 
 from loader.formats.parser import FormatOptions
+from loader.plan.context import Context
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
-from loader.plan.stage import Context, Source
+from loader.plan.stage import Source
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
@@ -62,7 +64,7 @@ class Files(Sharded):
 
     label = "parse"
     kind = "parsing"
-    gives_data = True
+    traits = Traits(keeps_columns=True, gives_data=True)
 
     @classmethod
     def like(cls, files: "Files", **changes: Any) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loader.errors import FormatError
-from loader.plan.stage import Context
+from loader.plan.context import Context
 from loader.shards.listing import Shard, size_of
 from loader.shards.source import Files
 from loader.stores import Stores

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loader.errors import FormatError
-from loader.plan.stage import Context, Transform
+from loader.plan.context import Context
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
 from loader.records.collate import collate
-from loader.stages.map import as_chunks
+from loader.stages.parts.calling import as_chunks
 from loader.stages.parts.calls import Call, in_turn
 
 
@@ -22,6 +24,15 @@ class Batch(Transform):
     is_final: bool = False  # no later stage depends on where its batches end
 
     setting_names = ("size", "drop_last")
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            holds_records=False,
+            keeps_order=self.is_undone,
+            lets_shards_shuffle=False,
+            batch_size=self.size,
+        )
 
     def signature(self) -> list[Any]:
         return ["batch", self.size, self.drop_last]
@@ -40,7 +51,7 @@ class Batch(Transform):
         missing = self.size
         failure = None
         try:
-            async with self.inputs(replace(context, shard_shuffle=None), start) as inputs:
+            async with self.inputs(context, start) as inputs:
                 async for chunk in inputs:
                     ends = range(missing, len(chunk) + 1, self.size)
                     groups, used = [], 0

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loader.plan.stage import Context
+from loader.plan.context import Context
+from loader.plan.traits import Traits
 from loader.records.chunk import (
     Block,
     Chunk,
@@ -19,12 +20,14 @@ from loader.records.chunk import (
     Position,
     concat,
 )
-from loader.stages.map import Calling
+from loader.stages.parts.calling import Calling
 
 
 @dataclass(frozen=True)
 class Fields(Calling):
-    allows_rebatching = is_one_to_one = True
+    traits = Traits(
+        holds_records=False, is_one_to_one=True, allows_rebatching=True, keeps_columns=True
+    )
 
     def signature(self) -> list[Any]:
         return ["map"]

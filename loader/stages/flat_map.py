@@ -5,18 +5,19 @@ from bisect import bisect_right
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
-from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from loader.plan.stage import Context, Stage, replay_error, source_of
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position, SourceProgress, Trail
+from loader.plan.context import Context
+from loader.plan.stage import Stage, source_of
+from loader.plan.traits import Traits
+from loader.records.chunk import Chunk, Chunks, ListBlock, Position
 from loader.records.collate import uncollate
-from loader.stages.map import Calling
+from loader.resume.replay import Replay, Span, replay_error
+from loader.stages.parts.calling import Calling
 from loader.stages.parts.calls import in_turn
 from loader.stages.parts.pacing import Pacer
 from loader.stages.parts.skip_damaged import SkippableOrigin
-from loader.util import seeds
 
 _END = object()
 
@@ -26,9 +27,7 @@ class _Run(NamedTuple):
 
     first_row: int
     already_emitted: int
-    before: Callable[[], Position]
-    trail: Trail
-    input_index: int
+    input_number: int
     earlier_streams: int  # among the function's results; their count seeds the next
     skips_damage: bool  # the result is a stream whose source does
 
@@ -36,8 +35,8 @@ class _Run(NamedTuple):
 class _Output:
     """The chunk being filled."""
 
-    def __init__(self) -> None:
-        self._pacer = Pacer()
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._pacer = replay, Pacer()
         self.rows: list[Any] = []
         self.runs: list[_Run] = []
         self.restart()
@@ -51,31 +50,23 @@ class _Output:
         return len(self.rows) >= self._size or perf_counter() > self._deadline
 
     def flush(self) -> Chunk:
-        rows, runs = self.rows, self.runs
+        rows, runs, origins = self.rows, self.runs, self._replay.origins()
         self.rows, self.runs = [], []
 
         def run_of(row: int) -> _Run:
             return runs[bisect_right(runs, row, key=lambda run: run.first_row) - 1]
 
-        def after(row: int) -> Position:
+        def span(row: int) -> Span:
             run = run_of(row)
-            return {
-                "emitted": run.already_emitted + row - run.first_row + 1,
-                "upstream": run.before(),
-                "check": seeds.digest(run.trail.after(run.input_index)),
-                **({"streams": run.earlier_streams} if run.earlier_streams else {}),
-            }
+            own = {"emitted": run.already_emitted + row - run.first_row + 1}
+            own |= {"streams": run.earlier_streams} if run.earlier_streams else {}
+            return Span(run.input_number, run.input_number + 1, own)
 
         def origin(row: int) -> str:
-            run = run_of(row)
-            words = run.trail.origin(run.input_index)
+            words = origins((run := run_of(row)).input_number)
             return SkippableOrigin(words) if run.skips_damage else words
 
-        def progress(row: int) -> SourceProgress:
-            run = run_of(row)
-            return run.trail.progress(run.input_index)
-
-        return Chunk(ListBlock(rows), Trail(after, origin, progress))
+        return Chunk(ListBlock(rows), self._replay.trail(span, origin))
 
 
 @dataclass(frozen=True)
@@ -88,34 +79,30 @@ class FlatMap(Calling):
         return "unbatch" if self.call.function is uncollate else self.call.label
 
     @property
-    def makes_streams(self) -> bool:
-        return self.call.function is not uncollate
+    def traits(self) -> Traits:
+        return Traits(makes_streams=self.call.function is not uncollate)
 
     def signature(self) -> list[Any]:
         return ["flat_map"]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        upstream = start and start["upstream"]
-        before: Callable[[], Position] = lambda: upstream  # noqa: E731
-        output, streams = _Output(), start.get("streams", 0) if start else 0
+        replay = Replay(start)
+        output = _Output(replay)
+        dropped, streams = (start["emitted"], start.get("streams", 0)) if start else (0, 0)
         inner = self.inner_contexts(context, "flat_map: ")
-        above = self.feeding_streams(context) if self.makes_streams else context
+        above = self.feeding_streams(context) if self.traits.makes_streams else context
         async with (
-            self.inputs(above, upstream) as inputs,
+            self.inputs(above, replay.anchor) as inputs,
             aclosing(in_turn(self.call, inputs)) as stretches,
         ):
             async for chunk, results in stretches:
+                first = replay.add(chunk)
+                replay.forget_before(first)
                 output.restart()
                 for index, result in enumerate(results):
-                    dropped = 0
-                    if start:
-                        if seeds.digest(chunk.trail.after(index)) != start["check"]:
-                            raise replay_error()
-                        dropped, start = start["emitted"], None
                     found = self.plan_of(result)
                     skips = bool(found and source_of(found[0]).skips_damage)
-                    place = before, chunk.trail, index
-                    run = _Run(len(output.rows), dropped, *place, streams, skips)
+                    run = _Run(len(output.rows), dropped, first + index, streams, skips)
                     output.runs.append(run)
                     if found and not context.shares_seeds:
                         result, streams = _records(*found, inner(streams)), streams + 1
@@ -141,11 +128,10 @@ class FlatMap(Calling):
                         raise
                     if emitted < dropped:
                         raise replay_error()
-                    before = partial(chunk.trail.after, index)
+                    dropped = 0
                 if flushed := output.flush():
                     yield flushed
-        if start:
-            raise replay_error()
+        replay.end()
 
 
 async def _records(plan: Stage, epoch: int, context: Context) -> AsyncGenerator[Any, None]:

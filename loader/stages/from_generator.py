@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece, stride_of
-from loader.plan.stage import replay_error
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.resume.replay import replay_error
 from loader.stages.parts.pacing import paced
 from loader.stages.parts.sharded import Unfetched
 from loader.stages.parts.stride import strided
@@ -25,6 +26,9 @@ class FromGenerator(Unfetched):
     kwargs: Mapping[str, Any] = field(repr=False)
 
     label = "from_generator"
+    traits = Traits(
+        keeps_columns=True, cannot_move="what a generator gives may depend on where it runs"
+    )
 
     def __post_init__(self) -> None:
         lengths = {name: len(values) for name, values in self._lists().items()}

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from loader.plan.context import Context
 from loader.plan.dealing import Manifest, Piece, stride_of
-from loader.plan.stage import Context
 from loader.records.chunk import Chunk, Chunks, ListBlock, Position, SourceProgress, Trail
 from loader.stages.parts.pacing import paced
 from loader.stages.parts.sharded import Unfetched

@@ -5,16 +5,19 @@ A resume reads the input again from the record whose stream is the oldest in the
 
 import asyncio
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import isawaitable
 from typing import Any, Self
 
 from loader.errors import StateError
-from loader.plan.stage import Context, Stage, Transform, description, replay_error, source_of
-from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
-from loader.resume.history import History
+from loader.plan.context import Context
+from loader.plan.stage import Stage, Transform, description, source_of
+from loader.plan.traits import Traits
+from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.resume.replay import Replay, Span
 from loader.stages.parts.calls import Call
 from loader.stages.parts.ring import NoMoreInputs, RingOptions, in_a_ring
 from loader.util import seeds
@@ -24,45 +27,52 @@ from loader.util.read_ahead import ReadAhead
 class _Inputs:
     """The records by number. Each opener waits here for its own."""
 
-    def __init__(self, chunks: Chunks, start: Position) -> None:
-        self._count = _oldest(start["inner"]) if start else 0
-        self._start = start
-        self._wanted: Collection[int] = _open_in(start["inner"]) if start else ()
+    def __init__(self, chunks: Callable[[Position], Chunks], start: Position) -> None:
+        self._wanted = _open_in(start["inner"]) if start else []
         self._next = start["inner"]["next"] if start else 0
-        self.queue = ReadAhead(chunks, max_records=0)
-        self.history = History(self._count, start and start["upstream"])
-        self._records: dict[int, Any] = {}
-        self._turn = asyncio.Lock()
+        self.replay = Replay(start, min(self._wanted, default=0), self._next)
+        self.queue = ReadAhead(chunks(self.replay.anchor), max_records=0)
+        self._records: dict[int, tuple[Any, Trail, int]] = {}
+        self._lock = asyncio.Lock()
 
     async def _read_to(self, count: int) -> bool:
-        async with self._turn:
-            while self._count < count and (chunk := await self.queue.get()):
-                self.history.append(self._count, chunk.trail)
-                for number, record in enumerate(chunk.block.rows(), self._count):
+        async with self._lock:
+            while self.replay.count < count and (chunk := await self.queue.get()):
+                first = self.replay.add(chunk)
+                for number, record in enumerate(chunk.block.rows(), first):
                     if number >= self._next or number in self._wanted:
-                        self._records[number] = record
-                self._count += len(chunk)
-        return self._count >= count
+                        self._records[number] = record, chunk.trail, number - first
+        return self.replay.count >= count
 
-    async def check_replay(self) -> None:
-        if self._start and not (
-            await self._read_to(self._next)
-            and seeds.digest(self.history.before(self._next)) == self._start["check"]
-        ):
-            raise replay_error()
+    async def catch_up(self) -> None:
+        if not await self._read_to(self._next):
+            self.replay.end()
 
-    async def take(self, number: int) -> Any:
-        if number >= self._count and not await self._read_to(number + 1):
+    async def take(self, number: int) -> tuple[Any, Trail, int]:
+        """The record, and its place in its chunk's trail."""
+        if number >= self.replay.count and not await self._read_to(number + 1):
             raise NoMoreInputs
         return self._records.pop(number)
+
+    def with_positions(self, chunk: Chunk) -> Chunk:
+        def span(i: int) -> Span:
+            ring = trail.after(i)
+            return Span(min(_open_in(ring)), ring["next"], {"inner": ring})
+
+        trail = chunk.trail
+        placed = Chunk(chunk.block, self.replay.trail(span, trail.origin))
+        self.replay.forget_before(span(0).oldest)
+        return placed
+
+    def without_positions(self, chunk: Chunk) -> Chunk:
+        """Out of order there is no resume, so only the newest input has to be remembered."""
+        newest = Span(self.replay.count - 1, self.replay.count, {})
+        self.replay.forget_before(newest.oldest)
+        return Chunk(chunk.block, self.replay.trail(lambda i: newest, chunk.trail.origin))
 
 
 def _open_in(ring: Position) -> list[int]:
     return [slot[0] for slot in ring["ring"] if slot]
-
-
-def _oldest(ring: Position) -> int:
-    return min(_open_in(ring))
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Interleave(Transform):
 
     label = "interleave"
     kind = "queue"
-    makes_streams = True
+    traits = Traits(makes_streams=True)
     setting_names = ("cycle_length", "block_length")
 
     @property
@@ -92,14 +102,14 @@ class Interleave(Transform):
     async def _stream(
         self, inputs: _Inputs, context: Context, index: int, start: Position
     ) -> Chunks:
-        record = await inputs.take(index)
+        record, trail, place = await inputs.take(index)
         try:
             made = self.call.function(record)
             plan = self.plan_of(await made if isawaitable(made) else made)
             if self.deterministic and not plan.is_deterministic():
                 raise ValueError("for such a stream, pass deterministic=False to interleave too")
         except Exception as error:
-            self.call.explain(error, *inputs.history.find(index), record)
+            self.call.explain(error, trail, place, record)
             raise
         plan = await plan.listed()
         name = seeds.digest([description(plan), source_of(plan).shard_names()])
@@ -114,30 +124,15 @@ class Interleave(Transform):
             return self._stream(inputs, inner(index), index, position)
 
         inner = self.inner_contexts(context, "interleave: ")
-        above = self.upstream.run(self.feeding_streams(context), start and start["upstream"])
-        inputs = _Inputs(above, start)
+        inputs = _Inputs(partial(self.upstream.run, self.feeding_streams(context)), start)
+        placed = inputs.with_positions if self.deterministic else inputs.without_positions
         async with aclosing(inputs.queue):
-            await inputs.check_replay()
+            await inputs.catch_up()
             ring = in_a_ring(sys.maxsize, open_stream, self.options, start and start["inner"])
             async with aclosing(ring):
                 async for chunk in ring:
-                    yield Chunk(chunk.block, _anchored(chunk.trail, inputs.history))
-                    if self.deterministic:
-                        inputs.history = inputs.history.since(_oldest(chunk.trail.after(0)) - 1)
+                    yield placed(chunk)
 
 
 def _named(trail: Trail, name: str) -> Trail:
     return Trail(lambda i: [name, trail.after(i)], trail.origin)
-
-
-def _anchored(trail: Trail, history: History) -> Trail:
-    def after(i: int) -> Position:
-        ring = trail.after(i)
-        check = seeds.digest(history.before(ring["next"]))
-        return {"inner": ring, "upstream": history.before(_oldest(ring)), "check": check}
-
-    def progress(i: int) -> SourceProgress:
-        newest, index = history.find(trail.progress(i).opened - 1)
-        return newest.progress(index)
-
-    return Trail(after, trail.origin, progress)

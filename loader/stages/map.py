@@ -1,55 +1,15 @@
-"""`map` and `filter`. Both pass their input's positions through."""
+"""`map`, which passes its input's positions through, and counts them if it draws numbers."""
 
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from loader.plan.stage import Context, Transform, source_of
+from loader.plan.context import Context
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, ListBlock, Position
-from loader.stages.parts.calls import Call, Results, in_turn
-from loader.stages.parts.parallel_calls import in_parallel
-from loader.stats.tally import Kind
-
-
-@dataclass(frozen=True)
-class Calling(Transform):
-    """A stage that calls a function on each record."""
-
-    call: Call
-
-    @property
-    def label(self) -> str:
-        return self.call.label
-
-    @property
-    def kind(self) -> Kind:
-        if self.call.parallelism:
-            return "queue"
-        return "function" if self.label.startswith(("map(", "decode")) else "stage"
-
-    @property
-    def may_get_data(self) -> bool:
-        return any(stage.gives_data or stage.makes_streams for stage in self.upstream.all_stages())
-
-    def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
-        if self.may_get_data:
-            call = replace(call, gets_data=context.tally.has_read_data)
-        if not call.parallelism:
-            return aclosing(in_turn(call, inputs))
-        budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
-        return aclosing(in_parallel(call, inputs, self.meter(context), context.tally, budget))
-
-    def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
-        return as_chunks(inputs, self.results(context, call, inputs))
-
-
-async def as_chunks(inputs: Chunks, results: aclosing[Results]) -> Chunks:
-    async with aclosing(inputs), results as stretches:
-        async for chunk, values in stretches:
-            yield Chunk(ListBlock(values), chunk.trail)
+from loader.stages.parts.calling import Calling
 
 
 def merge_result(record: Any, result: Any) -> Any:
@@ -63,7 +23,7 @@ def merge_result(record: Any, result: Any) -> Any:
 
 @dataclass(frozen=True)
 class Map(Calling):
-    allows_rebatching = is_one_to_one = True
+    traits = Traits(holds_records=False, is_one_to_one=True, allows_rebatching=True)
 
     def signature(self) -> list[Any]:
         return ["map"]
@@ -78,7 +38,7 @@ class RandomMap(Calling):
 
     seed: int
 
-    allows_rebatching = is_one_to_one = True
+    traits = Traits(is_one_to_one=True, allows_rebatching=True, has_seed=True)
     setting_names = ("seed",)
 
     def signature(self) -> list[Any]:
@@ -109,20 +69,3 @@ class RandomMap(Calling):
                 pairs = list(enumerate(chunk.block.rows(), count))
                 yield Chunk(ListBlock(pairs), chunk.trail.counted(count))
                 count += len(pairs)
-
-
-@dataclass(frozen=True)
-class Filter(Calling):
-    def signature(self) -> list[Any]:
-        return ["filter"]
-
-    async def chunks(self, context: Context, start: Position) -> Chunks:
-        call = replace(self.call, finish=lambda record, verdict: bool(verdict))
-        async with (
-            self.inputs(context, start) as inputs,
-            self.results(context, call, inputs) as stretches,
-        ):
-            async for chunk, verdicts in stretches:
-                kept = np.flatnonzero(verdicts)
-                if len(kept):
-                    yield Chunk(chunk.block.take(kept), chunk.trail.through(kept.item))

@@ -1,21 +1,15 @@
 """`mix`: a source whose records are drawn at random from other plans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from loader.plan.stage import (
-    Context,
-    Source,
-    Stage,
-    description,
-    source_of,
-    with_default_order,
-    with_source,
-)
+from loader.plan.context import Context
+from loader.plan.stage import Source, Stage, description, source_of, with_default_order, with_source
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Indices, Position
 from loader.stages.parts.merge import merge
 from loader.util import seeds
@@ -31,6 +25,18 @@ class Mix(Source):
     stop: str
 
     kind = "queue"
+    traits = Traits(
+        keeps_order=False,
+        keeps_columns=True,
+        cannot_move="the draws of a mix cannot be dealt again",
+    )
+
+    @property
+    def input_plans(self) -> tuple[Stage, ...]:
+        return self.plans
+
+    def with_input_plans(self, plans: Sequence[Stage]) -> Source:
+        return replace(self, plans=tuple(plans))
 
     @property
     def deterministic(self) -> bool:

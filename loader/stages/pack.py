@@ -6,18 +6,18 @@ document's tokens used.
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loader.plan.stage import Context, Transform, replay_error
+from loader.plan.context import Context
+from loader.plan.stage import Transform
 from loader.records.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
+from loader.resume.replay import Replay, Span, replay_error
 from loader.stages.parts.calls import Call
-from loader.util import seeds
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -30,26 +30,19 @@ class _Documents(NamedTuple):
 
     ends: Integers  # counted over all tokens, like `first`
     first: int
-    before: Callable[[], Position]
-    trail: Trail
+    first_number: int  # among all documents
 
-    def holding(self, token: int) -> int:
-        return int(np.searchsorted(self.ends, token, side="right"))
-
-    def position(self, token: int) -> Position:
-        index = self.holding(token)
-        return {
-            "used": token + 1 - (int(self.ends[index - 1]) if index else self.first),
-            "upstream": self.trail.after(index - 1) if index else self.before(),
-            "check": seeds.digest(self.trail.after(index)),
-        }
+    def span(self, token: int) -> Span:
+        index = int(np.searchsorted(self.ends, token, side="right"))
+        used = token + 1 - (int(self.ends[index - 1]) if index else self.first)
+        return Span(self.first_number + index, self.first_number + index + 1, {"used": used})
 
 
 class _Tape:
     """The tokens that are not in a row yet. They are counted from the first row of this run."""
 
-    def __init__(self, stage: "Pack") -> None:
-        self._stage = stage
+    def __init__(self, stage: "Pack", replay: Replay) -> None:
+        self._stage, self._replay = stage, replay
         self._tokens: list[Integers] = []
         self._documents: list[_Documents] = []
         self._cut = self.end = 0
@@ -71,25 +64,22 @@ class _Tape:
                 high = min(low + step, stop)
                 starts = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high)] - low
                 rows = self._stage.rows(tokens[low - first : high - first], starts)
-                yield Chunk(ListBlock(rows), _trail(self._documents, low, high, length))
+                yield Chunk(ListBlock(rows), self._trail(low, high))
             self._cut, self._tokens = stop, [tokens[stop - first :]]
             self._documents = [each for each in self._documents if each.ends[-1] > stop]
+        held = self._documents
+        self._replay.forget_before(held[0].first_number if held else self._replay.count)
 
+    def _trail(self, low: int, high: int) -> Trail:
+        inputs, length, origin = self._documents, self._stage.length, self._replay.origins()
 
-def _trail(inputs: list[_Documents], low: int, high: int, length: int) -> Trail:
-    def last_of(row: int) -> tuple[_Documents, int]:
-        token = min(low + (row + 1) * length, high) - 1
-        return inputs[bisect_right(inputs, token, key=lambda each: each.ends[-1])], token
+        def span(row: int) -> Span:
+            token = min(low + (row + 1) * length, high) - 1
+            return inputs[bisect_right(inputs, token, key=lambda each: each.ends[-1])].span(token)
 
-    def ask(row: int, question: str) -> Any:
-        documents, token = last_of(row)
-        return getattr(documents.trail, question)(documents.holding(token))
-
-    return Trail(
-        lambda row: _Documents.position(*last_of(row)),
-        lambda row: f"the packed row that ends in {ask(row, 'origin')}",
-        lambda row: ask(row, "reach"),
-    )
+        return self._replay.trail(
+            span, lambda row: f"the packed row that ends in {origin(span(row).oldest)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -152,28 +142,23 @@ class Pack(Transform):
         return tokens, list(map(len, documents)), failure
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        upstream = start and start["upstream"]
-        before: Callable[[], Position] = lambda: upstream  # noqa: E731
-        tape = _Tape(self)
-        async with self.inputs(context, upstream) as inputs:
+        replay, used = Replay(start), start["used"] if start else 0
+        tape = _Tape(self, replay)
+        async with self.inputs(context, replay.anchor) as inputs:
             async for chunk in inputs:
+                number = replay.add(chunk)
                 tokens, lengths, failure = self._tokens(chunk.block, chunk.trail)
-                used = 0
-                if start and len(lengths):
-                    used = start["used"]
-                    if used > lengths[0] or seeds.digest(chunk.trail.after(0)) != start["check"]:
-                        raise replay_error()
-                    start = None
+                if len(lengths) and used > lengths[0]:
+                    raise replay_error()
                 first = tape.end - used
                 ends = first + np.cumsum(lengths, dtype=np.int64)
-                tape.add(tokens[used:], _Documents(ends, first, before, chunk.trail))
+                tape.add(tokens[used:], _Documents(ends, first, number))
+                used = 0
                 for rows in tape.rows():
                     yield rows
                     await asyncio.sleep(0)
                 if failure is not None:
                     raise failure
-                before = partial(chunk.trail.after, len(chunk) - 1)
-        if start:
-            raise replay_error()
+        replay.end()
         for rows in tape.rows(final=True):
             yield rows

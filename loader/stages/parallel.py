@@ -4,8 +4,8 @@ import logging
 import pickle
 import time
 import warnings
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -14,11 +14,13 @@ import cloudpickle
 import numpy as np
 
 from loader.errors import LoaderError
+from loader.plan.context import Context
 from loader.plan.dealing import Consumer, Job
-from loader.plan.stage import Context, Stage, Transform
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Indices, Position
-from loader.stages.parts.merge import merge
-from loader.stats.tally import Counts, Tally
+from loader.stages.parts.merge import merge, merge_start
+from loader.stats.tally import Tally
 from loader.workers.parcels import Order, Parcel, WorkerLost
 
 # Starts a worker and yields what it sends, until closed or `WorkerLost`.
@@ -38,15 +40,25 @@ class Parallel(Transform):
     workers: int
     engine: Engine
 
-    allows_rebatching = True
-
     kind = "queue"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            holds_records=False, allows_rebatching=True, keeps_columns=True, workers=self.workers
+        )
 
     def signature(self) -> list[Any]:
         return []  # it is part of the layout
 
-    def team(self, rank: Consumer) -> list[Consumer]:
+    def _team(self, rank: Consumer) -> list[Consumer]:
         return [rank._replace(worker=n, workers=self.workers) for n in range(self.workers)]
+
+    def start_of(
+        self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
+    ) -> Position:
+        start = super().start_of
+        return merge_start([start(worker, left, jobs) for worker in self._team(consumer)])
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         try:
@@ -57,7 +69,7 @@ class Parallel(Transform):
         warned: set[str] = set()
         openers = [
             partial(self._supervised, plan, replace(context, job=Job(consumer)), warned)
-            for consumer in self.team(context.job.consumer)
+            for consumer in self._team(context.job.consumer)
         ]
         return merge(openers, _in_turn, start)
 
@@ -66,16 +78,16 @@ class Parallel(Transform):
     ) -> Chunks:
         position: Callable[[], Position] = lambda: start  # noqa: E731
         worker, restarts = context.job.consumer.worker, 0
-        sent, workers = replace(context, tally=Tally()), context.tally.workers
+        sent, tally = replace(context, tally=Tally()), context.tally
         while True:
             order, began = Order(plan, pickle.dumps((sent, position()))), time.monotonic()
-            slot = len(workers)
-            workers.append(Counts())
             try:
-                async with aclosing(self.engine(order)) as parcels:
+                async with AsyncExitStack() as stack:
+                    key = stack.enter_context(tally.worker())
+                    parcels = await stack.enter_async_context(aclosing(self.engine(order)))
                     async for parcel in parcels:
                         message = parcel.open()
-                        workers[slot] = message.counts or workers[slot]
+                        tally.workers[key] = message.counts
                         for warning in message.warned:
                             if warning[0] not in warned:
                                 warned.add(warning[0])
@@ -100,7 +112,3 @@ class Parallel(Transform):
                     cause += f", and has been restarted {MOST_RESTARTS} times"
                     raise LoaderError(cause, position=place) from None
                 logging.getLogger("loader").warning("%s; restarting it where it was", cause)
-
-
-def has_workers(plan: Stage) -> bool:
-    return any(isinstance(stage, Parallel) for stage in plan.lineage())

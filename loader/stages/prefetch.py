@@ -4,7 +4,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from loader.plan.stage import Context, Transform
+from loader.plan.context import Context
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Position
 from loader.util.read_ahead import ReadAhead
 
@@ -15,9 +17,17 @@ DEFAULT_DEPTH = 4
 class Prefetch(Transform):
     depth: int
 
-    allows_rebatching = is_one_to_one = True
-
     kind = "queue"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            holds_records=False,
+            is_one_to_one=True,
+            allows_rebatching=True,
+            keeps_columns=True,
+            queue_depth=self.depth,
+        )
 
     def signature(self) -> list[Any]:
         return []

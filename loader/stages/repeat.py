@@ -7,8 +7,10 @@ from operator import add
 from typing import Any
 
 from loader.errors import LoaderError
+from loader.plan.context import Context
 from loader.plan.dealing import Job
-from loader.plan.stage import Context, Transform
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
 from loader.stages.parts import uneven
 from loader.stats.tally import Tally
@@ -22,7 +24,7 @@ _MOST_EMPTY_ROUNDS = 64
 class Repeat(Transform):
     times: int | None
 
-    allows_rebatching = True
+    traits = Traits(keeps_order=False, allows_rebatching=True, keeps_columns=True, repeats=True)
     setting_names = ("times",)
 
     def signature(self) -> list[Any]:

@@ -4,24 +4,24 @@ A resume works out that set, reads again from its oldest member, and keeps only 
 """
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from loader.plan.stage import Context, ShardShuffle, Transform, replay_error
+from loader.plan.context import Context, ShardShuffle
+from loader.plan.stage import Stage, Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import (
     CHUNK_RECORDS,
     Block,
     Chunk,
     Chunks,
     Position,
-    SourceProgress,
-    Trail,
 )
-from loader.resume.history import History
+from loader.resume.replay import Replay, Span, replay_error
 from loader.stages.parts.shuffle_order import Evictions, Keys, Numbers
 from loader.stages.parts.shuffle_pool import Pool
 from loader.util import seeds
@@ -29,94 +29,66 @@ from loader.util import seeds
 
 class _Buffer:
     def __init__(self, keys: Keys, start: Position) -> None:
-        self._keys, self._start = keys, start
-        self._saved_count = start["count"] if start else 0
-        self._saved = keys.held_after(self._saved_count) if start else np.arange(0)
-        self._count = int(self._saved[0]) if start else 0
-        self._history = History(self._count, start and start["upstream"])
+        self._keys = keys
+        self._saved_count: int = start["count"] if start else 0
+        self._drained: int = start["drained"] if start else 0
+        self._saved = keys.held_after(self._saved_count) if start else np.arange(1)
+        self.replay = Replay(start, int(self._saved[0]), self._saved_count)
         self._evictions = Evictions(keys, self._saved_count)
-        self._pool: Pool | None = None
+        self._pool = Pool(keys.size)
         self._due = 0  # the count pushed out and not yet given
 
     def push(self, chunk: Chunk) -> None:
-        first, block = self._count, chunk.block
-        self._count += len(block)
-        self._history.append(first, chunk.trail)
-        self._pool = self._pool or Pool(self._keys.size)
+        first, count, block = self.replay.add(chunk), self.replay.count, chunk.block
         if first < self._saved_count:
-            low, high = np.searchsorted(self._saved, (first, self._count))
+            low, high = np.searchsorted(self._saved, (first, count))
             if low < high:
                 self._pool.add(self._saved[low:high], block.take(self._saved[low:high] - first))
-            if self._count < self._saved_count:
+            if count <= self._saved_count:
                 return
-            if seeds.digest(self._history.before(self._saved_count)) != self._start["check"]:
-                raise replay_error()
             first, block = self._saved_count, block.slice(self._saved_count - first, len(block))
-            if not block:
-                return
-        if self._start and self._start["drained"]:
+        if self._drained:  # the input had ended before this
             raise replay_error()
-
-        self._pool.add(np.arange(first, self._count), block)
-        self._due += max(0, self._count - max(first, self._keys.size))
+        self._pool.add(np.arange(first, count), block)
+        self._due += max(0, count - max(first, self._keys.size))
 
     def pushed_out(self, *, final: bool = False) -> Iterator[Chunk]:
-        if self._pool and self._due >= (1 if final else self._pool.round):
+        if self._due >= (1 if final else self._pool.round):
             due, self._due = self._evictions.take(self._due), 0
-            first_count = self._count - len(due) + 1
+            first_count = self.replay.count - len(due) + 1
             block, oldest = self._pool.remove(due), self._pool.oldest()
             # Before each of these left, the oldest was it or one that was there afterwards.
             anchors = cache(lambda: np.minimum.accumulate(np.append(oldest, due[:0:-1]))[::-1])
-            counts = range(first_count, self._count + 1)
-            yield from self._emit(block, due, counts, [0] * len(due), lambda i: anchors().item(i))
-            self._history = self._history.since(self._count - 3 * self._keys.size - 1)
+            yield from self._emit(
+                block, due, lambda i: _span(anchors().item(i), first_count + i, 0)
+            )
+            self.replay.forget_before(self.replay.count - 3 * self._keys.size)
 
     def drain(self) -> Iterator[Chunk]:
         """What is left when the input has ended, in a fresh uniform order."""
-        if self._count < self._saved_count:
-            raise replay_error()
-        if not self._pool:
+        self.replay.end()
+        if not (count := self.replay.count):
             return
-        held = self._keys.held_after(self._count)
+        held = self._keys.held_after(count)
         order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))]
         step, oldest = max(self._pool.round, CHUNK_RECORDS), int(held[0])
-        for done in range(self._start["drained"] if self._start else 0, len(order), step):
+
+        def span(done: int, i: int) -> Span:
+            return _span(oldest, count, done + i + 1)
+
+        for done in range(self._drained, len(order), step):
             numbers = order[done : done + step]
-            drained = range(done + 1, done + len(numbers) + 1)
-            block, counts = self._pool.remove(numbers), [self._count] * len(numbers)
-            yield from self._emit(block, numbers, counts, drained, lambda i: oldest)
+            yield from self._emit(self._pool.remove(numbers), numbers, partial(span, done))
 
-    def _emit(
-        self,
-        block: Block,
-        numbers: Numbers,
-        counts: Sequence[int],
-        drained: Sequence[int],
-        anchor: Callable[[int], int],
-    ) -> Iterator[Chunk]:
-        history = self._history
-        before_anchor = lru_cache(maxsize=1)(history.before)
-
-        def after(i: int) -> Position:
-            return {
-                "count": counts[i],
-                "drained": drained[i],
-                "upstream": before_anchor(anchor(i)),
-                # Covers the versions of the shards that were opened after "upstream".
-                "check": seeds.digest(history.before(counts[i])),
-            }
-
-        def origin(i: int) -> str:
-            trail, index = history.find(numbers.item(i))
-            return trail.origin(index)
-
-        def progress(i: int) -> SourceProgress:
-            trail, index = history.find(counts[i] - 1)
-            return trail.progress(index)
-
-        chunk = Chunk(block, Trail(after, origin, progress))
+    def _emit(self, block: Block, numbers: Numbers, span: Callable[[int], Span]) -> Iterator[Chunk]:
+        origin = self.replay.origins()
+        chunk = Chunk(block, self.replay.trail(span, lambda i: origin(numbers.item(i))))
         for start in range(0, len(numbers), 2 * CHUNK_RECORDS):
             yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
+
+
+def _span(oldest: int, count: int, drained: int) -> Span:
+    return Span(oldest, count, {"count": count, "drained": drained})
 
 
 @dataclass(frozen=True)
@@ -125,6 +97,7 @@ class Shuffle(Transform):
     seed: int
     max_input_shards: int
 
+    traits = Traits(keeps_order=False, keeps_columns=True, has_seed=True)
     setting_names = ("buffer_size", "seed", "max_buffer_input_shards")
 
     def signature(self) -> list[Any]:
@@ -138,7 +111,7 @@ class Shuffle(Transform):
         above = replace(context, shard_shuffle=shards)
         failure = None
         try:
-            async with self.inputs(above, start and start["upstream"]) as inputs:
+            async with self.inputs(above, buffer.replay.anchor) as inputs:
                 async for chunk in inputs:
                     buffer.push(chunk)
                     for output in buffer.pushed_out():
@@ -152,3 +125,7 @@ class Shuffle(Transform):
         for output in buffer.drain():
             yield output
             await asyncio.sleep(0)
+
+
+def last_shuffle(plan: Stage) -> Shuffle | None:
+    return next((stage for stage in plan.lineage() if isinstance(stage, Shuffle)), None)

@@ -1,12 +1,13 @@
-"""`take` and `skip`. A later `shuffle` must not change which records they select.
+"""`take`. Its count is for a whole rank, whose workers divide it."""
 
-Their counts are for a whole rank, and its workers divide them.
-"""
-
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from loader.plan.stage import Context, Transform
+from loader.plan.context import Context
+from loader.plan.dealing import Consumer
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, Position
 
 
@@ -15,9 +16,24 @@ class Take(Transform):
     count: int
     unit: int = 1  # workers take whole batches of this size
 
-    allows_rebatching = True
     is_endless = False
     setting_names = ("n",)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            holds_records=False,
+            lets_shards_shuffle=False,
+            allows_rebatching=True,
+            keeps_columns=True,
+            takes=self.count,
+        )
+
+    def start_of(
+        self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
+    ) -> Position:
+        quota, rest = (consumer.portion(n, self.unit) for n in (self.count, max(0, left[0])))
+        return {"count": quota - rest, "upstream": super().start_of(consumer, left[1:], jobs)}
 
     def signature(self) -> list[Any]:
         return ["take", self.count]
@@ -27,7 +43,7 @@ class Take(Transform):
         quota = context.job.consumer.portion(self.count, self.unit)
         if taken >= quota:
             return
-        async with self.inputs(replace(context, shard_shuffle=None), upstream) as inputs:
+        async with self.inputs(context, upstream) as inputs:
             async for chunk in inputs:
                 part = chunk.slice(0, quota - taken)
                 last = Chunk(part.block, part.trail.counted(taken))
@@ -38,21 +54,3 @@ class Take(Transform):
             else:
                 return
         yield last  # with the stages above closed: they have nothing more to fetch
-
-
-@dataclass(frozen=True)
-class Skip(Transform):
-    count: int
-
-    setting_names = ("n",)
-
-    def signature(self) -> list[Any]:
-        return ["skip", self.count]
-
-    async def chunks(self, context: Context, start: Position) -> Chunks:
-        remaining = context.job.consumer.portion(self.count) if start is None else 0
-        async with self.inputs(replace(context, shard_shuffle=None), start) as inputs:
-            async for chunk in inputs:
-                if remaining < len(chunk):
-                    yield chunk.slice(remaining, len(chunk))
-                remaining = max(0, remaining - len(chunk))

@@ -2,12 +2,13 @@
 
 import types
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Generator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import aclosing, contextmanager
 from time import perf_counter
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loader.errors import FormatError
 from loader.records.chunk import Block
@@ -18,6 +19,7 @@ T = TypeVar("T")
 # Those of the last kind wait for tasks, whose work is counted where it is done.
 Kind: TypeAlias = Literal["network", "disk", "parsing", "function", "stage", "queue"]
 Place: TypeAlias = tuple[float, ...]  # sorts the stages in the order in which records pass them
+_ADDED_UP = ("records", "bytes", "work", "away", "load", "asked", "fill", "fill_samples")
 _SIZED_ONE_IN = 17  # blocks; a prime, so that it does not fall in step with a cycle of shards
 
 
@@ -69,15 +71,40 @@ class Counts(Struct):
     programs: set[str] = set()  # that `pipe:` commands in the data name
     meters: dict[tuple[Place, str], Meter] = {}
 
+    def plus(self, later: "Counts") -> "Counts":
+        meters = self.meters | later.meters
+        for key in self.meters.keys() & later.meters.keys():
+            both = self.meters[key], later.meters[key]
+            sums = {name: sum(getattr(meter, name) for meter in both) for name in _ADDED_UP}
+            meters[key] = replace(later.meters[key], **sums)
+        return Counts(
+            self.skipped + later.skipped,
+            self.retries + later.retries,
+            self.has_read_data or later.has_read_data,
+            self.programs | later.programs,
+            meters,
+        )
+
 
 class Tally:
     def __init__(self) -> None:
         self.counts = Counts()
-        self.workers: list[Counts] = []  # the latest from each, also from those since replaced
+        # The latest from each running worker, and under None the sum of those that have ended.
+        self.workers: dict[object, Counts] = {}
         self._warned_of: set[object] = set()
         self._running: Meter | None = None
         self._switched = self._worked = 0.0
         self._is_claimed = False
+
+    @contextmanager
+    def worker(self) -> Iterator[object]:
+        """A key of `workers` for as long as one worker runs."""
+        try:
+            yield (key := object())
+        finally:
+            running = dict(self.workers)  # another thread may be reading the old one
+            running[None] = running.get(None, Counts()).plus(running.pop(key, Counts()))
+            self.workers = running
 
     def is_first(self, subject: object) -> bool:
         """For a warning that an iteration should give once."""
@@ -86,10 +113,10 @@ class Tally:
         return is_new
 
     def has_read_data(self) -> bool:
-        return any(counts.has_read_data for counts in (self.counts, *self.workers))
+        return any(counts.has_read_data for counts in (self.counts, *self.workers.values()))
 
     def programs(self) -> set[str]:
-        return self.counts.programs.union(*(counts.programs for counts in self.workers))
+        return self.counts.programs.union(*(counts.programs for counts in self.workers.values()))
 
     def skip(self, damage: FormatError, count: int = 1, what: str = "a damaged record") -> None:
         self.counts.skipped += count
@@ -140,12 +167,19 @@ class Tally:
                 meter.count_waits(-1, self.idle_clock())
 
     async def charged(
-        self, meter: Meter, items: AsyncGenerator[T, None]
+        self, meter: Meter, items: AsyncGenerator[T, None], note: Callable[[T], None] | None = None
     ) -> AsyncGenerator[T, None]:
+        """With `note`, these are the stage's own output, and the wait for them counts too."""
         async with aclosing(items):
             while True:
+                began = perf_counter()
                 try:
                     item = await self.timed(meter, anext(items))
                 except StopAsyncIteration:
                     return
+                finally:
+                    if note:
+                        meter.asked += perf_counter() - began
+                if note:
+                    note(item)
                 yield item

@@ -1,6 +1,5 @@
 """A file whose reads are counted and timed, whatever its store."""
 
-from contextlib import aclosing
 from typing import Any
 
 from loader.stats.tally import Meter, Tally
@@ -14,12 +13,8 @@ class Watched(ShardFile):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
 
-    async def read(self, start: int, stop: int | None = None) -> Bytes:
-        async with aclosing(self._file.read(start, stop)) as fragments:
-            while True:
-                try:
-                    fragment = await self._tally.timed(self._meter, anext(fragments))
-                except StopAsyncIteration:
-                    return
-                self._meter.bytes += len(fragment)
-                yield fragment
+    def read(self, start: int, stop: int | None = None) -> Bytes:
+        return self._tally.charged(self._meter, self._file.read(start, stop), self._count)
+
+    def _count(self, fragment: bytes) -> None:
+        self._meter.bytes += len(fragment)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece, range_of
+from loader.plan.traits import Traits
 from loader.records.chunk import (
     CHUNK_RECORDS,
     Block,
@@ -38,8 +39,8 @@ class Rows(Unfetched):
         return len(self.table if self.indices is None else self.indices)
 
     @property
-    def gives_data(self) -> bool:
-        return self.table.is_of_files
+    def traits(self) -> Traits:  # type: ignore[override]
+        return Traits(keeps_columns=True, gives_data=self.table.is_of_files)
 
     def stored(self, rows: Indices) -> Indices:
         return rows if self.indices is None else self.indices[rows]

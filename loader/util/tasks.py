@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import os
+import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,14 @@ Item = TypeVar("Item")
 
 # Those that this process may use: a scheduler often grants a few of a large machine's.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
 
 
 async def settle(futures: Collection[asyncio.Future[Any]]) -> None:

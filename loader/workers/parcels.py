@@ -34,11 +34,11 @@ class Order(NamedTuple):
 class Message(NamedTuple):
     """With no block, it is the last."""
 
+    counts: Counts  # so far
     block: Block | None = None
     places: bytes = b""  # each record's position and origin, unpickled only if asked for
     error: BaseException | None = None
     warned: Sequence[tuple[str, type[Warning], str, int]] = ()
-    counts: Counts | None = None  # so far
 
     def chunk(self) -> Chunk:
         assert self.block

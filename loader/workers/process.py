@@ -15,8 +15,8 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from loader.runtime.loop_thread import new_loop
 from loader.util import tasks
+from loader.util.tasks import new_loop
 from loader.workers.channel import Channel, libc
 from loader.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
 

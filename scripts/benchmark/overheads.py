@@ -49,7 +49,7 @@ def _cpu_seconds(records: Iterable[Any], *, is_metered: bool) -> float:
     with ExitStack() as stack:
         if not is_metered:
             stack.enter_context(patch.object(Stage, "run", lambda self, *args: self.chunks(*args)))
-            stack.enter_context(patch.object(Tally, "charged", lambda self, meter, items: items))
+            stack.enter_context(patch.object(Tally, "charged", lambda self, _, items, *__: items))
             stack.enter_context(patch.object(source, "Watched", lambda file, *_: file))
         began = time.process_time()
         for _ in records:

@@ -7,7 +7,7 @@ import pytest
 
 import loader
 from loader.records.chunk import Chunk, ListBlock, Trail
-from loader.stages.parts.ring import RingOptions, interleave
+from loader.stages.parts.ring import RingOptions, in_a_ring
 from support import GOLDEN, consume, ids, resumed, saved, write, write_shards
 
 CASES = json.loads((GOLDEN / "interleave.json").read_text())["cases"]
@@ -63,7 +63,7 @@ class Inputs:
 
     async def run(self, *, calls=3, ahead=0, records=5, nbytes=math.inf):
         options = RingOptions(3, 1, True, calls, ahead, records, nbytes)
-        async with aclosing(interleave(99, self.open, options, None)) as chunks:
+        async with aclosing(in_a_ring(99, self.open, options, None)) as chunks:
             await anext(chunks)
             for _ in range(300):
                 await asyncio.sleep(0)

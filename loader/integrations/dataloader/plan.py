@@ -3,8 +3,6 @@
 from loader.plan.stage import Stage, chained, source_of, steps_of
 from loader.runtime import ranks
 from loader.runtime.ranks import Placement
-from loader.stages.parallel import Parallel
-from loader.stages.prefetch import Prefetch
 from loader.stages.repeat import Repeat
 
 
@@ -26,7 +24,7 @@ def endless(plan: Stage) -> Stage:
     if plan.is_endless:
         return plan
     steps = steps_of(plan)
-    at = next((i for i, step in enumerate(steps) if isinstance(step, Parallel)), None)
-    at = len(steps) - isinstance(plan, Prefetch) if at is None else at
+    at = next((i for i, step in enumerate(steps) if step.traits.workers), None)
+    at = len(steps) - bool(plan.traits.queue_depth) if at is None else at
     repeated = chained(source_of(plan), [*steps[:at], Repeat(plan, None), *steps[at:]])
     return repeated if repeated.is_endless else Repeat(plan, None)

@@ -5,7 +5,7 @@ import inspect
 import reprlib
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from types import CoroutineType
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from loader.errors import FormatError
 from loader.records.chunk import Chunk, Chunks, Trail
 from loader.stages.parts.pacing import Pacer
+from loader.stats.tally import Kind
 from loader.util import arguments, pipe_guard
 from loader.util.arguments import AUTOTUNE, Autotune
 
@@ -31,23 +32,30 @@ class Call:
     finish: Callable[[Any, Any], Any] | None = None
     parallelism: int | Autotune | None = None
     is_async: bool = False
+    kind: Kind = "stage"
     gets_data: Callable[[], bool] = lambda: False  # from files
 
     @classmethod
-    def of(
+    def of(cls, stage: str, function: Callable[..., Any]) -> "Call":
+        """Check a user's function."""
+        arguments.function("fn", function)
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        name = getattr(function, "__name__", type(function).__name__)
+        return cls(f"{stage}({name})", function, is_async=is_async)
+
+    @classmethod
+    def mapping(
         cls,
         stage: str,
         function: Callable[..., Any],
-        parallelism: int | Autotune | None = None,
+        parallelism: int | Autotune | None,
         finish: Callable[[Any, Any], Any] | None = None,
     ) -> "Call":
-        """Check a user's arguments."""
-        arguments.function("fn", function)
-        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        """For a stage that takes `num_parallel_calls`, which `stats()` may then advise."""
+        call = cls.of(stage, function)
         if parallelism is not AUTOTUNE:
             parallelism = arguments.integer_or_default("num_parallel_calls", parallelism)
-        name = getattr(function, "__name__", type(function).__name__)
-        return cls(f"{stage}({name})", function, finish, parallelism, is_async)
+        return replace(call, finish=finish, parallelism=parallelism, kind="function")
 
     def guard(self, records: list[Any]) -> AbstractContextManager[None]:
         return pipe_guard.suspecting(records) if self.gets_data() else nullcontext()

@@ -1,69 +1,19 @@
 """Running a consumer's jobs, one after another, through the stages that hold records.
 
-There is one job, except after a change of layout. A position lists the jobs that remain, each
-with all that another consumer would need to take it over.
+There is one job, except after a change of layout. A position lists the jobs that remain.
 """
 
-import base64
-import json
 import warnings
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
-from loader.plan.dealing import Consumer, Job, Piece
-from loader.plan.stage import Context, Stage, Transform, chained, source_of, steps_of
-from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
-from loader.stages.map import RandomMap
-from loader.stages.repeat import Repeat
-from loader.stages.shuffle import Shuffle
-
-Entry: TypeAlias = dict[str, Any]  # a job as JSON, with its seeds, reach and position
-
-
-def seeds_of(plan: Stage) -> list[int]:
-    return [step.seed for step in steps_of(plan) if isinstance(step, Shuffle | RandomMap)]
-
-
-def with_seeds(plan: Stage, seeds: Sequence[int]) -> Stage:
-    """Users may give each rank its own seeds, and a job keeps those that it began with."""
-    remaining = iter(seeds)
-    steps = [
-        replace(step, seed=next(remaining)) if isinstance(step, Shuffle | RandomMap) else step
-        for step in steps_of(plan)
-    ]
-    return chained(source_of(plan), steps)
-
-
-def entry_of(job: Job, seeds: list[int]) -> Entry:
-    entry = {"consumer": job.consumer, "seeds": seeds, "reach": None, "upstream": None}
-    if job.leftovers is None:
-        return entry
-    # Sorted by shard, so the gaps are small and compress to a few bits each.
-    shards = pairwise([0, *(piece.shard for piece in job.leftovers)])
-    listed = [[b - a for a, b in shards], [piece.cuts for piece in job.leftovers]]
-    packed = base64.b64encode(zlib.compress(json.dumps(listed, separators=",:").encode()))  # type: ignore[arg-type]
-    made = {"generation": job.generation, "first_pass": job.first_pass}
-    return {**entry, **made, "leftovers": packed.decode()}
-
-
-def job_of(entry: Entry) -> Job:
-    job = Job(Consumer(*entry["consumer"]), until=progress_of(entry) if "cut" in entry else None)
-    if "leftovers" not in entry:
-        return job
-    gaps, cuts = json.loads(zlib.decompress(base64.b64decode(entry["leftovers"])))
-    pairs = zip(accumulate(gaps), cuts, strict=True)
-    pieces = [Piece(shard, tuple(map(tuple, cut))) for shard, cut in pairs]
-    return replace(
-        job, generation=entry["generation"], first_pass=entry["first_pass"], leftovers=pieces
-    )
-
-
-def progress_of(entry: Entry) -> SourceProgress | None:
-    return SourceProgress(*entry["reach"]) if entry["reach"] else None
+from loader.plan.context import Context
+from loader.plan.dealing import Consumer
+from loader.plan.stage import Transform
+from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.resume.jobs import Entry, entry_of, job_of, seeds_of, with_seeds
 
 
 @dataclass(frozen=True)
@@ -72,6 +22,11 @@ class Jobs(Transform):
 
     def signature(self) -> list[Any]:
         return []
+
+    def start_of(
+        self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
+    ) -> Position:
+        return jobs(consumer)
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         entries = start["jobs"] if start else [entry_of(context.job, seeds_of(self.upstream))]
@@ -89,7 +44,7 @@ class Jobs(Transform):
                     yield Chunk(chunk.block, _in_job(chunk.trail, entry, entries[number + 1 :]))
 
     def _repeats(self) -> bool:
-        return any(isinstance(stage, Repeat) for stage in self.lineage())
+        return any(stage.traits.repeats for stage in self.lineage())
 
 
 def _in_job(trail: Trail, entry: Entry, later: list[Entry]) -> Trail:

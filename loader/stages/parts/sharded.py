@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from loader.plan.context import Context
 from loader.plan.dealing import Manifest, Piece, Rotation, in_reading_order
-from loader.plan.stage import Context, Source
+from loader.plan.stage import Source
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Position, SourceProgress
 from loader.stages.parts import uneven
 from loader.stages.parts.ring import RingOptions, in_a_ring
@@ -24,6 +26,8 @@ class Assignment(NamedTuple):
 @dataclass(frozen=True)
 class Sharded(Source):
     unskipped: Sequence[Piece] | None = field(default=None, repr=False, kw_only=True)
+
+    traits = Traits(keeps_columns=True)
 
     @abstractmethod
     def whole_manifest(self) -> Manifest: ...

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from loader.errors import FormatError
-from loader.plan.stage import Context, Source, Stage, Transform, source_of
+from loader.plan.context import Context
+from loader.plan.stage import Stage, Transform, source_of
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, Position
-from loader.stages.batch import Batch
 from loader.stages.map import Map
 from loader.stages.parts.calls import Call
 
@@ -42,6 +43,7 @@ class SkipDamaged(Transform):
     call: Call  # that has returned its errors
 
     label = None
+    traits = Traits(holds_records=False)
 
     def signature(self) -> list[Any]:
         return []  # so a run that has failed can go on with on_error="skip"
@@ -70,9 +72,9 @@ class SkipDamaged(Transform):
 
 def with_skipping(decoding: Map) -> Stage:
     """A whole batch is never skipped for one of its records."""
-    is_batched = any(isinstance(s, Batch) and not s.is_undone for s in decoding.lineage())
+    is_batched = any(stage.traits.gives_batches for stage in decoding.lineage())
     may_skip = any(
-        stage.makes_streams or (isinstance(stage, Source) and stage.skips_damage)
+        stage.traits.makes_streams or source_of(stage).skips_damage
         for stage in decoding.all_stages()
     )
     if is_batched or not may_skip:

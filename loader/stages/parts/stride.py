@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from loader.plan.context import Context
 from loader.plan.dealing import Cuts, Job, Rotation, stride_of
-from loader.plan.stage import Context, Transform
+from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, Position
 
 
@@ -33,6 +35,7 @@ class Stride(Transform):
     warning: str | None = None
 
     label = None
+    traits = Traits(keeps_columns=True)
 
     def signature(self) -> list[Any]:
         return []

@@ -1,0 +1,49 @@
+"""What the stages share that call a function on each record."""
+
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from loader.plan.context import Context
+from loader.plan.stage import Transform, source_of
+from loader.records.chunk import Chunk, Chunks, ListBlock
+from loader.stages.parts.calls import Call, Results, in_turn
+from loader.stages.parts.parallel_calls import in_parallel
+from loader.stats.tally import Kind
+
+
+@dataclass(frozen=True)
+class Calling(Transform):
+    """A stage that calls a function on each record."""
+
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.label
+
+    @property
+    def kind(self) -> Kind:
+        return "queue" if self.call.parallelism else self.call.kind
+
+    @property
+    def may_get_data(self) -> bool:
+        return any(
+            s.traits.gives_data or s.traits.makes_streams for s in self.upstream.all_stages()
+        )
+
+    def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
+        if self.may_get_data:
+            call = replace(call, gets_data=context.tally.has_read_data)
+        if not call.parallelism:
+            return aclosing(in_turn(call, inputs))
+        budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
+        return aclosing(in_parallel(call, inputs, self.meter(context), context.tally, budget))
+
+    def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
+        return as_chunks(inputs, self.results(context, call, inputs))
+
+
+async def as_chunks(inputs: Chunks, results: aclosing[Results]) -> Chunks:
+    async with aclosing(inputs), results as stretches:
+        async for chunk, values in stretches:
+            yield Chunk(ListBlock(values), chunk.trail)
