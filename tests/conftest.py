@@ -16,6 +16,8 @@ import loader
 import nginx
 from loader.formats import PARSERS
 from loader.formats.parquet import ParquetShard
+from loader.plan import stage
+from loader.shards import pools, source
 from loader.stages.parts import pacing, shuffle_pool
 from loader.stores import client, ranges, window
 from loader.workers import parcels, process
@@ -118,6 +120,16 @@ def recut(monkeypatch):
         )
 
     return recut
+
+
+@pytest.fixture
+def crowded(monkeypatch):
+    """Have the sources of even a small mix read in bursts of a few bytes, one at a time."""
+    monkeypatch.setattr(source, "_MANY_SHARDS", 1)
+    monkeypatch.setattr(pools, "_MOST_SHORT_READS", 1)
+    monkeypatch.setattr(window, "_SHORTEST_READ", 700)
+    monkeypatch.setattr(source, "DEFAULT_BUDGET", 1 << 20)
+    monkeypatch.setattr(stage, "DEFAULT_BUDGET", 1)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from loader.api.stream import Stream
 from loader.formats import FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
 from loader.formats.parser import FormatOptions
-from loader.plan.stage import DEFAULT_BUDGET, has_workers
+from loader.plan.stage import has_workers
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
@@ -46,7 +46,7 @@ def read(
     read_timeout: float = _READ_TIMEOUT,
     retries: int = _RETRIES,
     connections: int | Autotune | None = None,
-    max_buffer_bytes: int = DEFAULT_BUDGET,
+    max_buffer_bytes: int | None = None,
     max_record_bytes: int = 512 << 20,
     delimiter: str | None = None,
     quotechar: str | None = '"',
@@ -97,7 +97,7 @@ def read(
         connections=optional("connections", connections),
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
-        max_buffer_bytes=arguments.integer("max_buffer_bytes", max_buffer_bytes),
+        max_buffer_bytes=optional("max_buffer_bytes", max_buffer_bytes),
         max_brace_expansion=arguments.integer("max_brace_expansion", max_brace_expansion),
     )
     return Stream(files)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from loader.plan.dealing import Job
+from loader.plan.resources import Resources
 from loader.stats.tally import Place, Tally
 from loader.util import seeds
 
@@ -24,6 +25,9 @@ class Context:
     shard_shuffle: ShardShuffle | None = None
     job: Job = Job()  # noqa: RUF009 (frozen)
     tally: Tally = field(default_factory=Tally)
+    resources: Resources = field(default_factory=Resources)
+    siblings: int = 1  # how many sources are read at once, this one included
+    budget_share: float = 1  # its part of the iteration's byte budget
     branch: Place = ()  # of a stream within a mix or an interleave, and what its stages are called
     prefix: str = ""
     salt: tuple[object, ...] = ()  # sets the seeds of an inner stream apart
@@ -39,6 +43,10 @@ class Context:
 
     def _whose(self) -> tuple[object, ...]:
         return () if self.job.is_everything else (self.job.consumer, self.job.generation)
+
+    def one_of(self, count: int, share: float) -> Context:
+        """For one of `count` streams that are open at once, with this share of the budget."""
+        return replace(self, siblings=self.siblings * count, budget_share=self.budget_share * share)
 
     def for_inner_stream(self, stage: int, number: int) -> Context:
         """The records were dealt, so the stream that is made from one is read whole."""

@@ -8,12 +8,12 @@ import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
-from loader.records.chunk import Position, SourceProgress
+from loader.records.chunk import Indices, Position, SourceProgress
 from loader.util import seeds
 
 # Several pieces for each taker even the shares out, where a cut costs nothing.
@@ -191,6 +191,19 @@ class Job:
 
 def in_reading_order(pieces: Sequence[Piece], order: str) -> Sequence[Piece]:
     """`order` is a shuffle's seed in hexadecimal, or empty."""
-    if not order:
-        return pieces
-    return [pieces[index] for index in seeds.permutation(int(order, 16), len(pieces)).tolist()]
+    return _Permuted(pieces, seeds.permutation(int(order, 16), len(pieces))) if order else pieces
+
+
+@dataclass(frozen=True)
+class _Permuted(Sequence[Piece]):
+    """A list of very many pieces would take long to make, and few of them are wanted at once."""
+
+    pieces: Sequence[Piece]
+    order: Indices
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self.order[index].tolist()
+        return [self.pieces[n] for n in found] if isinstance(index, slice) else self.pieces[found]

@@ -127,9 +127,8 @@ class Source(Stage):
     def skips_damage(self) -> bool:
         return False
 
-    @property
-    def byte_budget(self) -> int:
-        return DEFAULT_BUDGET
+    def byte_budget(self, context: Context) -> int:
+        return int(DEFAULT_BUDGET * context.budget_share)
 
     def shard_sizes(self) -> list[int | None]:
         """What the listing has told. The deal depends on it."""

@@ -9,14 +9,14 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from loader.plan.context import Context
-from loader.plan.dealing import Job
-from loader.plan.stage import Stage, source_of, steps_of
+from loader.plan.dealing import Job, Rotation
+from loader.plan.stage import Stage, has_workers, source_of, steps_of
 from loader.records.chunk import Chunk, Chunks, Position, Trail
 from loader.resume.checkpoint import Checkpoint
 from loader.resume.fingerprint import Fingerprint
 from loader.resume.jobs import progress_of
 from loader.resume.state import Layout, State, Written, require_determinism
-from loader.runtime.loop_thread import wait_for
+from loader.runtime.loop_thread import on_another_loop, wait_for
 from loader.stages.parts.binding import bound
 from loader.stats.report import Snapshot
 from loader.stats.tally import Meter, Tally
@@ -82,7 +82,16 @@ class Iteration:
             self._bound = await bound(listed, self._epoch, self.layout.is_shared)
         return self._bound
 
-    async def chunks(self) -> Chunks:
+    async def _prepare(self) -> None:
+        """Do the work that grows with the count of shards."""
+        listed, *_ = await self.start()
+        for stage in () if has_workers(listed) else listed.all_stages():
+            if manifest := source_of(stage).manifest:  # it keeps the latest deal
+                manifest.share(self.layout.consumer, Rotation.of(self._epoch, ()))
+
+    async def chunks(self, *, on_the_callers_loop: bool = False) -> Chunks:
+        if on_the_callers_loop:
+            await on_another_loop(self._prepare)
         listed, _, position = await self.start()
         plan = await self._bind(listed)
         job, shares_seeds = Job(self.layout.consumer), self._shares_seeds

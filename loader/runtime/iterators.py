@@ -130,7 +130,8 @@ class AsyncStreamIterator(_Iterator):
 
     def _started(self) -> ReadAhead[Chunk]:
         if not self._queue:
-            self._queue = ReadAhead(self.iteration.chunks(), self.iteration.depth)
+            chunks = self.iteration.chunks(on_the_callers_loop=True)
+            self._queue = ReadAhead(chunks, self.iteration.depth)
             task = self._queue.task
             _running.add(task)
             task.add_done_callback(_running.discard)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from loader.errors import LoaderError
-from loader.util.tasks import new_loop
+from loader.util.tasks import Threads, new_loop
 
 T = TypeVar("T", bound=Sized)
 Result = TypeVar("Result")
@@ -114,13 +114,22 @@ class LoopThread(Generic[T]):
             self._thread.join(_JOIN_SECONDS)
 
 
-def wait_for(function: Callable[[], Awaitable[Result]]) -> Result:
-    """Run an async function from plain code, also where an event loop is already running."""
-
+def _running_once(function: Callable[[], Awaitable[Result]]) -> LoopThread[list[Result]]:
     async def once() -> AsyncGenerator[list[Result], None]:
         yield [await function()]
 
-    with closing(LoopThread(once(), depth=0)) as thread:
+    return LoopThread(once(), depth=0)
+
+
+def wait_for(function: Callable[[], Awaitable[Result]]) -> Result:
+    """Run an async function from plain code, also where an event loop is already running."""
+    with closing(_running_once(function)) as thread:
         results = thread.get()
     assert results
     return results[0]
+
+
+async def on_another_loop(function: Callable[[], Awaitable[object]]) -> None:
+    """For long work in Python, which would hold up the caller's loop."""
+    with Threads(1) as waiter, closing(_running_once(function)) as thread:
+        await asyncio.wrap_future(waiter.submit(thread.get))

@@ -1,5 +1,6 @@
 """Reading a piece of a shard in the cheapest way that the shard allows."""
 
+import importlib
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
@@ -13,6 +14,11 @@ from loader.shards.range_reader import read_range
 from loader.shards.reading import Reading
 from loader.shards.stream_reader import read_stream
 from loader.stages.parts.stride import strided
+
+
+def load_reader(format: str) -> None:
+    if format in ("parquet", "arrow"):
+        importlib.import_module(f"loader.shards.{format}_reader")
 
 
 def version_in(position: Position) -> str | None:

@@ -6,19 +6,20 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self
 
 from loader.formats.parser import FormatOptions
 from loader.plan.context import Context
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
-from loader.plan.stage import Source
+from loader.plan.stage import DEFAULT_BUDGET, Source
 from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
-from loader.shards.piece_reader import read_piece, version_in
+from loader.shards.piece_reader import load_reader, read_piece, version_in
+from loader.shards.pools import CPU_THREADS, Pools
 from loader.shards.reading import Reading
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions, in_a_ring
@@ -29,10 +30,9 @@ from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
 from loader.stores.window import Window
-from loader.util.tasks import CORES, Threads
 
-# Each one grows a heap of its own, so there are no more than can be busy beside the loop.
-_CPU_THREADS = max(1, min(8, CORES - 1))
+# With more shards open than this, they read in short bursts, and open fewer ahead.
+_MANY_SHARDS, _FEWER_AHEAD = 128, 4
 _UNORDERED_CYCLE_LENGTH = 4
 _SMALL_FILES_AHEAD = 32
 _CHUNKS_QUEUED = 2
@@ -54,7 +54,7 @@ class Files(Sharded):
     store_options: StoreOptions
     cache: str | None
     cache_max_bytes: int
-    max_buffer_bytes: int
+    max_buffer_bytes: int | None  # None is a share of the iteration's budget
     max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     connections: int | None = None
@@ -92,7 +92,15 @@ class Files(Sharded):
                 shards = await resharded(
                     stores, shards, self.can_split, self.pieces_each, self.skips_damage
                 )
-        return replace(self, shards=tuple(shards))
+        listed = replace(self, shards=tuple(shards))
+        # Under `async for` this runs off the caller's loop, which slow imports would hold up.
+        for format in listed.formats:
+            load_reader(format)
+        return listed
+
+    @cached_property
+    def formats(self) -> list[str]:
+        return sorted({shard.format for shard in self.shards})
 
     async def _metadata_rows(self, shard: Shard) -> list[Any]:
         options = replace(self.format_options, columns=None, skips_damage=False)
@@ -132,19 +140,17 @@ class Files(Sharded):
     def skips_damage(self) -> bool:
         return self.format_options.skips_damage
 
-    @property
-    def byte_budget(self) -> int:
-        return self.max_buffer_bytes
+    def byte_budget(self, context: Context) -> int:
+        return self.max_buffer_bytes or super().byte_budget(context)
 
     def signature(self) -> list[Any]:
-        formats = sorted({shard.format for shard in self.shards})
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
-        return ["read", formats, self.cycle_length, self.block_length, *unusual]
+        return ["read", self.formats, self.cycle_length, self.block_length, *unusual]
 
     def settings(self) -> dict[str, Any]:
         options = self.format_options
         named = {
-            "format": " ".join(self.signature()[1]),
+            "format": " ".join(self.formats),
             "cycle_length": self.cycle_length,
             "block_length": self.block_length if self.block_length > 1 else None,
             "reshard": self.is_resharded or None,
@@ -164,7 +170,7 @@ class Files(Sharded):
     def _queue_bytes(self, window: Window) -> int:
         if self.buffer_output_elements:
             return window.share // 4
-        is_parquet = all(shard.format in ("parquet", "arrow") for shard in self.shards)
+        is_parquet = {"parquet", "arrow"}.issuperset(self.formats)
         return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.fragment_bytes)
 
     def _fetching(self, context: Context) -> Meter:
@@ -173,16 +179,35 @@ class Files(Sharded):
         return context.tally.meter(place, name, "disk" if is_local else "network")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
+        shared, access = context.resources.shared, self.store_options
+        async with (
+            shared(Pools, Pools) as pools,
+            shared(access.identity, partial(Stores, access, context.tally)) as stores,
+            aclosing(await self._ring(context, start, pools, stores)) as chunks,
+        ):
+            async for chunk in chunks:
+                yield marked_skippable(chunk) if self.skips_damage else chunk
+
+    async def _ring(
+        self, context: Context, start: Position, pools: Pools, stores: Stores
+    ) -> Chunks:
         pieces, limit, progress = self.assignment(context)
-        if not pieces:
-            return
-        cycle = min(self._cycle_length(context), len(pieces))
+        cycle = max(1, min(self._cycle_length(context), len(pieces)))
+        usual = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
+        is_crowded = context.siblings > 1 and (cycle + usual) * context.siblings > _MANY_SHARDS
         ahead = self.prefetch_input_elements
         if ahead is None:
-            ahead = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
+            ahead = usual // _FEWER_AHEAD if is_crowded else usual
         tally, parsing, fetching = context.tally, self.meter(context), self._fetching(context)
-        open_shards = min(cycle + ahead, len(pieces))
-        window = Window(self.max_buffer_bytes, cycle, open_shards, self.connections, fetching)
+        open_shards = max(1, min(cycle + ahead, len(pieces)))
+        # Sharing the budget must not lower the limits on what can be read at all.
+        most_bytes = self.max_buffer_bytes or DEFAULT_BUDGET
+        # Among very many shards, their decompressors and parsers take half of the budget.
+        budget = self.byte_budget(context) // (2 if is_crowded else 1)
+        window = Window(budget, cycle, open_shards, self.connections, fetching)
+        window.budget, window.short_reads = most_bytes, pools.short_reads if is_crowded else None
+        threads = pools.cpu.reporting_to(partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
+        through_cache, warned = await self._cache(stores, window), count()
         options = RingOptions(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -199,6 +224,7 @@ class Files(Sharded):
             piece = pieces[index]
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
+            file.window = window
             reading = Reading(
                 file=Watched(through_cache(file), tally, fetching),
                 uncached=file,
@@ -207,7 +233,7 @@ class Files(Sharded):
                 options=self.format_options,
                 threads=threads,
                 window=window,
-                whole_file_bytes=self.max_buffer_bytes // cycle,
+                whole_file_bytes=most_bytes // cycle,
                 tally=tally,
                 active=active,
             )
@@ -220,15 +246,7 @@ class Files(Sharded):
             if not any(context.passes) and next(warned) == 0:
                 warnings.warn(message, stacklevel=1)
 
-        warned, width = count(), min(_CPU_THREADS, cycle)
-        with Threads(_CPU_THREADS, partial(parsing.add_away, width=width)) as threads:
-            async with Stores(self.store_options, window, tally) as stores:
-                through_cache = await self._cache(stores, window)
-                async with aclosing(
-                    in_a_ring(limit, open_shard, options, start, progress)
-                ) as chunks:
-                    async for chunk in chunks:
-                        yield marked_skippable(chunk) if self.skips_damage else chunk
+        return in_a_ring(limit, open_shard, options, start, progress)
 
     async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:
         if not self.cache:

@@ -123,7 +123,8 @@ class Interleave(Transform):
         def open_stream(index: int, position: Position, _: object) -> Chunks:
             return self._stream(inputs, inner(index), index, position)
 
-        inner = self.inner_contexts(context, "interleave: ")
+        streams = self.options.cycle_length + self.options.inputs_ahead
+        inner = self.inner_contexts(context.one_of(streams, 1 / streams), "interleave: ")
         inputs = _Inputs(partial(self.upstream.run, self.feeding_streams(context)), start)
         placed = inputs.with_positions if self.deterministic else inputs.without_positions
         async with aclosing(inputs.queue):

@@ -98,9 +98,13 @@ class Mix(Source):
             picks: Indices = np.take(alive, np.searchsorted(bounds, lots, side="right"))
             return picks
 
-        openers = []
+        openers, total = [], sum(self.weights)
         for number, plan in enumerate(self.plans):
-            inner = self.within(context, number, f"source {number}: ")
+            # Half of the budget goes by weight, so that the busiest sources read furthest ahead.
+            share = (1 / len(self.plans) + self.weights[number] / total) / 2
+            inner = self.within(
+                context.one_of(len(self.plans), share), number, f"source {number}: "
+            )
             openers.append(partial(plan.run, replace(inner, path=(*context.path, number))))
             draws = filter(None, (stage.draws for stage in plan.all_stages()))
             context = replace(context, earlier_draws=(*context.earlier_draws, *draws))

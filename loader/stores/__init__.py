@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 from loader.stats.tally import Tally
 from loader.stores import hub_urls
 from loader.stores.base import Store, StoreOptions
-from loader.stores.window import Window
 from loader.util.tasks import Threads
 
 # Imported on first use: a job on local files does not pay for aiohttp.
@@ -37,22 +36,18 @@ def scheme_of(url: str) -> str:
 
 
 class Stores(AsyncExitStack):
-    """The stores that one listing or one pass has used, closed together."""
+    """The stores that one listing or one iteration has used, closed together."""
 
-    def __init__(
-        self, options: StoreOptions, window: Window | None = None, tally: Tally | None = None
-    ) -> None:
+    def __init__(self, options: StoreOptions, tally: Tally | None = None) -> None:
         super().__init__()
         self.threads = self.enter_context(Threads(_THREADS))
-        self._options, self._window, self._tally = options, window or Window(), tally or Tally()
+        self._options, self._tally = options, tally or Tally()
         self._open: dict[str, Store] = {}
 
     def __getitem__(self, scheme: str) -> Store:
         if scheme not in self._open:
             module, name = _STORES[scheme].split(".")
             kind: type[Store] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-            store = self._open[scheme] = kind(
-                self._options, self.threads, self._window, self._tally
-            )
+            store = self._open[scheme] = kind(self._options, self.threads, self._tally)
             self.push_async_callback(store.aclose)
         return self._open[scheme]

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -55,6 +56,11 @@ class StoreOptions:
     # The commit that each Hub revision first resolved to. Streams made from one another share it.
     commits: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Sources that agree in this can share their connections and credentials."""
+        return self.read_timeout, self.retries, *self.headers.items(), self.token, self.anonymous
+
 
 class ShardFile(ABC):
     """One version of one file. `size` and `seekable` are known once a read has begun."""
@@ -66,6 +72,11 @@ class ShardFile(ABC):
         self.seekable = True
         self.tagged = False  # whether the version would show a change that keeps the size
         self._seen = False
+
+    @cached_property
+    def window(self) -> Window:
+        """The source that reads it sets its own."""
+        return Window()
 
     @abstractmethod
     def read(self, start: int, stop: int | None = None) -> Bytes:
@@ -107,10 +118,8 @@ class ShardFile(ABC):
 
 
 class Store(ABC):
-    def __init__(
-        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
-    ) -> None:
-        self.options, self.threads, self.window, self.tally = options, threads, window, tally
+    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
+        self.options, self.threads, self.tally = options, threads, tally
 
     @classmethod
     @abstractmethod

@@ -87,9 +87,9 @@ class Resource:
 
 
 class Client:
-    def __init__(self, options: StoreOptions, fragment_bytes: int) -> None:
+    def __init__(self, options: StoreOptions) -> None:
         self._options = options
-        self._session = new_session(fragment_bytes)
+        self._session = new_session()
         self._proxies = getproxies_environment()
         self._paused_until: dict[object, float] = {}  # by origin, for all its requests
 
@@ -98,7 +98,11 @@ class Client:
 
     @asynccontextmanager
     async def request(
-        self, resource: Resource, span: str | None = None, method: str = "GET"
+        self,
+        resource: Resource,
+        span: str | None = None,
+        method: str = "GET",
+        buffer_bytes: int | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Give a response of status 200 or 206, or 416 to a range, or raise one of `FAILURES`."""
         home = await resource.url()
@@ -112,7 +116,12 @@ class Client:
                 headers |= await resource.credentials(method, url, headers)
             async with timeout(self._options.read_timeout):
                 response = await self._session.request(
-                    method, url, headers=headers, allow_redirects=False, proxy=self._proxy(url)
+                    method,
+                    url,
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=self._proxy(url),
+                    read_bufsize=buffer_bytes,
                 )
             async with response:
                 if response.status in (200, 206) or (response.status == 416 and span):

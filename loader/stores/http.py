@@ -24,8 +24,7 @@ from loader.stores.client import (
     Resource,
     status_line,
 )
-from loader.stores.ranges import read_in_ranges
-from loader.stores.window import Window
+from loader.stores.ranges import briefly, read_in_ranges
 from loader.util.tasks import Threads
 
 # Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
@@ -49,11 +48,9 @@ def _site(scheme: str, host: str) -> str:
 
 
 class HttpStore(Store):
-    def __init__(
-        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
-    ) -> None:
-        super().__init__(options, threads, window, tally)
-        self.client = Client(options, window.fragment_bytes)
+    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
+        super().__init__(options, threads, tally)
+        self.client = Client(options)
 
     @classmethod
     def address(cls, url: str) -> Address:
@@ -109,8 +106,8 @@ class HttpFile(ShardFile):
 
     def read(self, start: int, stop: int | None = None) -> Bytes:
         if start < 0:
-            return self._download(start, None, True)
-        return read_in_ranges(self, self._download, self._store.window, start, stop)
+            return briefly(self.window, self._download(start, None, True), -start)
+        return read_in_ranges(self, self._download, self.window, start, stop)
 
     async def _download(self, start: int, stop: int | None, or_to_the_end: bool) -> Bytes:
         offset, attempts = start, Attempts(self._store.options, self.address.name)
@@ -173,11 +170,11 @@ class HttpFile(ShardFile):
 
         A 416 is given only if it says that the file is empty.
         """
-        size, refused = self.size, set[str | None]()
+        size, refused, buffer = self.size, set[str | None](), self.window.fragment_bytes // 2
         while True:
             ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
             span = next(way for way in ways if way not in refused)
-            async with self._store.client.request(self._resource, span) as response:
+            async with self._store.client.request(self._resource, span, "GET", buffer) as response:
                 if response.status == 416:
                     told = range_headers.size_in_refusal(response)
                     if told is not None:

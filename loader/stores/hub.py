@@ -19,7 +19,6 @@ from loader.stores.base import Address, Listing, ShardFile, StoreOptions
 from loader.stores.client import Interrupted, Refused, Resource, exact_url, origin, status_line
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.hub_urls import Repository
-from loader.stores.window import Window
 from loader.util.tasks import Threads
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
@@ -35,10 +34,8 @@ def _saved_token() -> str | None:
 
 
 class HubStore(HttpStore):
-    def __init__(
-        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
-    ) -> None:
-        super().__init__(options, threads, window, tally)
+    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
+        super().__init__(options, threads, tally)
         self._authorization: dict[str, str] | None = None
         self._logging_in = asyncio.Lock()
         self._trees: dict[tuple[Repository, str, bool], dict[str, Address | None]] = {}

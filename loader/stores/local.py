@@ -4,8 +4,9 @@ import asyncio
 import glob
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 from functools import cached_property
 from io import BufferedReader
 from pathlib import PurePath
@@ -15,6 +16,8 @@ from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, Listing, ShardFile, Store
+from loader.stores.ranges import briefly
+from loader.stores.window import LARGEST_FRAGMENT
 
 
 def _path_of(url: str) -> str:
@@ -77,7 +80,7 @@ class LocalStore(Store):
 
     @cached_property
     def _scratch(self) -> memoryview:
-        return memoryview(bytearray(self.window.fragment_bytes))
+        return memoryview(bytearray(LARGEST_FRAGMENT))
 
     def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
         """What Linux can give without waiting for the disk, which is not worth a thread."""
@@ -103,7 +106,22 @@ class LocalFile(ShardFile):
         self.pin(str(status.st_mtime_ns), status.st_size)
         return status.st_size
 
-    async def read(self, start: int, stop: int | None = None) -> Bytes:
+    def read(self, start: int, stop: int | None = None) -> Bytes:
+        is_short = self.window.short_reads and start >= 0
+        return self._in_short_reads(start, stop) if is_short else self._read(start, stop)
+
+    async def _in_short_reads(self, start: int, stop: int | None) -> Bytes:
+        while True:
+            until = min(start + self.window.short_read_bytes, sys.maxsize if stop is None else stop)
+            async with aclosing(
+                briefly(self.window, self._read(start, until), until - start)
+            ) as read:
+                async for fragment in read:
+                    yield fragment
+            if (start := until) == stop or until >= (self.size or 0):
+                return
+
+    async def _read(self, start: int, stop: int | None) -> Bytes:
         threads, offset = self._store.threads, start
         try:
             # The stack owns the file from within the thread, so a cancelled open leaks nothing.
@@ -114,7 +132,7 @@ class LocalFile(ShardFile):
                 stop = size if stop is None else min(stop, size)
                 file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
                 while offset < stop:
-                    length = min(self._store.window.fragment_bytes, stop - offset)
+                    length = min(self.window.fragment_bytes, stop - offset)
                     if data := self._store.in_memory(raw, offset, length):
                         await asyncio.sleep(0)
                     else:

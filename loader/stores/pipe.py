@@ -47,7 +47,7 @@ class _Output(ShardFile):
             process_group=0,
         )
         assert process.stdout
-        reader, transport = asyncio.StreamReader(self._store.window.fragment_bytes // 2), None
+        reader, transport = asyncio.StreamReader(self.window.fragment_bytes // 2), None
         try:
             transport, _ = await asyncio.get_running_loop().connect_read_pipe(
                 lambda: asyncio.StreamReaderProtocol(reader), process.stdout
@@ -85,7 +85,7 @@ class _Output(ShardFile):
         seconds = self._store.options.read_timeout
         try:
             async with timeout(seconds):
-                return await reader.read(self._store.window.fragment_bytes)
+                return await reader.read(self.window.fragment_bytes)
         except TimeoutError:
             cause = f"the command printed nothing for {seconds:g} s (read_timeout)"
             raise FetchError(cause, self.address.name, f"byte {offset}") from None

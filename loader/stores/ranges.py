@@ -1,10 +1,12 @@
 """Reading one file through consecutive ranges, several at once where that is faster."""
 
+import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
 
+from loader.errors import LoaderError
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.window import MIB, Window
 from loader.util import tasks
@@ -18,6 +20,31 @@ _SHORTEST_PARALLEL_RANGE = MIB // 2
 Download = Callable[[int, int, bool], Bytes]
 
 
+def briefly(window: Window, fragments: Bytes, length: int) -> Bytes:
+    """Among very many shards, one that waits for its reader must hold no socket or file."""
+    return _at_once(window.short_reads, fragments, length) if window.short_reads else fragments
+
+
+async def _at_once(permits: asyncio.Semaphore, fragments: Bytes, length: int) -> Bytes:
+    """A permit is never held while waiting for the reader, so permits cannot deadlock."""
+    async with aclosing(fragments):
+        held: deque[bytes] = deque()
+        failure = None
+        try:
+            async with permits:
+                while length >= 0 and (fragment := await anext(fragments, None)):
+                    held.append(fragment)
+                    length -= len(fragment)
+        except LoaderError as error:
+            failure = error
+        while held:
+            yield held.popleft()
+        if failure:
+            raise failure
+        async for fragment in fragments:  # from a server that ignores ranges
+            yield fragment
+
+
 async def read_in_ranges(
     file: ShardFile, download: Download, window: Window, start: int, stop: int | None
 ) -> Bytes:
@@ -25,11 +52,16 @@ async def read_in_ranges(
     offset = start
     ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
 
+    def fetch(first: int, until: int, or_to_the_end: bool) -> Bytes:
+        return briefly(window, download(first, until, or_to_the_end), until - first)
+
     def end() -> float:
         return min(math.inf if file.size is None else file.size, stop or math.inf)
 
     def length_alone() -> int:
         """Of a range with none ahead: no more than the reader has shown that it wants."""
+        if window.short_reads:
+            return window.short_read_bytes
         if window.connections > 1:
             return _FIRST_RANGE
         earned = max(_FIRST_RANGE, 4 * (offset - start - _FIRST_RANGE))
@@ -45,7 +77,7 @@ async def read_in_ranges(
             until = int(min(planned + step, end()))
             if until - offset > room:
                 break
-            ahead.append((until, ReadAhead(download(planned, until, False), math.inf)))
+            ahead.append((until, ReadAhead(fetch(planned, until, False), math.inf)))
             planned = until
 
     try:
@@ -56,7 +88,7 @@ async def read_in_ranges(
             else:
                 until = int(min(offset + length_alone(), stop or math.inf))
                 until = until if file.seekable else stop or until
-                fragments = download(offset, until, stop is None)
+                fragments = fetch(offset, until, stop is None)
             async with aclosing(fragments):
                 async for fragment in fragments:
                     window.review()

@@ -24,7 +24,6 @@ from loader.stores import globs
 from loader.stores.base import Address, Listing, ShardFile, StoreOptions
 from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_url, status_line
 from loader.stores.http import HttpFile, HttpStore
-from loader.stores.window import Window
 from loader.util.tasks import Threads
 
 _Sizes = dict[str, int | None]  # by key
@@ -66,10 +65,8 @@ def _field(body: bytes, name: str) -> str:
 
 
 class S3Store(HttpStore):
-    def __init__(
-        self, options: StoreOptions, threads: Threads, window: Window, tally: Tally
-    ) -> None:
-        super().__init__(options, threads, window, tally)
+    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
+        super().__init__(options, threads, tally)
         self.account: _Account | None = None
         self.stale = True
         self.regions: dict[str, str] = {}  # by bucket, as redirects have told

@@ -40,7 +40,7 @@ class _Connector(aiohttp.TCPConnector):
         return await super()._wrap_create_connection(*arguments, **options)
 
 
-def new_session(fragment_bytes: int) -> aiohttp.ClientSession:
+def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Every open shard needs its connection: a cap could leave the ring's head without one.
         connector=_Connector(limit=0, socket_factory=_new_socket),
@@ -49,5 +49,4 @@ def new_session(fragment_bytes: int) -> aiohttp.ClientSession:
         # Offsets must count the file's bytes as they are stored.
         headers={"Accept-Encoding": "identity", "User-Agent": "shardloader"},
         auto_decompress=False,
-        read_bufsize=fragment_bytes // 2,
     )

@@ -5,12 +5,14 @@ waiting for the network, and dropped when none has for a while. How far they rea
 what the consumer has really taken, so that a `take(5)` or a resume fetches little.
 """
 
+import asyncio
 import time
 
 from loader.stats.tally import Meter
 
 MIB = 1 << 20
-_SMALLEST_FRAGMENT, _LARGEST_FRAGMENT = 16 << 10, MIB // 2
+_SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB // 2
+_SHORTEST_READ = 64 << 10
 _ALL_FRAGMENTS = 4 * MIB  # more is no faster: it only falls out of the processor's cache
 # An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
 # parser and the queue.
@@ -30,12 +32,15 @@ class Window:
     ) -> None:
         self.budget, self.share = budget, budget // open_shards
         fragment = min(
-            self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // open_shards, _LARGEST_FRAGMENT
+            self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // open_shards, LARGEST_FRAGMENT
         )
         self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
         self.block_bytes = max(self.fragment_bytes, min(4 * self.fragment_bytes, self.share // 16))
         self.connections, self._is_tuned = connections or 1, not connections  # for each shard
+        # Among very many shards, each takes one of these for a short read, and then lets go.
+        self.short_reads: asyncio.Semaphore | None = None
+        self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
         self._cycle_length = cycle_length
         self._consumed = 0
         self._fetching = fetching or Meter("fetch", "network")

@@ -68,16 +68,25 @@ async def in_parallel(
 class Threads(ThreadPoolExecutor):
     """A private pool: the threads of a loop's default one would stay after we leave."""
 
-    def __init__(self, count: int, on_work: Callable[[float], None] = lambda seconds: None) -> None:
+    _on_work: Callable[[float], None] | None = None
+
+    def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="loader")
-        self._on_work = on_work
+
+    def reporting_to(self, on_work: Callable[[float], None]) -> "Threads":
+        """The same threads, for a user who wants to know the CPU time of each of its calls."""
+        view = Threads(1)
+        view.submit, view._on_work = self.submit, on_work  # type: ignore[method-assign]
+        return view
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` on a thread. If cancelled, wait for a call that has begun."""
 
+        clock = time.thread_time if self._on_work else float
+
         def timed() -> tuple[T, float]:
-            began = time.thread_time()
-            return function(*arguments), time.thread_time() - began
+            began = clock()
+            return function(*arguments), clock() - began
 
         job = self.submit(contextvars.copy_context().run, timed)
         future = asyncio.wrap_future(job)
@@ -88,5 +97,6 @@ class Threads(ThreadPoolExecutor):
             await settle([future])
             raise
         result, seconds = future.result()
-        self._on_work(seconds)
+        if self._on_work:
+            self._on_work(seconds)
         return result

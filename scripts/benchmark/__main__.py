@@ -9,7 +9,18 @@ from pathlib import Path
 
 import loader
 import nginx
-from benchmark import data, dataloader, growth, loopback, overheads, scale, speed, tuning, wan
+from benchmark import (
+    bounds,
+    data,
+    dataloader,
+    growth,
+    loopback,
+    overheads,
+    scale,
+    speed,
+    tuning,
+    wan,
+)
 from benchmark.harness import SCRIPTS, Bench
 
 PARTS: dict[str, Callable[[Bench], bool]] = {
@@ -26,6 +37,7 @@ PARTS: dict[str, Callable[[Bench], bool]] = {
     "waiting": scale.waiting,
     "planning": scale.planning,
     "growth": growth.growth,
+    "bounds": bounds.bounds,
 }
 RACES = {name: partial(speed.speed, names=[name]) for name in speed.RACES}
 

@@ -88,6 +88,7 @@ def random_pipeline(rng, site):
     }
     stages = [random_stage(rng) for _ in range(rng.randint(1, 5))]
     epoch = rng.randrange(3)
+    is_crowded = rng.random() < 0.2
 
     def build():
         if kind == "items":
@@ -102,6 +103,8 @@ def random_pipeline(rng, site):
                 max_buffer_bytes=rng.choice([1 if mode != "chunked" else 1 << 20, 1 << 28]),
                 cache=rng.choice([None, None, site.folder / "cache"]),
             )
+        if is_crowded:
+            stream = loader.mix([stream, stream.skip(1)], stop="all")
         for stage in stages:
             stream = stage(stream, rng)
         stream.set_epoch(epoch)
@@ -111,7 +114,7 @@ def random_pipeline(rng, site):
 
 
 @pytest.mark.parametrize("seed", range(120 * SEEDS))
-def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut):
+def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut, crowded):
     rng = random.Random(seed)
     build = random_pipeline(rng, site)
     reference, expected, states = build(), [], {}
@@ -131,7 +134,7 @@ def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut):
         assert got == expected[:stop]
         state = saved(stream)
         assert state == states[stop]
-        assert len(json.dumps(state)) < 4096
+        assert len(json.dumps(state)) < 8192
     assert list(resumed(build(), state)) == []
 
 

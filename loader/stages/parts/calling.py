@@ -36,7 +36,7 @@ class Calling(Transform):
             call = replace(call, gets_data=context.tally.has_read_data)
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
-        budget = source_of(self).byte_budget // 2  # the source reads ahead in the other half
+        budget = source_of(self).byte_budget(context) // 2  # the source has the other half
         return aclosing(in_parallel(call, inputs, self.meter(context), context.tally, budget))
 
     def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
