@@ -179,6 +179,8 @@ def store_options(
 
 
 def _patterns(urls: Any) -> tuple[str | Address, ...]:
+    if isinstance(urls, Stream):  # in a function of its own pipeline, the guard sees its data
+        urls = list(urls.flat_map(lambda url: [_pattern(url)]))
     if isinstance(urls, set | frozenset):
         urls = sorted(urls, key=str)
     several = isinstance(urls, Iterable) and not isinstance(urls, str | bytes)

@@ -408,6 +408,7 @@ def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
     if not isinstance(result, Stream):
         return None
     runs = result._runs
-    if runs.placement or runs.loaded or has_workers(runs.plan):
+    if not runs.consumer().is_alone or runs.loaded or has_workers(runs.plan):
         return None
-    return _inner_plan(result), runs.epoch
+    runs.note_a_larger_run()
+    return runs.plan, runs.epoch

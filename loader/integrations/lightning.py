@@ -1,5 +1,6 @@
 """Streams in Lightning, with an exact resume."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -102,6 +103,15 @@ class _Validation:
     def itself(self) -> "_Validation":
         return self
 
-    def __iter__(self) -> Iterator[Any]:
+    def _batches(self) -> Any:
         self._loader.set_epoch(0)
-        return iter(self._loader)
+        yield from self._loader._batches()
+        if not self._loader._now().step and self._loader._ranks()[1] > 1:
+            warnings.warn(
+                "this rank has no validation record, so Lightning will hang if the others sync "
+                "buffers or metrics; use a larger `val`, or val.distribute(0, 1)",
+                stacklevel=1,
+            )
+
+    def __iter__(self) -> Iterator[Any]:
+        return Batches(self._batches())

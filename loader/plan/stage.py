@@ -71,7 +71,7 @@ class Stage(ABC):
             if gives_data:
                 counts.has_read_data = True
                 if context.feeds_streams:
-                    counts.programs |= pipe_guard.programs_in(chunk.block.rows())
+                    counts.commands |= pipe_guard.commands_in(chunk.block.rows())
 
         return context.tally.charged(meter, self.chunks(context, start), note)
 
@@ -172,7 +172,7 @@ class Transform(Stage):
 
     def feeding_streams(self, context: Context) -> Context:
         """For the stages above one whose function may make streams from their records."""
-        pipe_guard.suspect(context.tally.programs)
+        pipe_guard.suspect(context.tally.commands)
         return replace(context, feeds_streams=True)
 
     def inner_contexts(self, context: Context, prefix: str) -> Callable[[int], Context]:

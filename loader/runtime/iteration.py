@@ -1,8 +1,9 @@
 """One iteration: where it starts, and the last record that its consumer was handed."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -20,6 +21,23 @@ from loader.runtime.loop_thread import on_another_loop, wait_for
 from loader.stages.parts.binding import bound
 from loader.stats.report import Snapshot
 from loader.stats.tally import Meter, Tally
+
+
+class _Watcher(threading.local):
+    notice: "Callable[[Iteration], object] | None" = None
+
+
+_watcher = _Watcher()
+
+
+@contextmanager
+def watching(notice: "Callable[[Iteration], object]") -> Iterator[None]:
+    """Be told of each iteration that is about to hand a chunk to this thread."""
+    before, _watcher.notice = _watcher.notice, notice
+    try:
+        yield
+    finally:
+        _watcher.notice = before
 
 
 class Cursor:
@@ -104,6 +122,8 @@ class Iteration:
 
     def hand_out(self, chunk: Chunk, asked_at: float, fill: float) -> Cursor:
         """Note that a chunk's first record is being handed out, and how full its queue had been."""
+        if _watcher.notice:
+            _watcher.notice(self)
         waited = self._wait_over(asked_at)
         if queue := self._queue:
             queue.count(chunk.block)
@@ -148,6 +168,10 @@ class Iteration:
         return Mark(
             None, written=next((s.written for s in states if s.layout == self.layout), None)
         )
+
+    @property
+    def is_resumed(self) -> bool:
+        return self.position(Mark(None)) is not None
 
     def position(self, mark: Mark) -> Position:
         if mark.trail:

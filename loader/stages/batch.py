@@ -11,7 +11,7 @@ from loader.plan.stage import Transform
 from loader.plan.traits import Traits
 from loader.records.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
 from loader.records.collate import collate
-from loader.stages.parts.calling import as_chunks
+from loader.stages.parts.calling import as_chunks, gets_data
 from loader.stages.parts.calls import Call, in_turn
 
 
@@ -39,7 +39,13 @@ class Batch(Transform):
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         if custom := self.collate:
-            call = replace(Call.of("batch", custom), function=lambda block: custom(block.rows()))
+            guarded = replace(Call.of("batch", custom), gets_data=gets_data(self, context))
+
+            def collate_rows(block: Block) -> Any:
+                with guarded.guard(rows := block.rows()):
+                    return custom(rows)
+
+            call = Call(guarded.label, collate_rows)
         else:
             call = Call("batch", collate)
         groups = self._groups(context, start)

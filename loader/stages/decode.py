@@ -7,6 +7,7 @@ from loader.plan.stage import source_of
 from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, ListBlock, Position
 from loader.stages.map import Map
+from loader.stages.parts.calling import may_get_data
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Decode(Map):
     @property
     def traits(self) -> Traits:  # type: ignore[override]
         """Inflated or unescaped, a command in the data may show only now."""
-        return replace(Map.traits, gives_data=self.may_get_data)
+        return replace(Map.traits, gives_data=may_get_data(self))
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         return self.mapped(context, self.call, self._with_features(context, start))

@@ -72,7 +72,7 @@ class _Output:
 @dataclass(frozen=True)
 class FlatMap(Calling):
     # The plan and the epoch of a result that is a stream.
-    plan_of: Callable[[Any], tuple[Stage, int] | None] = lambda result: None
+    plan_of: Callable[[Any], tuple[Stage, int] | None] | None = None
 
     @property
     def label(self) -> str:
@@ -100,7 +100,7 @@ class FlatMap(Calling):
                 replay.forget_before(first)
                 output.restart()
                 for index, result in enumerate(results):
-                    found = self.plan_of(result)
+                    found = self.plan_of and self.plan_of(result)
                     skips = bool(found and source_of(found[0]).skips_damage)
                     run = _Run(len(output.rows), dropped, first + index, streams, skips)
                     output.runs.append(run)

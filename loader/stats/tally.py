@@ -68,7 +68,7 @@ class Counts(Struct):
     skipped: int = 0
     retries: int = 0
     has_read_data: bool = False
-    programs: set[str] = set()  # that `pipe:` commands in the data name
+    commands: set[str] = set()  # the beginnings of `pipe:` commands in the data
     meters: dict[tuple[Place, str], Meter] = {}
 
     def plus(self, later: "Counts") -> "Counts":
@@ -81,7 +81,7 @@ class Counts(Struct):
             self.skipped + later.skipped,
             self.retries + later.retries,
             self.has_read_data or later.has_read_data,
-            self.programs | later.programs,
+            self.commands | later.commands,
             meters,
         )
 
@@ -115,8 +115,8 @@ class Tally:
     def has_read_data(self) -> bool:
         return any(counts.has_read_data for counts in (self.counts, *self.workers.values()))
 
-    def programs(self) -> set[str]:
-        return self.counts.programs.union(*(counts.programs for counts in self.workers.values()))
+    def commands(self) -> set[str]:
+        return self.counts.commands.union(*(counts.commands for counts in self.workers.values()))
 
     def skip(self, damage: FormatError, count: int = 1, what: str = "a damaged record") -> None:
         self.counts.skipped += count

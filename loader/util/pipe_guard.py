@@ -1,8 +1,8 @@
 """Keeping a `pipe:` command that has come out of the data from being run.
 
-A function of a pipeline may pass a record's text to `read`, whole or cut up. So a command is
-refused there if the data that feeds the function names the same program after "pipe:". A command
-that the program has spelled out is not in the data, and runs.
+A function of a pipeline may pass a record's text to `read`, whole, cut up or added to. So a command
+is refused there if it begins as one does in the data that feeds the function. A command that the
+program has spelled out is not in the data, and runs.
 """
 
 import re
@@ -13,14 +13,23 @@ from typing import Any
 
 import numpy as np
 
-_PROGRAM = re.compile(r"pipe:\W*(\w{0,40})", re.ASCII)
+# A value within a longer text, such as a cell or a JSON string, ends at one of these.
+_EDGE = r""",;|"'\\\x00-\x1f"""
+_COMMAND = re.compile(rf"(?P<begins_a_value>(?:^|[{_EDGE}]) *)?pipe:(?P<text>[^{_EDGE}]{{0,200}})")
+_END = "\n"
 _HOLDS_NO_TEXT = {int, float, bool, type(None)}
 
 _suspects: ContextVar[tuple[Callable[[], Iterable[str]], ...]] = ContextVar("suspects", default=())
 
 
-def programs_in(records: Iterable[Any]) -> set[str]:
-    """The first word of each command, at any depth of these records."""
+def _beginning(found: re.Match[str]) -> str:
+    """The program and its first argument. Less than that, amid prose, begins no longer command."""
+    words = found["text"].split()[:2]
+    return " ".join(words) + _END * (len(words) < 2 and found["begins_a_value"] is None)
+
+
+def commands_in(records: Iterable[Any]) -> set[str]:
+    """The beginning of each command, at any depth of these records."""
     found: set[str] = set()
     pending = list(records)
     while pending:
@@ -28,7 +37,7 @@ def programs_in(records: Iterable[Any]) -> set[str]:
         if isinstance(value, bytes):
             value = value.decode("latin-1") if b"pipe:" in value else ""
         if isinstance(value, str):
-            found.update(_PROGRAM.findall(value) if "pipe:" in value else ())
+            found.update(map(_beginning, _COMMAND.finditer(value)) if "pipe:" in value else ())
         elif isinstance(value, Mapping):
             pending += [*value, *value.values()]
         elif isinstance(value, list | tuple) and not set(map(type, value)) <= _HOLDS_NO_TEXT:
@@ -38,15 +47,15 @@ def programs_in(records: Iterable[Any]) -> set[str]:
     return found
 
 
-def suspect(programs: Callable[[], Iterable[str]]) -> None:
+def suspect(commands: Callable[[], Iterable[str]]) -> None:
     """Refuse these for the rest of this task, and in the tasks and threads that it starts."""
-    _suspects.set((*_suspects.get(), programs))
+    _suspects.set((*_suspects.get(), commands))
 
 
 @contextmanager
 def suspecting(records: list[Any]) -> Iterator[None]:
     """Refuse the commands in these records. They are searched only if a command turns up."""
-    token = _suspects.set((*_suspects.get(), lambda: programs_in(records)))
+    token = _suspects.set((*_suspects.get(), lambda: commands_in(records)))
     try:
         yield
     finally:
@@ -54,8 +63,9 @@ def suspecting(records: list[Any]) -> Iterator[None]:
 
 
 def check(command: str) -> None:
-    program = _PROGRAM.findall(command)[0]
-    if any(program.startswith(each) for programs in _suspects.get() for each in programs()):
+    ours = _beginning(next(_COMMAND.finditer(command)))
+    theirs = (each for commands in _suspects.get() for each in commands())
+    if any((ours + _END).startswith(each) or (ours and each.startswith(ours)) for each in theirs):
         raise ValueError(
             "this pipe: command comes from the data, so it is not run. Keep only a path in the "
             "data and spell the command out in your function, or pass commands that you trust "

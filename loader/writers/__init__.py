@@ -10,7 +10,7 @@ from typing import Any
 from loader.formats import format_of
 from loader.formats.compression import split_suffix
 from loader.plan.stage import source_of
-from loader.resume.state import Written
+from loader.runtime.iteration import watching
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.util import arguments
@@ -72,28 +72,29 @@ def write(
 
     with ExitStack() as stack:
         source = iter(records)
-        bookmark, written, being_read = None, Written("", 0, 0, 0), set()
-        if isinstance(source, StreamIterator):
-            if source is not records:
-                stack.callback(source.close)
-            warn_unless_named_by_rank(pattern, *source.iteration.layout.consumer[:2])
-            being_read = set(source_of(wait_for(source.iteration.start).listed).shard_names())
-            bookmark = Bookmark(source, pattern)
-            written = bookmark.written
+        if isinstance(source, StreamIterator) and source is not records:
+            stack.callback(source.close)
+        bookmark, being_read = Bookmark(source, pattern), set()
+        if iteration := bookmark.iteration:
+            warn_unless_named_by_rank(pattern, *iteration.layout.consumer[:2])
+            being_read = set(source_of(wait_for(iteration.start).listed).shard_names())
+        stack.enter_context(watching(bookmark.notice))
+        written = bookmark.written
         paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]
-        encoded = stack.enter_context(
-            closing(_encoded(bookmark or source, writer, written.records))
-        )
-        for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
-            path = shard_path(pattern, written.start + len(paths))
-            if os.path.abspath(path) in being_read:
-                raise ValueError(f"{path} is one of the shards being read")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with appearing_whole(path) as file:
-                writer.write(shard, file, path.parent)
-            paths.append(str(path))
-            if bookmark:
+        encoded = stack.enter_context(closing(_encoded(bookmark, writer, written.records)))
+        try:
+            for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
+                path = shard_path(pattern, written.start + len(paths))
+                if os.path.abspath(path) in being_read:
+                    raise ValueError(f"{path} is one of the shards being read")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with appearing_whole(path) as file:
+                    writer.write(shard, file, path.parent)
+                paths.append(str(path))
                 bookmark.note_a_whole_shard()
+        except BaseException:
+            bookmark.rewind()
+            raise
     stale = shard_path(pattern, written.start + len(paths))
     if (is_numbered or not paths) and stale.exists():
         warnings.warn(f"{stale} is left from before, and is not among the new shards", stacklevel=2)

@@ -1,44 +1,66 @@
 """Keeping a stream's state in step with the shards that `write` has completed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 from loader.resume.state import Written
+from loader.runtime.iteration import Iteration, Mark, watching
 from loader.runtime.iterators import StreamIterator
 from loader.util import seeds
 from loader.writers.naming import NUMBER, existing_shards
 
 
 class Bookmark:
-    """The state stays at the end of the last whole shard, as a failure discards the open one."""
+    """The state stays at the end of the last whole shard, as a failure discards the open one.
 
-    def __init__(self, records: StreamIterator, pattern: str) -> None:
-        self._records, self._iteration = records, records.iteration
-        self._whole = self._previous = self._iteration.mark()
-        name, written = (
-            seeds.digest(os.path.abspath(os.path.expanduser(pattern))),
-            self._whole.written,
-        )
+    The stream may be behind a generator, so it is found by watching where the first record is from.
+    """
+
+    def __init__(self, records: Iterable[Any], pattern: str) -> None:
+        source = iter(records)
+        own = source.iteration if isinstance(source, StreamIterator) else None
+        seen = {own: own.mark()} if own else {}
+        with watching(lambda iteration: seen.setdefault(iteration, iteration.mark())):
+            head = list(islice(source, 1))
+        self._records = chain(head, source)
+        self.iteration: Iteration | None = next(iter(seen)) if len(seen) == 1 else None
+        self._whole = self._previous = self._latest = next(iter(seen.values()), Mark(None))
+        name = seeds.digest(os.path.abspath(os.path.expanduser(pattern)))
+        written = self._whole.written
         if not written or written.pattern != name:
-            is_at_the_start = self._iteration.position(self._whole) is None
-            first = 0 if is_at_the_start else _first_free_number(pattern)
+            is_resumed = head and any(iteration.is_resumed for iteration in seen)
+            try:
+                first = _first_free_number(pattern) if is_resumed else 0
+            except ValueError:
+                self.rewind()
+                raise
             written = Written(name, first, first, 0)
         self.written, self._count = written, written.records
 
     def __iter__(self) -> Iterator[Any]:
         for record in self._records:
-            latest = self._iteration.mark()
-            self._iteration.rewind(self._whole)
+            self._latest = self.iteration.mark() if self.iteration else self._latest
             yield record
-            self._previous, self._count = latest, self._count + 1
+            self._previous, self._count = self._latest, self._count + 1
 
     def note_a_whole_shard(self) -> None:
         """A shard is known to be full only when the first record of the next has been drawn."""
         self.written = self.written._replace(stop=self.written.stop + 1, records=self._count)
-        self._whole = replace(self._previous, written=self.written)
-        self._iteration.rewind(self._whole)
+        # A generator may make several records of one, and then the stream is still at that one.
+        if self._previous != self._latest:
+            self._whole = replace(self._previous, written=self.written)
+
+    def notice(self, iteration: Iteration) -> None:
+        """Once a generator has turned to another stream, no one state describes the shards."""
+        if iteration is not self.iteration:
+            self.iteration = None
+
+    def rewind(self) -> None:
+        if self.iteration:
+            self.iteration.rewind(self._whole)
 
 
 def _first_free_number(pattern: str) -> int:

@@ -90,6 +90,12 @@ def test_a_map_that_edits_its_record_leaves_the_items_alone():
     assert list(stream.repeat(2)) == [{"n": 2}, {"n": 2}]
 
 
+def test_every_stage_pickles_also_after_it_has_run():
+    stream = loader.from_items(range(4)).distribute(0, 2).map(abs, batched=True).filter(bool)
+    stream = stream.flat_map(range).shuffle().repeat(2).batch(2, collate=list).prefetch(1)
+    assert list(stream) == list(pickle.loads(pickle.dumps(stream)))
+
+
 def test_a_stream_pickles_even_while_it_is_iterated(tmp_path):
     write_shards(tmp_path, "tar", [5, 5])
     stream = loader.read(tmp_path).shuffle().decode().to_tuple("cls").map(sum).prefetch(2)

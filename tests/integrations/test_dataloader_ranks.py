@@ -120,6 +120,12 @@ def two_ranks(folder):
     with heard() as found["lopsided"]:
         list(loader.from_items(range(40)).filter(lambda n: n % 2 or n < 9).to_dataloader())
     found["borrowed"] = list(loader.from_items([[7]]).to_dataloader(uneven="pad"))
+    changing = loader.from_items(range(10, 15)).batch(1).to_dataloader(uneven="pad")
+    found["changed"] = [batch.sub_(10).item() for batch in changing]
+    list(alone := build(folder, state_timeout=0.1))
+    with heard() as found["alone at the end"]:
+        if rank:
+            alone.state_dict()
     with heard() as found["apart"]:
         (batches := build(folder)).set_epoch(rank)
         list(batches)
@@ -244,6 +250,14 @@ def test_a_stop_that_drops_much_warns(two):
 
 def test_a_rank_with_no_batch_borrows_one(two):
     assert [rank["borrowed"] for rank in two] == [[[7]], [[7]]]
+
+
+def test_padding_is_the_batch_as_it_was_before_the_step_changed_it(two):
+    assert [rank["changed"] for rank in two] == [[0, 2, 4], [1, 3, 3]]
+
+
+def test_a_rank_that_saves_alone_after_an_epoch_loses_none_of_it(two):
+    assert "from step 0 of epoch 1" in two[1]["alone at the end"][0]
 
 
 def test_ranks_in_different_epochs_are_an_error(two):

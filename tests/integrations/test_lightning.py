@@ -106,6 +106,8 @@ def two_ranks(folder):
         stops = [(EARLY, "batch"), (last, "batch"), (last, "epoch")]
         again = [[n, on_ranks(folder, name, f"{kind}-{n}.ckpt")["steps"]] for n, kind in stops]
         found[name] = {**whole, "resumed": again}
+    train, val = (loader.from_items(range(count)).batch(2) for count in (4, 1))
+    found["one to validate"] = fit(DataModule(train, val), folder)
     failing = loader.from_items(range(40)).map(lambda n: n + 0 // (n - 13)).batch(2)
     found["failing"] = fit(DataModule(failing), folder, fails_at=99)
     mended = loader.from_items(range(40)).map(abs).batch(2)
@@ -176,6 +178,11 @@ def test_each_epoch_has_every_record_once(two, name):
 def test_validation_has_every_record_once_in_the_same_order(two):
     _, first, second = zip(*(rank["plain"]["validated"] for rank in two), strict=True)
     assert first == second and sorted(flat(first)) == EVERY_ID
+
+
+def test_a_rank_with_nothing_to_validate_warns(two):
+    said = [" ".join(rank["one to validate"]["said"]) for rank in two]
+    assert ["no validation record" in text for text in said] == [False, True]
 
 
 @pytest.mark.parametrize("name", SETUPS)

@@ -15,6 +15,7 @@ def noise(_=None):
 STREAMS = {
     "interleave": NUMBERS.interleave(noise),
     "flat_map": NUMBERS.flat_map(noise),
+    "whole": NUMBERS.flat_map(lambda _: noise().distribute(0, 1)),
     "nested": NUMBERS.interleave(lambda _: NUMBERS.flat_map(noise)),
     "in a row": NUMBERS.interleave(noise).interleave(
         lambda x: noise().flat_map(lambda y: [y + x, y])

@@ -42,6 +42,8 @@ USES = {
     "map, from within": lambda s: (
         loader.from_items([s]).flat_map(lambda s: s).map(url_of).map(later)
     ),
+    "collate": lambda s: s.batch(1, collate=lambda rows: list(text(rows[0]["url"]))),
+    "changed": lambda s: s.interleave(lambda r: text(r["url"].replace("#.tar", "#.txt"))),
     "threads": lambda s: s.map(lambda r: list(text(r["url"])), num_parallel_calls=2),
     "tasks": lambda s: s.map(url_of).map(later, num_parallel_calls=2),
     "filter": lambda s: s.filter(lambda r: list(text(r["url"]))),
@@ -63,7 +65,7 @@ def assert_refused(stream, ran):
 
 @pytest.mark.parametrize("name", USES)
 def test_a_command_in_the_data_is_not_run(read, ran, name, light_workers):
-    row = {"url": f"pipe:touch {ran}"}
+    row = {"url": f"pipe:touch {ran} #.tar"}
     assert_refused(USES[name](read("a.jsonl", json.dumps(row))), ran)
     list(USES[name](loader.from_items([row])))
     assert ran.exists()
@@ -87,9 +89,20 @@ def test_wherever_it_is_stored(read, ran, tmp_path):
         assert_refused(urls.interleave(text), ran)
 
 
-def test_a_command_that_the_program_spells_out_runs(read, tmp_path):
+@pytest.mark.parametrize("command", ["pipe:>{}", 'pipe:"touch" {}', "pipe:  touch\t{}"])
+def test_however_it_is_spelled_or_passed(read, ran, command):
+    urls = read("a.jsonl", json.dumps(command.format(ran)))
+    assert_refused(urls.interleave(lambda url: text(f"{url} #.txt")), ran)
+    with pytest.raises(ValueError, match="comes from the data"):
+        text(urls)
+
+
+@pytest.mark.parametrize(
+    "note", ["pipe:rm", "a man with a pipe:", "a pipe: c", "pipe: 水管", "pipe:cat old.tar"]
+)
+def test_a_command_that_the_program_spells_out_runs(read, tmp_path, note):
     (tmp_path / "a.txt").write_text("hello\n")
-    paths = read("a.jsonl", json.dumps({"path": str(tmp_path / "a.txt"), "note": "pipe:rm"}))
+    paths = read("a.jsonl", json.dumps({"path": str(tmp_path / "a.txt"), "note": note}))
     command = f"pipe:cat {tmp_path}/a.txt"
     for stream in [
         paths.interleave(lambda r: text(f"pipe:cat {r['path']}")),

@@ -195,6 +195,29 @@ def test_a_resumed_write_gives_the_shards_of_an_undisturbed_one(tmp_path, kind, 
         assert contents(tmp_path / "out") == contents(tmp_path / "whole") and len(paths) == 5
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_write_through_a_generator_resumes_too(tmp_path, copies):
+    def write():
+        rows = ({"id": row["cls"] * copies + n} for row in stream for n in range(copies))
+        loader.write(rows, tmp_path / "%02d.jsonl", max_count=20)
+
+    stream = failing_once(loader.from_items(range(100)), 45, 55)
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            write()
+        resumed(stream, saved(stream))
+    write()
+    assert [row["id"] for row in loader.read(tmp_path)] == list(range(100 * copies))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "%d.jsonl"])
+def test_an_iterator_that_has_not_been_resumed_replaces_shards(tmp_path, name):
+    for _ in range(2):
+        next(rows := iter(loader.from_items(range(5))))
+        loader.write(rows, tmp_path / name)
+    assert list(loader.read(tmp_path)) == [1, 2, 3, 4]
+
+
 def test_a_record_that_cannot_be_written_is_not_passed_by_the_state(tmp_path):
     def rows(bad):
         return loader.from_items(range(30)).map(lambda n: {"id": bad if n == 25 else n})

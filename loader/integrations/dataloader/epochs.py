@@ -165,6 +165,8 @@ class DataLoader:
                 if self._pass is not this_pass:
                     raise LoaderError("a later for, or a loaded state, has replaced this iterator")
             self._move(self._place, is_over=True)
+            if not self._options.steps and self._options.uneven != "ignore":
+                self._last_whole = JobState([RankState(steps.epoch + 1)])
             self._has_moved, self.dropped, self.is_padding = True, steps.dropped, False
         except BaseException as error:
             if self._pass is this_pass and not isinstance(error, GeneratorExit):

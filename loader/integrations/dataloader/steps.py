@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,6 +40,10 @@ class Steps:
         while self.limit is None or self.step < self.limit:
             try:
                 drawn = self.feed.take()
+                if drawn and self.pads and self.peers.size > 1:
+                    self.feed.draw_one_ahead()
+                    if last is _NOTHING or not self.feed.in_hand:  # a rank may borrow the first
+                        last = deepcopy(drawn.raw)  # the collator or the step may change it
                 batch = drawn and drawn.prepared()
                 if self.limit and not drawn:
                     raise LoaderError(f"the stream is empty, so it cannot give {self.limit} steps")
@@ -49,7 +54,7 @@ class Steps:
                 # Drawing ahead hides the wait for the others' votes.
                 vote = self.peers.vote(
                     self.epoch % (1 << 30) * _STEPS_IN_AN_EPOCH + self.step,
-                    in_hand=bool(drawn) + self.feed.in_hand,
+                    in_hand=bool(drawn) + (0 if self.has_a_device else self.feed.in_hand),
                     has_had=last is not _NOTHING or bool(self.earlier_batch),
                     meanwhile=draw_ahead,
                 )
@@ -58,16 +63,14 @@ class Steps:
                 if not (vote.fewest or self.pads):
                     return self._drop_the_rest(bool(drawn))
                 if vote.some_never_had:
-                    borrowed = self.peers.borrow(drawn and drawn.raw, vote.donor)
+                    borrowed = self.peers.borrow(drawn and last, vote.donor)
                     last = borrowed if last is _NOTHING and not self.earlier_batch else last
                 agreed = max(1, vote.fewest)
             elif self.peers.size > 1:
                 draw_ahead()
-            if drawn and self.pads:
-                last = drawn.raw
-            elif not drawn:
+            if not drawn:
                 last = self.earlier_batch() if last is _NOTHING and self.earlier_batch else last
-                batch = self.prepare(last)()
+                batch = self.prepare(deepcopy(last))()
             if self.has_a_device:
                 draw_ahead()
             self.step, agreed = self.step + 1, agreed - 1

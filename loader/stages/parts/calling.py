@@ -1,5 +1,6 @@
 """What the stages share that call a function on each record."""
 
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,15 @@ from loader.records.chunk import Chunk, Chunks, ListBlock
 from loader.stages.parts.calls import Call, Results, in_turn
 from loader.stages.parts.parallel_calls import in_parallel
 from loader.stats.tally import Kind
+
+
+def may_get_data(step: Transform) -> bool:
+    return any(s.traits.gives_data or s.traits.makes_streams for s in step.upstream.all_stages())
+
+
+def gets_data(step: Transform, context: Context) -> Callable[[], bool]:
+    """What inner streams read shows only as they run."""
+    return context.tally.has_read_data if may_get_data(step) else bool
 
 
 @dataclass(frozen=True)
@@ -25,15 +35,8 @@ class Calling(Transform):
     def kind(self) -> Kind:
         return "queue" if self.call.parallelism else self.call.kind
 
-    @property
-    def may_get_data(self) -> bool:
-        return any(
-            s.traits.gives_data or s.traits.makes_streams for s in self.upstream.all_stages()
-        )
-
     def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
-        if self.may_get_data:
-            call = replace(call, gets_data=context.tally.has_read_data)
+        call = replace(call, gets_data=gets_data(self, context))
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
         budget = source_of(self).byte_budget(context) // 2  # the source has the other half

@@ -33,7 +33,7 @@ class Call:
     parallelism: int | Autotune | None = None
     is_async: bool = False
     kind: Kind = "stage"
-    gets_data: Callable[[], bool] = lambda: False  # from files
+    gets_data: Callable[[], bool] = bool  # from files
 
     @classmethod
     def of(cls, stage: str, function: Callable[..., Any]) -> "Call":
