@@ -14,7 +14,7 @@ import fake_hub
 import faultserver
 import loader
 import nginx
-from loader.formats import PARSERS
+from loader.formats import FORMATS
 from loader.formats.parquet import ParquetShard
 from loader.plan import stage
 from loader.shards import pools, source
@@ -104,7 +104,7 @@ def recut(monkeypatch):
 
     def recut(seed):
         rng = random.Random(seed)
-        for parser in PARSERS.values():
+        for parser in filter(None, (format.parser for format in FORMATS.values())):
             monkeypatch.setattr(parser, "slice_bytes", rng.choice([37, 211, 512, 1500, 1 << 20]))
         monkeypatch.setattr(pacing, "CHUNK_RECORDS", rng.choice([1, 3, 10, 1024]))
         monkeypatch.setattr(shuffle_pool, "CHUNK_RECORDS", rng.choice([1, 5, 1024]))

@@ -1,5 +1,6 @@
 """Every example in the manual runs, on small shards with the names that it uses."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -15,6 +16,7 @@ from PIL import Image
 
 import loader
 from loader import cli
+from loader.resume.state import State
 from support import TORCH_WARNINGS, consume, encode, write
 from training import write_image_shards
 
@@ -106,3 +108,16 @@ def test_links_between_pages_lead_somewhere():
                 page.name,
                 anchor,
             )
+
+
+def test_the_annotated_state_is_a_real_one_of_the_current_format():
+    [text] = re.findall(r"```jsonc\n(.*?)```", PAGES[ROOT / "docs/architecture.md"], re.S)
+    state = json.loads(re.sub(r"//.*", "", text))
+    assert State.from_dict(state).format == loader.from_items([]).state_dict()["format"]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(r"`([\w/]+/\w+\.py)`", PAGES[ROOT / "docs/architecture.md"])
+    assert names and not [
+        n for n in names if not any(ROOT.joinpath(d, n).exists() for d in ("", "loader"))
+    ]

@@ -1,6 +1,7 @@
-"""Bytes in, records out, with no I/O. A new streaming format is one file and one line here."""
+"""Bytes in, records out, with no I/O. A new format is one file and one line here."""
 
 import re
+from typing import NamedTuple
 
 from loader.formats.compression import split_suffix
 from loader.formats.csv import CsvParser
@@ -12,29 +13,41 @@ from loader.formats.tar_recovery import RecoveringTarParser
 from loader.formats.tfrecord import TFRecordParser
 from loader.formats.whole_file import WholeFileParser
 
-PARSERS: dict[str, type[Parser]] = {
-    "webdataset": TarParser,
-    "tfrecord": TFRecordParser,
-    "jsonl": JsonLinesParser,
-    "json": JsonParser,
-    "csv": CsvParser,
-    "text": TextParser,
-    "files": WholeFileParser,
-}
-_RECOVERING: dict[str, type[Parser]] = {"webdataset": RecoveringTarParser}
-FORMATS = (*PARSERS, "parquet", "arrow")
-TEXT_FORMATS = ("jsonl", "json", "csv", "text")
 
-_BY_EXTENSION = {
-    **{extension: name for name, parser in PARSERS.items() for extension in parser.extensions},
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+class Format(NamedTuple):
+    """A format has a parser, which is fed bytes, or else a reader, which fetches what it needs."""
+
+    extensions: tuple[str, ...]
+    parser: type[Parser] | None = None
+    recovering_parser: type[Parser] | None = None  # for on_error="skip"
+    is_text: bool = False
+    reader: str | None = None  # by name, as pyarrow is slow to import
+    has_row_groups: bool = False  # it splits by those, and its reader takes the cuts
+
+
+FORMATS = {
+    "webdataset": Format(TarParser.extensions, TarParser, RecoveringTarParser),
+    "tfrecord": Format(TFRecordParser.extensions, TFRecordParser),
+    "jsonl": Format(JsonLinesParser.extensions, JsonLinesParser, is_text=True),
+    "json": Format(JsonParser.extensions, JsonParser, is_text=True),
+    "csv": Format(CsvParser.extensions, CsvParser, is_text=True),
+    "text": Format(TextParser.extensions, TextParser, is_text=True),
+    "files": Format((), WholeFileParser),
+    "parquet": Format(
+        ("parquet", "parq", "pq"), reader="parquet_reader:read_parquet", has_row_groups=True
+    ),
+    "arrow": Format(("arrow", "arrows", "feather", "ipc"), reader="arrow_reader:read_arrow"),
 }
 
 
 def parser_for(format: str, shard: str, path: str, options: FormatOptions) -> Parser:
-    kind = _RECOVERING.get(format) if options.skips_damage else None
-    return (kind or PARSERS[format])(shard, path, options)
+    found = FORMATS[format]
+    kind = (found.recovering_parser if options.skips_damage else None) or found.parser
+    assert kind
+    return kind(shard, path, options)
+
+
+_BY_EXTENSION = {each: name for name, format in FORMATS.items() for each in format.extensions}
 
 
 def format_of(path: str) -> str | None:

@@ -138,7 +138,7 @@ class Manifest:
             priorities *= 4096 + noise.astype(np.int64)
         order = np.argsort(-priorities, kind="stable")
         is_last = np.diff(shards[order], append=-1) != 0
-        # Load and seat in one integer. The seats move on by one with each turn.
+        # One integer holds the load and the slot. The slots move on by one with each rotation.
         heap = sorted(
             load * takers + (n - rotation.number) % takers for n, load in enumerate(loads)
         )

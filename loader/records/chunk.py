@@ -206,7 +206,7 @@ class SourceProgress(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Trail:
-    """For record `i` of a chunk: the position after it, words for its origin, and its reach.
+    """For record `i` of a chunk: the position after it, its origin, and the source's progress.
 
     All are computed only when asked. They outlive the chunk and are called from the
     consumer's thread, so they close over small values that never change, not over records.

@@ -1,11 +1,12 @@
 """Reading a piece of a shard in the cheapest way that the shard allows."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
 from loader.errors import FormatError
+from loader.formats import FORMATS
 from loader.formats.compression import NONE, sniff
 from loader.plan.dealing import Cuts, stride_of
 from loader.records.chunk import Chunks, Position
@@ -16,9 +17,9 @@ from loader.shards.stream_reader import read_stream
 from loader.stages.parts.stride import strided
 
 
-def load_reader(format: str) -> None:
-    if format in ("parquet", "arrow"):
-        importlib.import_module(f"loader.shards.{format}_reader")
+def reader_of(format: str) -> Callable[..., Chunks]:
+    name = FORMATS[format].reader
+    return pkgutil.resolve_name(f"loader.shards.{name}") if name else read_stream
 
 
 def version_in(position: Position) -> str | None:
@@ -43,19 +44,10 @@ async def read_piece(
 def _read(
     reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
 ) -> Chunks:
-    if reading.format == "parquet":
-        from loader.shards.parquet_reader import read_parquet  # pyarrow is slow to import
-
-        return read_parquet(reading, cuts, start)
-    return _read_cut(reading, cuts, by_range, start, warn) if cuts else _read_whole(reading, start)
-
-
-def _read_whole(reading: Reading, start: Position) -> Chunks:
-    if reading.format != "arrow":
-        return read_stream(reading, start)
-    from loader.shards.arrow_reader import read_arrow
-
-    return read_arrow(reading, start)
+    read = reader_of(reading.format)
+    if FORMATS[reading.format].has_row_groups:
+        return read(reading, cuts, start)
+    return _read_cut(reading, cuts, by_range, start, warn) if cuts else read(reading, start)
 
 
 async def _read_cut(
@@ -70,7 +62,7 @@ async def _read_cut(
             f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
             "at least as many shards as ranks x workers, or reshard() for plain tar and TFRecord"
         )
-        chunks = strided(partial(_read_whole, reading), cuts, start)
+        chunks = strided(partial(reader_of(reading.format), reading), cuts, start)
     async with aclosing(chunks):
         async for chunk in chunks:
             yield chunk

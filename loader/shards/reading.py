@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from loader.errors import FormatError
-from loader.formats import TEXT_FORMATS, parser_for
+from loader.formats import FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
 from loader.shards.content import Content
@@ -24,7 +24,7 @@ class Reading:
     options: FormatOptions
     threads: Threads
     window: Window
-    whole_file_bytes: int  # the most that it may hold once `seated`
+    whole_file_bytes: int  # the most that it may hold once `active`
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
 
@@ -38,5 +38,5 @@ class Reading:
 
     def content(self, found_before: str | None, is_plain: Callable[[bytes], bool]) -> Content:
         compression = found_before or self.compression or split_suffix(self.file.address.path)[1]
-        encoding = self.options.encoding if self.format in TEXT_FORMATS else None
+        encoding = self.options.encoding if FORMATS[self.format].is_text else None
         return Content(self.file, compression, is_plain, self.threads, self.window, encoding)

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self
 
+from loader.formats import FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan.context import Context
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
@@ -18,7 +19,7 @@ from loader.plan.traits import Traits
 from loader.records.chunk import Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
-from loader.shards.piece_reader import load_reader, read_piece, version_in
+from loader.shards.piece_reader import read_piece, reader_of, version_in
 from loader.shards.pools import CPU_THREADS, Pools
 from loader.shards.reading import Reading
 from loader.shards.splitting import resharded, splits_by_range
@@ -95,7 +96,7 @@ class Files(Sharded):
         listed = replace(self, shards=tuple(shards))
         # Under `async for` this runs off the caller's loop, which slow imports would hold up.
         for format in listed.formats:
-            load_reader(format)
+            reader_of(format)
         return listed
 
     @cached_property
@@ -170,8 +171,8 @@ class Files(Sharded):
     def _queue_bytes(self, window: Window) -> int:
         if self.buffer_output_elements:
             return window.share // 4
-        is_parquet = {"parquet", "arrow"}.issuperset(self.formats)
-        return _CHUNKS_QUEUED * (window.block_bytes if is_parquet else window.fragment_bytes)
+        gives_columns = all(FORMATS[format].reader for format in self.formats)
+        return _CHUNKS_QUEUED * (window.block_bytes if gives_columns else window.fragment_bytes)
 
     def _fetching(self, context: Context) -> Meter:
         is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from loader.errors import FormatError
-from loader.formats import PARSERS, TEXT_FORMATS
+from loader.formats import FORMATS
 from loader.formats.compression import NONE, split_suffix
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, size_of
 from loader.stores import Stores
@@ -19,13 +19,11 @@ def splits_by_range(
     shard: Shard, compression: str | None, encoding: str | None, *, may_guess: bool
 ) -> bool:
     """As far as its name tells."""
-    if shard.address.scheme == "pipe" or shard.format == "arrow":
+    format = FORMATS[shard.format]
+    if shard.address.scheme == "pipe" or (encoding and format.is_text):
         return False
-    if shard.format == "parquet":
-        return True
-    if encoding and shard.format in TEXT_FORMATS:
-        return False
-    parser = PARSERS[shard.format]
+    if not (parser := format.parser):
+        return format.has_row_groups
     is_plain = (compression or split_suffix(shard.address.path)[1] or NONE) == NONE
     return is_plain and parser.has_boundaries and (may_guess or not parser.guesses_boundaries)
 
@@ -41,9 +39,9 @@ async def resharded(
         if not can_split(shard):
             whole.append(shard)
             return shard
-        if pieces and shard.format != "parquet":
+        if pieces and not FORMATS[shard.format].has_row_groups:
             return replace(shard, pieces=pieces)
-        if shard.format == "parquet":
+        if FORMATS[shard.format].has_row_groups:
             from loader.shards.parquet_reader import read_footer
 
             file = stores[shard.address.scheme].file(shard.address, None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loader.errors import FormatError
+from loader.formats import FORMATS
 from loader.plan.context import Context
 from loader.shards.listing import Shard, size_of
 from loader.shards.source import Files
@@ -52,7 +53,7 @@ class _Heads(Files):
 
 async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
     size = await size_of(stores, shard)
-    if shard.format == "parquet":
+    if FORMATS[shard.format].has_row_groups:
         from loader.shards.parquet_reader import read_footer
 
         footer = await read_footer(files.file(stores, shard, None), stores.threads)

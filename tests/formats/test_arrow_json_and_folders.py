@@ -12,7 +12,7 @@ import soundfile
 from PIL import Image
 
 import loader
-from loader.formats import PARSERS
+from loader.formats import FORMATS
 from support import consume, flat, ids, on_ranks, parquet_bytes, resumed, saved, until_error, write
 
 TABLE = pa.table({"id": range(20), "tags": [["a", "é"][: n % 3] for n in range(20)]})
@@ -99,7 +99,7 @@ def test_a_cut_or_changed_arrow_file_raises_only_format_errors(tmp_path, kind):
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("piece", [1, 7, 1 << 20])
 def test_a_json_array(tmp_path, indent, piece, monkeypatch):
-    monkeypatch.setattr(PARSERS["json"], "slice_bytes", piece)
+    monkeypatch.setattr(FORMATS["json"].parser, "slice_bytes", piece)
     text = json.dumps(ARRAY, indent=indent, ensure_ascii=not indent)
     if indent:
         text = "\ufeff \r\n" + text.replace("\n", "\r\n") + "\r\n"

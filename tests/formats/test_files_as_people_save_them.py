@@ -14,7 +14,7 @@ import pytest
 
 import loader
 from conftest import missing_program
-from loader.formats import PARSERS
+from loader.formats import FORMATS
 from support import (
     consume,
     encode,
@@ -161,7 +161,7 @@ def test_a_type_depends_on_neither_cuts_nor_resumes(read, monkeypatch):
     stream = read("a.csv", "a,b\n" + "1,\n" * 999 + "1,07\n2.5,8\n3,9\n")
     expected = repr(list(stream)[-3:])
     assert expected == "[{'a': 1, 'b': '07'}, {'a': 2.5, 'b': '8'}, {'a': 3, 'b': '9'}]"
-    monkeypatch.setattr(PARSERS["csv"], "slice_bytes", 5)
+    monkeypatch.setattr(FORMATS["csv"].parser, "slice_bytes", 5)
     consume(stream, 999)
     assert repr(list(resumed(stream, saved(stream)))) == expected
 

@@ -17,7 +17,7 @@ import pytest
 from webdataset import tariterators
 
 import loader
-from loader.formats import PARSERS
+from loader.formats import FORMATS
 from support import (
     COMPRESS,
     GOLDEN,
@@ -126,7 +126,7 @@ def test_records_and_states_do_not_depend_on_where_bytes_are_cut(tmp_path, monke
     stream = loader.read(write(tmp_path / f"a.{kind}", range(11)))
     expected = [(record, saved(stream)) for record in stream]
     for size in (1, 2, 3, 511, 513):
-        for parser in PARSERS.values():
+        for parser in filter(None, (format.parser for format in FORMATS.values())):
             monkeypatch.setattr(parser, "slice_bytes", size)
         assert [(record, saved(stream)) for record in stream] == expected
 

@@ -1,11 +1,14 @@
 """A stage that holds records, written here, needs no change to the package."""
 
+import ast
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 import loader
-from loader.plan.stage import Transform
+from loader.plan.stage import Stage, Transform
 from loader.records.chunk import Chunk, ListBlock
 from loader.resume.replay import Replay, Span
 from support import all_ids, consume, flat, id_of, on_ranks, resumed, saved, write_shards
@@ -88,3 +91,21 @@ def test_it_notices_that_its_input_has_changed(numbers):
     consume(stream := reverse(numbers.filter(lambda n: True), 5), 7)
     with pytest.raises(loader.StateError, match="not deterministic"):
         list(resumed(reverse(numbers.filter(lambda n: n != 6), 5), saved(stream)))
+
+
+def test_no_module_outside_the_stages_asks_for_a_stages_class():
+    import loader.tables.rows
+
+    def names(kind):
+        return {kind.__name__}.union(*map(names, kind.__subclasses__()))
+
+    package, asking = Path(loader.__file__).parent, []
+    for path in set(package.rglob("*.py")) - set(package.glob("stages/**/*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in (
+                "isinstance",
+                "issubclass",
+            ):
+                asked = names(Stage).intersection(re.findall(r"\w+", ast.unparse(node.args[1])))
+                asking += [(path.name, name) for name in asked]
+    assert asking == []

@@ -1,14 +1,18 @@
 """`Stream.interleave`, `with_options` and `from_generator`."""
 
 import asyncio
+import gc
 import json
 import random
 import threading
 from collections import Counter
+from unittest import mock
 
 import pytest
 
 import loader
+from loader.records.chunk import Trail
+from loader.stages.parts import pacing
 from support import (
     GOLDEN,
     all_ids,
@@ -215,3 +219,14 @@ def test_a_generator_that_fails_shrinks_or_is_none():
     assert "must yield" in str(until_error(loader.Stream.from_generator(int), TypeError)[1])
     with pytest.raises(ValueError, match="must be as long"):
         loader.Stream.from_generator(rows, {"a": [1], "b": [1, 2]})
+
+
+def test_out_of_order_it_remembers_only_recent_inputs():
+    def trails_held(count):
+        stream = loader.from_items(range(9999)).interleave(lambda n: loader.from_items([n]))
+        records = iter(stream.with_options(deterministic=False))
+        consume(records, count)
+        return sum(type(each) is Trail for each in gc.get_objects())
+
+    with mock.patch.object(pacing, "CHUNK_RECORDS", 1):
+        assert trails_held(600) < trails_held(100) + 100

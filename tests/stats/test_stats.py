@@ -191,3 +191,9 @@ class TestTheBottleneck:
         name, advice = verdict(stream)
         assert name == "consumer" and "the consumer" in advice
         assert by_name(stream)["prefetch"].queue_fill > 0.5
+
+
+def test_the_counts_of_ended_workers_are_added_up_and_not_kept(light_workers):
+    records = iter(loader.from_items(range(6)).map(abs).parallel(2).repeat(20))
+    assert len(list(records)) == 120 and len(records.iteration.snapshot().workers) == 1
+    assert {stage.records for stage in records.stats().stages} == {120}

@@ -142,7 +142,7 @@ class _Weave(NamedTuple):
         return order
 
     def turned(self, length: int) -> tuple[int, int]:
-        """The seat at the head after `length` records, and the phase then."""
+        """The slot at the head after `length` records, and the phase then."""
         blocks, phase = divmod(length + self.phase, self.block)
         return blocks % self.members, phase
 

@@ -38,7 +38,7 @@ class Sharded(Source):
         return whole if self.unskipped is None else replace(whole, pieces=self.unskipped)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "stock"}
+        return {name: value for name, value in vars(self).items() if name != "manifest"}
 
     def after(self, position: Position) -> Self:
         """What a sole consumer has still to read at this position of an unshuffled pass."""
