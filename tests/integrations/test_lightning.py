@@ -1,7 +1,11 @@
 """`DataModule`: on real ranks, and in one process from every kind of checkpoint."""
 
+import json
 import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +73,7 @@ def fit(data, folder, checkpoint=None, *, saves=False, fails_at=None, **settings
                 found["dropped"][data.batches.epoch] = data.batches.dropped
             self.save(trainer, "epoch")
 
-    if fails_at is not None and os.environ["RANK"] == "0":
+    if fails_at is not None and os.environ.get("RANK", "0") == "0":
         (folder / "failure.ckpt").unlink(missing_ok=True)  # or Lightning would resume from it
     ranks = int(os.environ.get("WORLD_SIZE", 1))
     callbacks = [Saver(), lightning.pytorch.callbacks.OnExceptionCheckpoint(folder, "failure")]
@@ -143,6 +147,24 @@ def one_rank(folder):
     return found
 
 
+def own_launcher(folder):
+    """It starts the second rank by running this script again, and sets no RANK."""
+    from loader.integrations.lightning import DataModule
+
+    data = DataModule(records(folder).distribute().map(id_of).batch(4), uneven="pad")
+    return fit(data, folder, devices=2, max_epochs=1)
+
+
+def without_torchrun(name, folder):
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = [sys.executable, __file__, name, folder]
+    # The output's pipe stays open until the second rank, too, has ended.
+    done = subprocess.run(command, env=env, cwd=folder, capture_output=True, timeout=200)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json"))]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return torchrun.write_data(tmp_path_factory.mktemp("lightning"))
@@ -150,7 +172,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def one(folder):
-    return torchrun.run(one_rank, 1, folder)[0]
+    return without_torchrun("one_rank", folder)[0]
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +195,13 @@ def test_each_epoch_has_every_record_once(two, name):
     for epoch in (0, 1):
         assert_once_but_for(batches_of(runs, epoch), sum(r["dropped"][str(epoch)] for r in runs))
     assert batches_of(runs, 0) != batches_of(runs, 1)
+
+
+def test_lightnings_own_launcher_shares_the_stream(folder):
+    first, second = (
+        set(flat(batches_of([r], 0))) for r in without_torchrun("own_launcher", folder)
+    )
+    assert first.isdisjoint(second) and sorted(first | second) == EVERY_ID
 
 
 def test_validation_has_every_record_once_in_the_same_order(two):
@@ -217,3 +246,9 @@ def test_without_the_datamodule_a_checkpoint_says_what_to_write(one):
     for first, _ in (one["stream"], one["loader"]):
         assert len(first["steps"]) == 10 and "DataModule" in " ".join(first["said"])
     assert "DataModule" in errors(one["loader"][1])[0]
+
+
+if __name__ == "__main__":
+    name, folder = sys.argv[1:]
+    found = {"one_rank": one_rank, "own_launcher": own_launcher}[name](Path(folder))
+    Path(folder, f"{name}-{os.environ.get('LOCAL_RANK', 0)}.json").write_text(json.dumps(found))
