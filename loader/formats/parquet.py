@@ -4,6 +4,7 @@ import io
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -12,16 +13,18 @@ import pyarrow.parquet as pq
 
 from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.parquet_sizes import PAGE_HEAD_BYTES, fixed_size, strings_size
 from loader.formats.parser import refuse_a_pointer
 from loader.records.chunk import CHUNK_RECORDS
 
 Span: TypeAlias = tuple[int, int]
-Fragment: TypeAlias = tuple[int, bytes]  # an offset, and the bytes there
+Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there
 
 _MAGIC = b"PAR1"
 _TRAILER_BYTES = 8
 # Skipping a gap smaller than this is not worth another request.
 _NEGLIGIBLE_GAP = 4096
+_MOST_BLOCK_ROWS, _SCAN_ROWS = 4 * CHUNK_RECORDS, 16
 
 
 def footer_length(shard: str, tail: bytes, size: int) -> int:
@@ -66,7 +69,7 @@ class _FetchedBytes(io.RawIOBase):
         start, data = self._fragments[
             bisect_right(self._fragments, self._at, key=lambda p: p[0]) - 1
         ]
-        part = memoryview(data)[self._at - start : self._at - start + count]
+        part = data[self._at - start : self._at - start + count]
         self._at += len(part)
         return part
 
@@ -83,7 +86,7 @@ class ParquetShard:
     def __init__(
         self,
         shard: str,
-        footer: bytes,
+        footer: memoryview,
         size: int,
         columns: Sequence[str] | None,
         folder: str | None,
@@ -99,6 +102,7 @@ class ParquetShard:
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         if self.first_rows[-1] != self._metadata.num_rows:
             raise FormatError("the footer's row counts do not add up", shard, position)
+        self.edges = sorted(set(self.first_rows))  # without those of empty row groups
         self._checked: set[int] = set()
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
@@ -114,24 +118,27 @@ class ParquetShard:
             raise FormatError(cause, self._shard, position) from None
 
     def rows_of(self, cuts: Iterable[tuple[int, int]]) -> Span:
-        """The rows of a fragment. It is cut between row groups, unless there are too few."""
+        """The rows of a piece. It is cut between row groups, unless there are too few."""
         low, high = 0, self.first_rows[-1]
         for part, parts in cuts:
-            edges = self.first_rows[
-                bisect_left(self.first_rows, low) : bisect_right(self.first_rows, high)
-            ]
-            rows: Sequence[int] = sorted({low, *edges, high})
-            if len(rows) <= parts:
-                rows = range(low, high + 1)
-            low, high = (rows[-((1 - len(rows)) * edge // parts)] for edge in (part, part + 1))
+            rows: Sequence[int] = self.edges
+            first, last = bisect_right(rows, low) - 1, bisect_left(rows, high)
+            if last - first < parts:
+                rows, first, last = range(high + 1), low, high
+            start, stop = (rows[first - (first - last) * at // parts] for at in (part, part + 1))
+            low, high = max(low, start), min(high, stop)
         return low, high
+
+    def _open(self, source: _FetchedBytes, **options: Any) -> pq.ParquetReader:
+        options |= {"pre_buffer": False, "page_checksum_verification": True}
+        return pq.ParquetFile(source, metadata=self._metadata, **options).reader
 
     def _check_columns(self, group: int) -> None:
         """`column()` aborts the process on some damage, for which a reader raises as it starts."""
         source = _Unfetched([], self._size)
-        file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=64, pre_buffer=False)
+        reader = self._open(source, buffer_size=64)
         try:
-            next(file.reader.iter_batches(1, [group], self._leaves, False), None)
+            next(reader.iter_batches(1, [group], self._leaves, False), None)
         except (pa.ArrowException, OSError):
             if not source.was_read:
                 raise
@@ -144,13 +151,36 @@ class ParquetShard:
             if metadata.num_rows and group not in self._checked:
                 self._check_columns(group)
             for column in map(metadata.column, self._leaves if metadata.num_rows else ()):
-                # Some writers give 0 for the dictionary's offset when there is none.
-                start = min(column.dictionary_page_offset or self._size, column.data_page_offset)
+                start = self._start_of(column)
                 stop = start + column.total_compressed_size
                 if not 0 <= start < stop <= self._size:
                     raise ValueError(f"column {column.path_in_schema} lies outside the file")
                 spans.append((start, stop))
         return merged(spans)
+
+    def check_spans(self) -> None:
+        for group in range(len(self.first_rows) - 1):
+            self.spans(group)
+
+    def _start_of(self, column: pq.ColumnChunkMetaData) -> int:
+        """Some writers give 0 for the dictionary's offset when there is none."""
+        return int(min(column.dictionary_page_offset or self._size, column.data_page_offset))
+
+    def _block_rows(self, group: int, source: _FetchedBytes, block_bytes: int) -> int:
+        def scan(leaf: int, as_dictionary: bool) -> Iterator[pa.RecordBatch]:
+            reader = self._open(source, read_dictionary=[leaf] * as_dictionary)
+            yield from reader.iter_batches(_SCAN_ROWS, [group], [leaf], False)
+
+        metadata, size = self._metadata.row_group(group), 1
+        for leaf in self._leaves:
+            column = metadata.column(leaf)
+            if column.physical_type == "BYTE_ARRAY":
+                source.seek(self._start_of(column))
+                head = bytes(source.read(PAGE_HEAD_BYTES))
+                size += strings_size(column, head, block_bytes, partial(scan, leaf))
+            else:
+                size += fixed_size(column, self._metadata.schema.column(leaf).length)
+        return max(1, min(_MOST_BLOCK_ROWS, block_bytes * int(metadata.num_rows) // max(1, size)))
 
     def decode(
         self, group: int, fragments: Sequence[Fragment], block_bytes: int
@@ -159,18 +189,11 @@ class ParquetShard:
         rows = self.first_rows[group + 1] - self.first_rows[group]
         if not rows:
             return
-        metadata = self._metadata.row_group(group)
-        size = sum(metadata.column(leaf).total_uncompressed_size for leaf in self._leaves)
-        block_rows = max(1, min(4 * CHUNK_RECORDS, block_bytes * rows // max(1, size)))
         with self._damage("the rows", f"row group {group} (byte {self.spans(group)[0][0]})"):
-            file = pq.ParquetFile(
-                _FetchedBytes(fragments, self._size),
-                metadata=self._metadata,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
+            source = _FetchedBytes(fragments, self._size)
+            block_rows = self._block_rows(group, source, block_bytes)
             # Arrow's own thread pool would outlive the iterator.
-            batches = file.reader.iter_batches(block_rows, [group], self._leaves, False)
+            batches = self._open(source).iter_batches(block_rows, [group], self._leaves, False)
             for batch in batches:
                 batch.validate(full=True)
                 if (rows := rows - batch.num_rows) <= 0:  # nobody asks for more after the last

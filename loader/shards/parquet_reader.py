@@ -1,20 +1,25 @@
 """Reading a Parquet shard by row group. A position is [version, rows handed out]."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
+
+import numpy as np
 
 from loader.errors import FetchError, FormatError
 from loader.formats.arrow_block import ArrowBlock
 from loader.formats.parquet import Fragment, ParquetShard, Span, footer_length, merged
 from loader.plan.dealing import Cuts
 from loader.records.chunk import Chunk, Chunks, Position, Trail
-from loader.shards.reading import Reading
+from loader.shards.reading import Footer, Reading
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.util import tasks
 
 _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
+# The footers that are kept may take this part of the budget. Parsed, they are far larger.
+_FOOTERS_SHARE, _FEWEST_FOOTERS = 1 / 32, 4
 
 
 class _Tailed:
@@ -27,9 +32,15 @@ class _Tailed:
         first, stop = span
         tail_start = self._size - len(self._tail)
         if first >= tail_start:
-            return tail_start, self._tail
-        fragments = [fragment async for fragment in self._file.read(first, min(stop, tail_start))]
-        return first, b"".join([*fragments, self._tail[: max(0, stop - tail_start)]])
+            return tail_start, memoryview(self._tail)
+        # Joining the fragments would hold them twice, and stall the loop for the whole copy.
+        data, held = np.empty(stop - first, np.uint8).data, 0
+        async for fragment in self._file.read(first, min(stop, tail_start)):
+            data[held : held + len(fragment)] = fragment
+            held += len(fragment)
+        rest = self._tail[: max(0, stop - tail_start)]
+        data[held : held + len(rest)] = rest
+        return first, data[: held + len(rest)]
 
     async def shard(self, threads: tasks.Threads, columns: Sequence[str] | None) -> ParquetShard:
         address, size = self._file.address, self._size
@@ -50,37 +61,55 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     file, name, window = reading.file, reading.file.address.name, reading.window
     threads, tail = reading.threads, await _read_tail(reading)
     tailed = _Tailed(file, tail, file.size or len(tail))
-    shard = await tailed.shard(threads, reading.options.columns)
+    footer = Footer(max(_TAIL_BYTES, footer_length(name, tail, file.size or len(tail))))
+    footer = _shared(reading, footer) if cuts else footer
+    async with footer.parsing:
+        shard = footer.shard or await tailed.shard(threads, reading.options.columns)
+        if reading.options.skips_damage and not footer.shard:
+            await threads.call(shard.check_spans)  # or looking ahead would decide what is lost
+        footer.shard = shard
     done, stop = shard.rows_of(cuts)
-    if reading.options.skips_damage:  # or how far ahead we look would decide what is lost
-        for group in range(len(shard.first_rows) - 1):
-            shard.spans(group)
     done = max(done, start[1] if start else 0)
     for groups, spans in _fetch_plan(shard, done, stop, window):
         fragments = await tasks.in_parallel(tailed.fetch, spans, window.connections)
         await reading.active.wait()  # fetching early is cheap; decoded rows are far larger
         for group in groups:
             row, end = shard.first_rows[group : group + 2]
-            blocks = shard.decode(group, fragments, window.block_bytes)
-            if reading.options.skips_damage:
-                blocks = await _whole_or_none(reading, blocks, end - row)
+            decode = partial(shard.decode, group, fragments, window.block_bytes)
+            blocks = await _blocks(reading, decode, end - row)
             while row < min(end, stop) and (block := await threads.call(next, blocks, None)):
                 if row + len(block) > done:
                     unseen = block.slice(max(0, done - row), stop - row)
                     yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
                 row += len(block)
-        del fragments  # before the next row group's are fetched
+        del fragments, decode, blocks  # before the next row group's are fetched
 
 
-async def _whole_or_none(
-    reading: Reading, blocks: Iterator[ArrowBlock], rows: int
+def _shared(reading: Reading, new: Footer) -> Footer:
+    footers, key = reading.footers, (reading.file.address, reading.file.version)
+    footers[key] = footers.pop(key, new)
+    room = reading.window.budget * _FOOTERS_SHARE
+    while len(footers) > _FEWEST_FOOTERS and sum(each.nbytes for each in footers.values()) > room:
+        del footers[next(iter(footers))]
+    return footers[key]
+
+
+async def _blocks(
+    reading: Reading, decode: Callable[[], Iterator[ArrowBlock]], rows: int
 ) -> Iterator[ArrowBlock]:
-    """How much of a damaged row group decodes depends on the size of its blocks."""
+    """A damaged row group is skipped whole, as how much of it decodes depends on the blocks."""
+    if not reading.options.skips_damage:
+        return decode()
+    kept: list[ArrowBlock] = []
+    blocks, room = decode(), reading.window.share // 2
     try:
-        return iter(await reading.threads.call(list, blocks))
+        while block := await reading.threads.call(next, blocks, None):
+            room -= block.nbytes
+            kept = [*kept, block] if room >= 0 else []
     except FormatError as error:
         reading.tally.skip(error, rows, "a damaged row group")
         return iter(())
+    return iter(kept) if room >= 0 else decode()
 
 
 async def _read_tail(reading: Reading) -> bytes:

@@ -1,8 +1,9 @@
 """What a reader is given to read one shard."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from loader.errors import FormatError
 from loader.formats import TEXT_FORMATS, parser_for
@@ -13,6 +14,18 @@ from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.util.tasks import Threads
+
+if TYPE_CHECKING:
+    from loader.formats.parquet import ParquetShard
+
+
+@dataclass
+class Footer:
+    """The first piece of a Parquet shard to get here parses it for the others."""
+
+    nbytes: int
+    parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    shard: "ParquetShard | None" = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,7 @@ class Reading:
     whole_file_bytes: int  # the most that it may hold once `seated`
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
+    footers: dict[Hashable, Footer]  # shared by an iteration; the last used comes last
 
     def parser(self) -> Parser:
         address = self.file.address

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -17,7 +17,7 @@ from loader.records.chunk import Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, version_in
-from loader.shards.reading import Reading
+from loader.shards.reading import Footer, Reading
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions, in_a_ring
 from loader.stages.parts.sharded import Sharded
@@ -208,6 +208,7 @@ class Files(Sharded):
                 whole_file_bytes=self.max_buffer_bytes // cycle,
                 tally=tally,
                 active=active,
+                footers=footers,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:
@@ -218,6 +219,7 @@ class Files(Sharded):
             if not any(context.passes) and next(warned) == 0:
                 warnings.warn(message, stacklevel=1)
 
+        footers: dict[Hashable, Footer] = {}
         warned, width = count(), min(_CPU_THREADS, cycle)
         with Threads(_CPU_THREADS, partial(parsing.add_away, width=width)) as threads:
             async with Stores(self.store_options, window, tally) as stores:

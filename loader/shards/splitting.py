@@ -48,7 +48,7 @@ async def resharded(
 
             file = stores[shard.address.scheme].file(shard.address, None)
             try:
-                groups = max(1, len(set((await read_footer(file, stores.threads)).first_rows)) - 1)
+                groups = max(1, len((await read_footer(file, stores.threads)).edges) - 1)
             except FormatError as error:
                 if not (skips_damage and error.skippable):
                     raise

@@ -1,0 +1,93 @@
+"""What Parquet holds in memory, and how often it parses a footer."""
+
+import random
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import loader
+from loader.formats.parquet import ParquetShard
+from support import ids, write, write_shards
+
+LONG, ROWS, BUDGET = "x" * 20_000, 2000, 8 << 20
+DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+REPEATED = {
+    "text": lambda: (pa.array([LONG] * ROWS), {}),
+    "with checksums": lambda: (pa.array([LONG] * ROWS), {"write_page_checksum": True}),
+    "after short values": lambda: (pa.array([*map(str, range(ROWS)), *[LONG] * ROWS]), {}),
+    "after nulls": lambda: (pa.array([None] * ROWS + [LONG] * ROWS), {}),
+    "large text": lambda: (pa.array([LONG] * ROWS, pa.large_string()), {}),
+    "JSON": lambda: (pa.array([f'"{LONG}"'] * ROWS, pa.json_()), {}),
+    "nested": lambda: (pa.array([[]] * 100 + [[{"a": 1, "b": LONG}]] * ROWS), {}),
+    "in a map": lambda: (pa.array([[("k", LONG)]] * ROWS, pa.map_(pa.utf8(), pa.utf8())), {}),
+    "of one length": lambda: (pa.array([LONG.encode()] * ROWS, pa.binary(len(LONG))), {}),
+    "numbers": lambda: (pa.array([np.zeros(2500)] * 500), {}),
+    "shared prefixes": lambda: (pa.array([LONG] * ROWS), DELTA),
+}
+
+
+def spy(monkeypatch, name):
+    """The arguments of each call of a method of ParquetShard."""
+    calls, method = [], getattr(ParquetShard, name)
+    monkeypatch.setattr(ParquetShard, name, lambda *given: calls.append(given) or method(*given))
+    return calls
+
+
+@pytest.mark.parametrize("kind", REPEATED)
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_repeated_values_are_decoded_within_the_budget(tmp_path, kind, on_error):
+    values, options = REPEATED[kind]()
+    pq.write_table(pa.table({"value": values}), tmp_path / "a.parquet", **options)
+    stream = loader.read(tmp_path / "a.parquet", max_buffer_bytes=BUDGET, on_error=on_error)
+    before, peak, count = pa.total_allocated_bytes(), 0, 0
+    for count, row in enumerate(stream, 1):
+        peak = max(peak, pa.total_allocated_bytes() - before)
+        if count == len(values):
+            assert row["value"] == values[-1].as_py()
+    assert count == len(values) and peak < 2 * BUDGET
+
+
+def test_row_groups_are_held_once_and_one_at_a_time(tmp_path):
+    size, rng = 8 << 20, random.Random(0)
+    table = pa.table({"data": [rng.randbytes(size // 2048) for _ in range(3 * 2048)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2048, use_dictionary=False)
+    stream = loader.read(tmp_path / "a.parquet", max_buffer_bytes=1 << 20)
+    assert list(stream) == table.to_pylist()
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in stream) == len(table)
+        assert tracemalloc.get_traced_memory()[1] < 1.25 * size
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_the_pieces_of_a_shard_share_its_footer(tmp_path, monkeypatch, on_error):
+    paths = write_shards(tmp_path, "parquet", [40] * 6, group=1)
+    stream = loader.read(paths, on_error=on_error).reshard()
+    parses, spans = spy(monkeypatch, "__init__"), spy(monkeypatch, "spans")
+    assert len(set(ids(stream.shuffle(buffer_size=10, seed=0)))) == 240
+    assert len(parses) == 2 * 6  # one to count the pieces, and one to read them
+    assert len(spans) <= 3 * 240
+
+
+def test_few_footers_are_kept_on_a_small_budget(tmp_path, monkeypatch):
+    paths = write_shards(tmp_path, "parquet", [2] * 6, group=1)
+    parses = spy(monkeypatch, "__init__")
+    assert len(ids(loader.read(paths * 2, max_buffer_bytes=1).reshard())) == 24
+    assert len(parses) == 2 * 12
+
+
+def test_a_footer_is_not_used_for_another_version(tmp_path, monkeypatch):
+    def replacing(*given):
+        if new.exists():
+            new.replace(path)
+        return decode(*given)
+
+    path, decode = write(tmp_path / "a.parquet", range(3), group=1), ParquetShard.decode
+    new = write(tmp_path / "new.parquet", range(10, 13), group=1, pad=100)
+    monkeypatch.setattr(ParquetShard, "decode", replacing)
+    assert ids(loader.read(path, prefetch_input_elements=0).reshard()) == [0, 11, 12]
