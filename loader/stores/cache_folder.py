@@ -4,6 +4,9 @@ An entry is one file, named by a hash of its source: a header of fixed length wi
 version and size, then the shard. It is written as `<name>.partial` under a lock and renamed
 when whole. A partial file that nobody has locked is an orphan. It has its final length from the
 start, so the folder's sizes add up to the room that is spoken for.
+
+A large folder has a ledger with that sum, so that a new entry need not look at all the others.
+The ledger also has the folder's time of change. If that differs, the sum is counted again.
 """
 
 import fcntl
@@ -11,6 +14,7 @@ import hashlib
 import json
 import os
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,12 +23,20 @@ from typing import BinaryIO, NamedTuple
 HEADER_BYTES = 128
 _FORMAT = 1
 _OURS = re.compile(r"[0-9a-f]{32}\.(shard|partial)")
+_LEDGER, _LEDGER_LINE = "shardloader.usage", struct.Struct("<qq")
+_QUICKLY_COUNTED = 64  # entries
 
 
 class Entry(NamedTuple):
     version: str
     size: int
     file: BinaryIO  # stays readable if another process evicts or replaces it
+
+
+class _Status(NamedTuple):
+    used_at: int
+    size: int
+    name: str
 
 
 class NoRoom(Exception):
@@ -34,6 +46,8 @@ class NoRoom(Exception):
 class CacheFolder:
     def __init__(self, path: str, max_bytes: int) -> None:
         self.path, self.max_bytes = Path(path), max_bytes
+        self._used: int | None = None  # in bytes, if known; it holds only under the lock
+        self._by_age: list[_Status] = []  # as last counted, the oldest last
 
     def _name(self, key: str, suffix: str) -> Path:
         hashed = hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
@@ -61,10 +75,21 @@ class CacheFolder:
         folder = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
+            changed_at, used = self._swap_ledger(-1, 0)  # void, should we fail or be killed
+            self._used = used if changed_at == os.fstat(folder).st_mtime_ns else None
             yield
+            if self._used is not None:
+                self._swap_ledger(os.fstat(folder).st_mtime_ns, self._used)
         finally:
             fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may share the descriptor
             os.close(folder)
+
+    def _swap_ledger(self, changed_at: int, used: int) -> tuple[int, ...]:
+        with suppress(OSError, struct.error), open(self.path / _LEDGER, "r+b", 0) as file:
+            before = file.read(_LEDGER_LINE.size)
+            os.pwrite(file.fileno(), _LEDGER_LINE.pack(changed_at, used), 0)
+            return _LEDGER_LINE.unpack(before)
+        return -1, 0
 
     def sweep(self) -> None:
         """Remove what killed processes left behind."""
@@ -73,7 +98,7 @@ class CacheFolder:
                 if _OURS.fullmatch(path.name):
                     with suppress(OSError), path.open("rb") as file:
                         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        path.unlink()
+                        self._remove(path.name)
 
     def begin(self, key: str) -> BinaryIO | None:
         """Start an entry, unless someone else is writing it."""
@@ -89,40 +114,74 @@ class CacheFolder:
 
     def reserve(self, file: BinaryIO, size: int) -> None:
         """Make room for `size` bytes of shard, evicting the least recently used entries."""
+        if HEADER_BYTES + size > self.max_bytes:
+            raise NoRoom
         with self._locked():
-            needed, evictable = HEADER_BYTES + size, []
-            for found in os.scandir(self.path):
-                if _OURS.fullmatch(found.name) and found.path != file.name:
-                    status = found.stat()
-                    if found.name.endswith(".shard"):
-                        evictable.append((status.st_mtime_ns, status.st_size, found.path))
-                    else:
-                        needed += status.st_size
-            if needed > self.max_bytes:
-                raise NoRoom
-            evictable.sort(reverse=True)
-            for _, length, path in evictable:
-                needed += length
-                if needed > self.max_bytes:
-                    os.unlink(path)
-            file.truncate(HEADER_BYTES + size)
+            growth = HEADER_BYTES + size - os.fstat(file.fileno()).st_size
+            if not self._make_room(growth):
+                self._count()
+                if not self._make_room(growth):
+                    raise NoRoom
+            self._resize(file, HEADER_BYTES + size)
+
+    def _count(self) -> None:
+        names = filter(_OURS.fullmatch, os.listdir(self.path))
+        found = list(map(self._status, names))
+        self._used = sum(status.size for status in found)
+        self._by_age = sorted((s for s in found if s.name.endswith(".shard")), reverse=True)
+        if len(found) > _QUICKLY_COUNTED:
+            with suppress(OSError):
+                (self.path / _LEDGER).touch()
+
+    def _make_room(self, growth: int) -> bool:
+        """Evict enough or nothing, from the entries that have not been used since the count."""
+        if self._used is None:
+            return False
+        excess, evicted = self._used + growth - self.max_bytes, []
+        while excess > 0 and self._by_age:
+            if (oldest := self._by_age.pop()) == self._status(oldest.name):
+                evicted.append(oldest.name)
+                excess -= oldest.size
+        for name in evicted if excess <= 0 else ():
+            self._remove(name)
+        return excess <= 0
+
+    def _status(self, name: str) -> _Status:
+        try:
+            status = os.stat(os.path.join(self.path, name))
+        except FileNotFoundError:
+            return _Status(0, 0, "")
+        return _Status(status.st_mtime_ns, status.st_size, name)
+
+    def _add(self, size: int) -> None:
+        if self._used is not None:
+            self._used += size
+
+    def _resize(self, file: BinaryIO, length: int) -> None:
+        self._add(length - os.fstat(file.fileno()).st_size)
+        file.truncate(length)
+
+    def _remove(self, name: str) -> None:
+        self._add(-self._status(name).size)
+        (self.path / name).unlink()
 
     def commit(self, key: str, file: BinaryIO, version: str) -> None:
-        size = file.tell() - HEADER_BYTES
-        file.truncate()
+        size, path = file.tell() - HEADER_BYTES, self._name(key, "shard")
         file.seek(0)
         header = json.dumps({"format": _FORMAT, "version": version, "size": size})
         file.write(header.encode().ljust(HEADER_BYTES))
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave a hole under the final name
         with self._locked():
-            os.replace(file.name, self._name(key, "shard"))
+            self._resize(file, HEADER_BYTES + size)
+            self._add(-self._status(path.name).size)
+            os.replace(file.name, path)
         file.close()
 
     def abandon(self, file: BinaryIO) -> None:
         if not file.closed:
             with suppress(OSError), self._locked():
-                os.unlink(file.name)
+                self._remove(os.path.basename(file.name))
             with suppress(OSError):  # closing flushes, and the disk may be full
                 file.close()
 

@@ -1,5 +1,6 @@
 import errno
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import loader
+from loader.stores.cache_folder import CacheFolder
 from servers import answering, send, send_file
 from support import consume, encode, ids, resumed, saved, until_error, write, write_shards
 
@@ -178,3 +180,68 @@ def test_entries_of_format_1_are_still_used(cache, monkeypatch):
         monkeypatch.setenv("http_proxy", proxy)
         monkeypatch.setenv("no_proxy", "")
         assert list(loader.read("http://127.0.0.1:9/a.jsonl?v=1", cache=cache)) == ["cached"]
+
+
+def put(folder, key, size=872, *, commit=True):
+    """With its header, the usual entry takes 1,000 bytes."""
+    file = folder.begin(str(key))
+    folder.reserve(file, size + 50 * (size != 872))
+    file.write(bytes(size))
+    if commit:
+        folder.commit(str(key), file, "v")
+    folder.abandon(file)
+
+
+def stored(cache):
+    return sum(path.stat().st_size for path in cache.glob("*.shard"))
+
+
+@pytest.mark.parametrize("room", [200, 1000])
+def test_a_new_entry_does_not_look_at_all_the_others(cache, monkeypatch, room):
+    folders = [CacheFolder(cache, room * 1000) for _ in range(2)]
+    for key in range(200):
+        put(folders[0], key)
+    listings, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listings.append(path) or listdir(path))
+    for key in range(200, 300):
+        put(folders[key % 2], key)
+    assert len(listings) == (2 if room == 200 else 0)
+    assert stored(cache) == min(room, 300) * 1000
+
+
+def test_an_entry_that_was_used_since_the_count_is_not_evicted(cache):
+    folder = CacheFolder(cache, 100_000)
+    for key in range(100):
+        put(folder, key)
+        os.utime(folder._name(str(key), "shard"), (key, key))
+    put(folder, 100)
+    CacheFolder(cache, 100_000).open("1").file.close()
+    put(folder, 101)
+    assert [folder._name(key, "shard").exists() for key in "0123"] == [False, True, False, True]
+
+
+def test_the_ledger_follows_every_change(cache):
+    rng, folders = random.Random(0), [CacheFolder(cache, 60_000) for _ in range(3)]
+    for step in range(600):
+        put(rng.choice(folders), rng.randrange(200), rng.randrange(800), commit=step % 7 > 0)
+        assert stored(cache) <= 60_000
+    assert int.from_bytes((cache / "shardloader.usage").read_bytes()[8:], "little") == stored(cache)
+    assert stored(cache) > 57_000
+
+
+@pytest.mark.parametrize("change", ["added", "deleted", "no ledger", "cut ledger"])
+def test_a_folder_that_someone_else_has_changed_is_counted_again(cache, change):
+    folder = CacheFolder(cache, 100_000)
+    for key in range(100):
+        put(folder, key)
+    time.sleep(0.02)  # past the clock's step
+    if change == "added":
+        (cache / f"{'0' * 32}.shard").write_bytes(bytes(5000))
+    elif change == "deleted":
+        folder._name("50", "shard").unlink()
+    elif change == "no ledger":
+        (cache / "shardloader.usage").unlink()
+    else:
+        os.truncate(cache / "shardloader.usage", 11)
+    put(folder, 100)
+    assert stored(cache) == 100_000
