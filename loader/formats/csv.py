@@ -2,9 +2,10 @@
 
 import csv
 import reprlib
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from loader.errors import FormatError
 from loader.formats import csv_ambiguity as doubts
@@ -15,6 +16,8 @@ from loader.formats.parser import FormatOptions
 
 SAMPLE_ROWS = 1000
 _LARGEST_C_LONG = 2**31 - 1
+_OPEN_QUOTE = "the file ends inside a quoted field"
+_QUOTE_ADVICE = "if quotes are ordinary text here, pass quotechar=None"
 
 
 class _Row(NamedTuple):
@@ -32,8 +35,24 @@ class _Column(NamedTuple):
     convert: Callable[[str], Any]
 
 
-class _OutOfLines(Exception):
-    pass
+def _split(
+    lines: list[str], first: int, delimiter: str, quotechar: str | None
+) -> Iterator[tuple[int, int, list[str] | str]]:
+    """The lines of each row, and its cells or its fault. A faulty row loses only its first line."""
+    quoting: Final = csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE
+    while (start := first) < len(lines):
+        rest = map(lines.__getitem__, range(start, len(lines)))
+        rows = csv.reader(
+            rest, delimiter=delimiter, quotechar=quotechar, quoting=quoting, strict=True
+        )
+        try:
+            for cells in rows:
+                yield first, start + rows.line_num, cells
+                first = start + rows.line_num
+        except csv.Error as error:
+            is_open = str(error) == "unexpected end of data"
+            yield first, start + rows.line_num, _OPEN_QUOTE if is_open else f"invalid CSV: {error}"
+            first += 1
 
 
 class CsvParser(LineParser):
@@ -80,56 +99,41 @@ class CsvParser(LineParser):
         self._settle_types()
 
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
-        used = min(len(lines), max(0, (self.options.skip_rows or 0) - self.number))
+        title = max(0, (self.options.skip_rows or 0) - self.number)
         if not self._delimiter:
-            header = next((line for line in lines[used:] if line.strip()), None)
+            header = next((line for line in lines[title:] if line.strip()), None)
             if header is None:
                 return len(lines)
             self._delimiter = doubts.sniff_delimiter(header.decode(errors="replace")) or ","
-        misread: list[FormatError] = []
+        texts, misread = self._decoded(lines, offsets)
+        limit = self.options.max_record_bytes
+        for first, stop, cells in _split(texts, title, self._delimiter, self.options.quotechar):
+            start, end, line = offsets[first], offsets[stop], self.number + first + 1
+            if end - start > limit:
+                size = offsets[bisect_right(offsets, start + limit)] - start
+                raise self.error(self.too_long(size), start, line)
+            if cells is _OPEN_QUOTE and not final:
+                return first
+            if misread and (errors := [misread[i] for i in range(first, stop) if i in misread]):
+                self._damaged_row(errors[0])
+            elif isinstance(cells, str):
+                self._damaged_row(self.error(f"{cells}; {_QUOTE_ADVICE}", start, line))
+            elif any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
+                self._add(_Row(cells, start, line, end, self.number + stop))
+        return len(lines)
 
-        def text(first: int) -> Iterator[str]:
-            for index in range(first, len(lines)):
-                if (size := offsets[index + 1] - offsets[used]) > self.options.max_record_bytes:
-                    raise self.error(self.too_long(size), offsets[used], self.number + used + 1)
-                try:
-                    yield lines[index].decode()
-                except UnicodeDecodeError as error:
-                    misread.append(self.not_utf8(error, offsets[index], self.number + index + 1))
-                    yield lines[index].decode(errors="replace")
-            raise _OutOfLines
-
-        quotechar = self.options.quotechar
-        while True:
-            skipped = used
-            reader = csv.reader(
-                text(skipped),
-                delimiter=self._delimiter,
-                quotechar=quotechar,
-                quoting=csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE,
-                strict=True,
-            )
+    def _decoded(
+        self, lines: list[bytes], offsets: list[int]
+    ) -> tuple[list[str], dict[int, FormatError]]:
+        """A line that is not UTF-8 has an error, and text too, since its quotes still count."""
+        texts, misread = [], {}
+        for index, line in enumerate(lines):
             try:
-                while True:
-                    cells = next(reader)
-                    first, used = used, skipped + reader.line_num
-                    if misread:
-                        self._damaged_row(misread[0])
-                        misread.clear()
-                    elif any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
-                        start, line = offsets[first], self.number + first + 1
-                        self._add(_Row(cells, start, line, offsets[used], self.number + used))
-            except _OutOfLines:
-                if not final or used == len(lines):
-                    return used
-                cause = "the file ends inside a quoted field"
-            except csv.Error as error:
-                cause = f"invalid CSV: {error}"
-            cause += "; if quotes are ordinary text here, pass quotechar=None"
-            misread.append(self.error(cause, offsets[used], self.number + used + 1))
-            self._damaged_row(misread[0])
-            misread.clear()
-            used += 1
+                texts.append(line.decode())
+            except UnicodeDecodeError as error:
+                misread[index] = self.not_utf8(error, offsets[index], self.number + index + 1)
+                texts.append(line.decode(errors="replace"))
+        return texts, misread
 
     def _damaged_row(self, error: FormatError) -> None:
         if not self._header:
