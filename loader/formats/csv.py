@@ -11,8 +11,9 @@ from loader.errors import FormatError
 from loader.formats import csv_ambiguity as doubts
 from loader.formats import csv_types
 from loader.formats.compression import split_suffix
+from loader.formats.csv_long_rows import RowCutter
 from loader.formats.lines import LineParser
-from loader.formats.parser import FormatOptions
+from loader.formats.parser import LONG_RECORD, FormatOptions
 
 SAMPLE_ROWS = 1000
 _LARGEST_C_LONG = 2**31 - 1
@@ -79,6 +80,8 @@ class CsvParser(LineParser):
 
     def parse(self, data: bytes, final: bool) -> int:
         try:
+            if len(data) > LONG_RECORD and (used := self._long_rows(data, final)) is not None:
+                return used
             used = super().parse(data, final)
             if len(data) - used > self.options.max_record_bytes and not self.again:
                 raise self.error(
@@ -93,6 +96,30 @@ class CsvParser(LineParser):
                 raise self.error("the file is empty: a CSV file needs a header row", 0)
             self._settle_types()
         return used
+
+    def _long_rows(self, data: bytes, final: bool) -> int | None:
+        """Return the bytes used, or None if the first row must go the usual way."""
+        marks = f"{self._delimiter}{self.options.quotechar}"
+        if not (self._header and self._delimiter and marks.isascii()) or self.is_in_a_skipped_line:
+            return None
+        cutter, at = RowCutter(self._delimiter, self.options.quotechar), 0
+        while at < len(data) and (found := cutter.find(data, at)):
+            if (end := found[-1].end()) - at > self.options.max_record_bytes:
+                break
+            if not final and end == len(data) and not found[-1]["end"].endswith(b"\n"):
+                return at
+            try:
+                cells = list(map(cutter.text, found))
+            except ValueError:
+                break
+            feeds, returns, both = (data.count(mark, at, end) for mark in (b"\n", b"\r", b"\r\n"))
+            line = self.number + 1
+            self.number += feeds + returns - both + (not found[-1]["end"])
+            if any(cells) or (len(cells) == 1 and found[0].start("end") > at):
+                self._add(_Row(cells, self.offset + at, line, self.offset + end, self.number))
+            at = end
+        self.again = at > 0
+        return at or None
 
     def abandon(self) -> None:
         super().abandon()

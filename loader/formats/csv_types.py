@@ -62,7 +62,8 @@ def infer(cells: Iterable[str], decimal: str | None) -> str:
         return "int"
     if all(map(_is_float, filled)):
         return "float"
-    return "bool" if all(cell.lower() in _BOOLEANS for cell in filled) else "str"
+    # `lower` would copy a long cell.
+    return "bool" if all(cell[:6].lower() in _BOOLEANS for cell in filled) else "str"
 
 
 def converter(kind: str, decimal: str | None, *, declared: bool) -> Callable[[str], Any]:

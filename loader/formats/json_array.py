@@ -7,7 +7,7 @@ from typing import Any
 
 from loader.errors import FormatError
 from loader.formats.lines import JsonLinesParser
-from loader.formats.parser import FormatOptions
+from loader.formats.parser import LONG_RECORD, FormatOptions
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _decode = json.JSONDecoder().raw_decode
@@ -55,18 +55,24 @@ class JsonParser(JsonLinesParser):
             self._is_array = False
             return super().parse(data, final)
         try:
-            text, failure = codecs.utf_8_decode(data, "strict", final)[0], None
+            (text, decoded), failure = codecs.utf_8_decode(data, "strict", final), None
         except UnicodeDecodeError as error:
-            text, failure = data[: error.start].decode(), error
-        used = self._elements(text, final and not failure)
+            text, decoded, failure = data[: error.start].decode(), len(data), error
+        size, rest = len(data), data[decoded:]
+        del data  # or a long element would be held as bytes, as text and as a value
+        self.hold(b"")
+        at, used = self._elements(text, final and not failure)
         if failure:
             raise self.not_utf8(failure, self.offset + failure.start, self.number + 1)
-        if len(data) - used > self.options.max_record_bytes:
-            raise self.error(self.too_long(len(data) - used), self.offset + used, self.number + 1)
-        return used
+        if size - used > self.options.max_record_bytes:
+            raise self.error(self.too_long(size - used), self.offset + used, self.number + 1)
+        text = text[at:]
+        self.hold(text.encode(), rest)
+        self.offset += used
+        return 0
 
-    def _elements(self, text: str, final: bool) -> int:
-        """Return the bytes used."""
+    def _elements(self, text: str, final: bool) -> tuple[int, int]:
+        """Return the characters and the bytes used."""
         records, ends, numbers = self.out
         at = used = 0
         while not self._is_closed:
@@ -75,23 +81,24 @@ class JsonParser(JsonLinesParser):
             except json.JSONDecodeError as error:
                 is_open = error.pos >= len(text) - _LONGEST_TOKEN or "Unterminated" in error.msg
                 if is_open and not final:
-                    return used
+                    return at, used
                 cause = (
                     error.msg.removesuffix(" at")
                     + "; the file ends here, so it may be cut" * is_open
                 )
-                offset = self.offset + used + len(text[at : error.pos].encode())
+                offset = self.offset + used + _size(text, at, error.pos)
                 raise self.invalid(cause, offset, self.number + 1) from None
             except RecursionError:
                 raise self.too_deep(self.offset + used, self.number + 1) from None
             except ValueError as error:
                 raise self.invalid(str(error), self.offset + used, self.number + 1) from None
-            size = len(element := text[at:end].encode())
+            size = _size(text, at, end)
             if not self._is_closed:
                 if size > self.options.max_record_bytes:
                     raise self.error(self.too_long(size), self.offset + used, self.number + 1)
                 place = self.offset + used, self.number + 1
-                self.check_nesting(record, element, *place)
+                brackets = text.count("[", at, end) + text.count("{", at, end)
+                self.check_nesting(record, brackets, *place)
                 records.append(self.selected(record, *place) if self.options.columns else record)
                 self.number += 1
                 ends.append(self.offset + used + size)
@@ -100,7 +107,7 @@ class JsonParser(JsonLinesParser):
         if text[at:].strip(" \t\r\n"):
             cause = "more follows it; for an array on each line, pass format='jsonl'"
             raise self.invalid(cause, self.offset + used, self.number + 1)
-        return used + len(text) - at
+        return len(text), used + len(text) - at
 
     def _next_element(self, text: str, at: int, final: bool) -> tuple[int, Any]:
         at = _skip(text, at) if self.number else _skip(text, text.index("[") + 1)
@@ -115,6 +122,16 @@ class JsonParser(JsonLinesParser):
         if text[end - 1].isdigit() and text[end : end + 1] not in (",", "]", *" \t\r\n"):
             raise json.JSONDecodeError("Expecting ',' or ']'", text, end)  # the number may go on
         return end, record
+
+
+def _size(text: str, start: int, stop: int) -> int:
+    """In bytes, with no copy of a long text."""
+    if text.isascii():
+        return stop - start
+    if stop - start <= LONG_RECORD:
+        return len(text[start:stop].encode())
+    middle = (start + stop) // 2
+    return _size(text, start, middle) + _size(text, middle, stop)
 
 
 def _skip(text: str, at: int) -> int:

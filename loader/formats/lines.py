@@ -42,13 +42,13 @@ class LineParser(Parser):
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
-        self._is_in_a_skipped_line = False
+        self.is_in_a_skipped_line = False
 
     def parse(self, data: bytes, final: bool) -> int:
-        if self._is_in_a_skipped_line:
+        if self.is_in_a_skipped_line:
             if not (ending := self.boundary(data, 0)):
                 return len(data) - data.endswith(b"\r")
-            self._is_in_a_skipped_line, self.again = False, True
+            self.is_in_a_skipped_line, self.again = False, True
             return ending.at
         # `readlines` is five times as fast, but knows only LF, and would copy a huge sole line.
         is_usual = len(data) <= 4 * self.slice_bytes and b"\r" not in data
@@ -69,7 +69,7 @@ class LineParser(Parser):
             if used < whole:  # within a quoted field, whose end cannot be found
                 raise error
             self.damaged(error)
-            self._is_in_a_skipped_line = self.again = True
+            self.is_in_a_skipped_line = self.again = True
         return offsets[used] - self.offset
 
     def not_utf8(self, error: UnicodeDecodeError, offset: int, number: int) -> FormatError:
@@ -138,7 +138,8 @@ class JsonLinesParser(LineParser):
             line, offset = lines[first + index], offsets[first + index]
             try:
                 if len(line) > 2 * self.options.max_nesting and gc.is_tracked(values[index]):
-                    self.check_nesting(values[index], line, offset, number + index)
+                    brackets = line.count(b"[") + line.count(b"{")
+                    self.check_nesting(values[index], brackets, offset, number + index)
                 if needs_object:
                     values[index] = self.selected(values[index], offset, number + index)
             except FormatError as error:
@@ -153,8 +154,8 @@ class JsonLinesParser(LineParser):
         ends.fromlist(offsets[first + 1 : first + 1 + len(values)])
         numbers.extend(range(self.number + first + 1, self.number + first + 1 + len(values)))
 
-    def check_nesting(self, record: Any, text: bytes, offset: int, number: int) -> None:
-        if text.count(b"[") + text.count(b"{") <= self.options.max_nesting:
+    def check_nesting(self, record: Any, brackets: int, offset: int, number: int) -> None:
+        if brackets <= self.options.max_nesting:
             return
         level = _containers_in([record])
         for _ in range(self.options.max_nesting):

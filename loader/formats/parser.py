@@ -1,5 +1,6 @@
 """What the streaming parsers share: a buffer, the records found in it, and where each ends."""
 
+import io
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from loader.errors import FormatError
 
-_LONG_RECORD = 1 << 20
+LONG_RECORD = 1 << 20
 LFS_POINTER = b"version https://git-lfs."
 
 
@@ -107,26 +108,30 @@ class Parser(ABC):
     def jump(self, offset: int, number: int) -> None:
         """Expect the bytes after a record that ended at `offset`."""
         self.offset, self.number = offset, number
-        self._fragments: list[bytes] = []
-        self._buffered = self.wanted = 0
+        self.wanted = 0
+        self.hold(b"")
+
+    def hold(self, data: bytes, more: bytes = b"") -> None:
+        """A BytesIO grows in place and shares its bytes, so a long record is held only once."""
+        self._buffer = io.BytesIO(data)
+        self._buffer.seek(0, io.SEEK_END)
+        self._buffer.write(more)
 
     def feed(self, data: bytes) -> None:
-        self._fragments.append(data)
-        self._buffered += len(data)
-        if self._buffered >= self.wanted:
+        self._buffer.write(data)
+        if self._buffer.tell() >= self.wanted:
             self.parse_buffered()
 
     def parse_buffered(self, *, final: bool = False) -> None:
-        data, self.again = b"".join(self._fragments), True
-        self._fragments = [data]
+        self.again = True
         while self.again:
             self.wanted, self.again = 0, False
-            used = self.parse(data, final)
-            self.offset, data = self.offset + used, data[used:]
-        self._fragments, self._buffered = [data], len(data)
-        if not self.wanted and self._buffered > _LONG_RECORD:
+            used = self.parse(self._buffer.getvalue(), final)
+            self.offset += used
+            self.hold(self._buffer.getvalue()[used:])
+        if not self.wanted and self._buffer.tell() > LONG_RECORD:
             # Of unknown length: looking again at every fragment would take quadratic time.
-            self.wanted = min(2 * self._buffered, self.options.max_record_bytes + 1)
+            self.wanted = min(2 * self._buffer.tell(), self.options.max_record_bytes + 1)
 
     def finish(self) -> None:
         self.parse_buffered(final=True)
