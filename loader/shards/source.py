@@ -3,7 +3,7 @@
 import asyncio
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -21,7 +21,7 @@ from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
 from loader.shards.pools import CPU_THREADS, Pools
-from loader.shards.reading import Reading
+from loader.shards.reading import Footer, Reading
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions, in_a_ring
 from loader.stages.parts.sharded import Sharded
@@ -209,6 +209,7 @@ class Files(Sharded):
         window.budget, window.short_reads = most_bytes, pools.short_reads if is_crowded else None
         threads = pools.cpu.reporting_to(partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
+        footers: dict[Hashable, Footer] = {}
         options = RingOptions(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -237,6 +238,7 @@ class Files(Sharded):
                 whole_file_bytes=most_bytes // cycle,
                 tally=tally,
                 active=active,
+                footers=footers,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:
