@@ -118,7 +118,10 @@ class Parser(ABC):
         self._buffer.write(more)
 
     def feed(self, data: bytes) -> None:
-        self._buffer.write(data)
+        if self._buffer.tell():
+            self._buffer.write(data)
+        else:
+            self.hold(data)  # with no copy
         if self._buffer.tell() >= self.wanted:
             self.parse_buffered()
 

@@ -21,7 +21,7 @@ TEXTS = {
 
 @pytest.mark.parametrize("kind", ["csv", "json", "tfrecord"])
 @pytest.mark.parametrize("content", TEXTS)
-def test_a_long_record_is_held_less_than_three_times(tmp_path, kind, content):
+def test_a_long_record_is_held_about_twice(tmp_path, kind, content):
     text = TEXTS[content] * (SIZE // len(TEXTS[content]))
     data, record = {
         "csv": (('txt\n"' + text.replace('"', '""') + '"\n').encode(), {"txt": text}),
@@ -31,10 +31,12 @@ def test_a_long_record_is_held_less_than_three_times(tmp_path, kind, content):
     (tmp_path / f"a.{kind}").write_bytes(data)
     stream = loader.read(tmp_path / f"a.{kind}", max_buffer_bytes=1 << 20)
     assert list(stream) == [record]
+    # Python asks for more room than it touches when it converts text that is not ASCII.
+    most = 3.1 if (kind, content) == ("json", "not ASCII") else 2.6
     tracemalloc.start()
     try:
         assert sum(1 for _ in stream) == 1
-        assert tracemalloc.get_traced_memory()[1] < 3.1 * len(data)
+        assert tracemalloc.get_traced_memory()[1] < most * len(data)
     finally:
         tracemalloc.stop()
 
