@@ -12,6 +12,7 @@ from typing import Any
 from loader.plan.context import Context
 from loader.plan.dealing import Consumer
 from loader.plan.stage import Transform
+from loader.plan.traits import Traits
 from loader.records.chunk import Chunk, Chunks, Position, Trail
 from loader.resume.jobs import Entry, entry_of, job_of, seeds_of, with_seeds
 
@@ -19,6 +20,7 @@ from loader.resume.jobs import Entry, entry_of, job_of, seeds_of, with_seeds
 @dataclass(frozen=True)
 class Jobs(Transform):
     label = None
+    traits = Traits(keeps_columns=True)
 
     def signature(self) -> list[Any]:
         return []
