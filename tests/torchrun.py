@@ -68,6 +68,10 @@ def heard():
     texts += [str(each.message) for each in caught if each.category is UserWarning]
 
 
+def batches_of(runs, epoch, stop=None):
+    return [batch for run in runs for number, batch in run["steps"][:stop] if number == epoch]
+
+
 def assert_once_but_for(batches, dropped, size=4):
     """Every record is in one of the batches, but for those of `dropped` batches."""
     seen = Counter(flat(batches))

@@ -399,7 +399,7 @@ def _inner_plan(stream: Any) -> Stage:
         raise TypeError(f"the function must return a Stream, not {kind}; try loader.from_items")
     if stream._runs.placement or has_workers(stream._plan):
         raise ValueError("call distribute and parallel on the outer stream")
-    stream._runs.note_a_larger_run()
+    stream._runs.note_an_inner_run()
     return stream._plan
 
 
@@ -410,5 +410,5 @@ def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
     runs = result._runs
     if not runs.consumer().is_alone or runs.loaded or has_workers(runs.plan):
         return None
-    runs.note_a_larger_run()
+    runs.note_an_inner_run()
     return runs.plan, runs.epoch

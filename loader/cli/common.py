@@ -52,10 +52,6 @@ def whole_shards(stream: Stream) -> Files:
     return wait_for(replace(files_of(stream), is_resharded=False).listed)
 
 
-def formats_in(files: Files) -> list[str]:
-    return sorted({shard.format for shard in files.shards})
-
-
 def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:
     with progress_bar(title, stream.num_shards) as advance:
         for chunk in chunks_of(stream._plan):

@@ -61,7 +61,7 @@ def convert(
 
 def _opened_up(stream: Stream, target: str) -> Stream:
     """Values that one format holds as bytes become values of their own in another."""
-    formats = common.formats_in(common.files_of(stream))
+    formats = common.files_of(stream).formats
     if formats == ["tfrecord"] and target != "tfrecord":
         return (
             stream.parse_example().map(_unlisted)

@@ -39,7 +39,7 @@ def inspect(
         {"name": s.address.name, "bytes": n} for s, n in zip(files.shards, sizes, strict=True)
     ]
     facts = {
-        "format": ", ".join(common.formats_in(files)),
+        "format": ", ".join(files.formats),
         "shards": len(shards),
         "bytes": total,
         "bytes_are_exact": len(known) == len(sizes),
@@ -85,7 +85,7 @@ async def _look(files: Files) -> tuple[list[int | None], list[Survey]]:
 
 
 def _records(files: Files, surveys: list[Survey], total: int | None) -> tuple[int | None, bool]:
-    if common.formats_in(files) == ["files"]:
+    if files.formats == ["files"]:
         return len(files.shards), True
     if any(each.records is None for each in surveys):
         return None, False

@@ -35,7 +35,7 @@ class Runs:
             runs.usage.idle_call = None
             self._parts += [*runs._parts, runs.usage]
 
-    def note_a_larger_run(self) -> None:
+    def note_an_inner_run(self) -> None:
         """It runs within an `interleave` or a `flat_map`."""
         for usage in (*self._parts, self.usage):
             usage.has_run_as_a_part = True

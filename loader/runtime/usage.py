@@ -18,7 +18,7 @@ class Usage:
     def is_only_a_part(self) -> bool:
         return self.has_run_as_a_part and not self.has_run
 
-    def note_a_larger_run(self, epoch: int | None = None) -> None:
+    def note_a_larger_run(self, epoch: int) -> None:
         """`epoch` is that of the larger pipeline, which its user may have set too."""
         self.has_run_as_a_part = True
         call, self.idle_call = self.idle_call, None

@@ -6,7 +6,7 @@ import pytest
 
 import torchrun
 from support import flat, id_of
-from torchrun import EVERY_ID, assert_once_but_for, heard, records
+from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
 pytestmark = pytest.mark.timeout(600)
 EARLY = 4
@@ -111,10 +111,6 @@ def two(folder):
 @pytest.fixture(scope="module")
 def three(two, folder):
     return torchrun.run(three_ranks, 3, folder)
-
-
-def batches_of(runs, epoch, stop=None):
-    return [batch for run in runs for number, batch in run["steps"][:stop] if number == epoch]
 
 
 @pytest.mark.parametrize("workers", "02")

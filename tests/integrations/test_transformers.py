@@ -9,7 +9,7 @@ import pytest
 import loader
 import torchrun
 from support import flat
-from torchrun import EVERY_ID, assert_once_but_for, heard, records
+from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
 pytestmark = pytest.mark.timeout(600)
 SETUPS = {"plain": (0, 1), "accumulating workers": (2, 3)}  # the workers, and the accumulation
@@ -185,10 +185,6 @@ def two(folder):
 @pytest.fixture(scope="module")
 def three(two, folder):
     return torchrun.run(three_ranks, 3, folder)
-
-
-def batches_of(runs, epoch, stop=None):
-    return [batch for run in runs for number, batch in run["steps"][:stop] if number == epoch]
 
 
 @pytest.mark.parametrize("name", SETUPS)

@@ -23,11 +23,11 @@ _NOT_A_DATASET = (
 
 
 class Options(NamedTuple):
-    steps: int | None = None
-    uneven: str = "stop"
-    group: Any = None
-    has_a_device: bool = False
-    state_timeout: float = 30
+    steps: int | None
+    uneven: str
+    group: Any
+    has_a_device: bool
+    state_timeout: float
 
 
 class Place(NamedTuple):
