@@ -17,7 +17,7 @@ import nginx
 from loader.formats import FORMATS
 from loader.formats.parquet import ParquetShard
 from loader.plan import stage
-from loader.shards import pools, source
+from loader.shards import reading, source
 from loader.stages.parts import pacing, shuffle_pool
 from loader.stores import client, ranges, window
 from loader.workers import parcels, process
@@ -126,7 +126,7 @@ def recut(monkeypatch):
 def crowded(monkeypatch):
     """Have the sources of even a small mix read in bursts of a few bytes, one at a time."""
     monkeypatch.setattr(source, "_MANY_SHARDS", 1)
-    monkeypatch.setattr(pools, "_MOST_SHORT_READS", 1)
+    monkeypatch.setattr(reading, "_MOST_SHORT_READS", 1)
     monkeypatch.setattr(window, "_SHORTEST_READ", 700)
     monkeypatch.setattr(source, "DEFAULT_BUDGET", 1 << 20)
     monkeypatch.setattr(stage, "DEFAULT_BUDGET", 1)

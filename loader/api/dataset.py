@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from loader.api.stream import Stream
-from loader.plan.stage import Stage
-from loader.records.chunk import Indices
+from loader.plan import Stage
+from loader.records import Indices
 from loader.runtime.iterators import chunks_of
 from loader.stages import columns
 from loader.stages.decode import Decode

@@ -13,9 +13,8 @@ from typing import Any, Self, cast
 from loader.api.sources import read
 from loader.api.stream import Stream
 from loader.errors import FormatError
-from loader.plan.context import Context
-from loader.plan.stage import Source
-from loader.records.chunk import Chunks, Position
+from loader.plan import Context, Source
+from loader.records import Chunks, Position
 from loader.runtime.iterators import StreamIterator
 from loader.shards.source import Files
 from loader.stages.parts.sharded import Assignment
@@ -41,14 +40,13 @@ class _Shifted(Files):
 class _ListedEachEpoch(Source):
     files: Files
 
-    def signature(self) -> list[Any]:
-        return ["record input"]
+    signed = ("record input",)
 
     def shard_names(self) -> list[str]:
         return []
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        listed, chunk = await self.files.listed(), None
+        listed, chunk = await self.files.listed_in(context), None
         async with aclosing(listed.chunks(context, start)) as chunks:
             async for chunk in chunks:
                 yield chunk

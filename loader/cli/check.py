@@ -9,7 +9,7 @@ import typer
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.errors import LoaderError
-from loader.plan.context import Context
+from loader.plan import Context
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import Shard
 from loader.util import tasks

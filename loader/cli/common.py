@@ -11,7 +11,7 @@ import typer
 from loader.api.config import from_config
 from loader.api.sources import read
 from loader.api.stream import Stream
-from loader.plan.stage import source_of
+from loader.plan import source_of
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.source import Files

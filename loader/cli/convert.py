@@ -12,7 +12,7 @@ import typer
 from loader.api.dataset import Dataset
 from loader.api.stream import Stream
 from loader.cli import common
-from loader.records.chunk import ListBlock
+from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
 from loader.writers import write, written_format
 from loader.writers.naming import existing_shards, shard_path

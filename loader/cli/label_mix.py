@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loader.records.chunk import Indices
+from loader.records import Indices
 from loader.util import extras, seeds
 
 # Told apart without colour in the terminal, and by colour-blind readers in the picture.

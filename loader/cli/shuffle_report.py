@@ -16,7 +16,7 @@ from loader.api.stream import Stream
 from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
 from loader.formats.example_parser import ExampleParser
-from loader.plan.stage import chained, steps_of
+from loader.plan import chained, steps_of
 from loader.stages.shuffle import Shuffle, last_shuffle
 from loader.util import extras
 
@@ -141,7 +141,11 @@ def _advice(
         return advice
     if not shuffle:
         return [*advice, "Add a shuffle stage."]
-    files, pieces, cycle = common.files_of(stream), stream.num_shards, shuffle.max_input_shards
+    files, pieces, cycle = (
+        common.files_of(stream),
+        stream.num_shards,
+        shuffle.max_buffer_input_shards,
+    )
     records = len(mix.labels)
     advice.append(
         f"Labels come in runs that are longer than the buffer. A larger buffer_size helps, and "

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.errors import FormatError
-from loader.records.chunk import Block, ColumnBlock, Indices, ListBlock
+from loader.records import Block, ColumnBlock, Indices, ListBlock
 
 FEATURE = b"shardloader.feature"
 _MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.records.chunk import Indices
+from loader.records import Indices
 
 # A field's number, shifted, with the wire type of all that has a length.
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A

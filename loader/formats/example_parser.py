@@ -11,7 +11,7 @@ import numpy as np
 from loader.errors import FormatError
 from loader.formats import examples
 from loader.formats.example_columns import columns_of
-from loader.records.chunk import ListBlock
+from loader.records import ListBlock
 from loader.records.collate import collate, column_of
 from loader.util import arguments
 

@@ -15,7 +15,7 @@ from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
 from loader.formats.parquet_sizes import PAGE_HEAD_BYTES, fixed_size, strings_size
 from loader.formats.parser import refuse_a_pointer
-from loader.records.chunk import CHUNK_RECORDS
+from loader.records import CHUNK_RECORDS
 
 Span: TypeAlias = tuple[int, int]
 Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there

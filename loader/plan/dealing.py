@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from loader.records.chunk import Indices, Position, SourceProgress
+from loader.records import Indices, Position, SourceProgress
 from loader.util import seeds
 
 # Several pieces for each taker even the shares out, where a cut costs nothing.

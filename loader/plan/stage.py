@@ -9,12 +9,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, ClassVar, Self, cast
 
 from loader.plan.context import Context
 from loader.plan.dealing import Consumer, Manifest
 from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position
+from loader.records import Chunk, Chunks, Position
 from loader.stats.tally import Kind, Meter, Place
 from loader.util import pipe_guard
 
@@ -25,7 +26,8 @@ _DEFAULT_TRAITS = Traits()
 class Stage(ABC):
     """An immutable step of a plan. All that changes while it runs lives in `chunks`."""
 
-    setting_names: ClassVar[tuple[str, ...]] = ()  # of the arguments in its signature
+    # Its name, and the fields that decide the order. It is empty if the stage has no part in that.
+    signed: ClassVar[tuple[str, ...]]
 
     @property
     def traits(self) -> Traits:
@@ -33,7 +35,7 @@ class Stage(ABC):
 
     @property
     def label(self) -> str | None:
-        """Its name in `stats()`. One that the user has not asked for has none."""
+        """This is its name in `stats()`. One that the user has not asked for has none."""
         return type(self).__name__.lower()
 
     @property
@@ -52,19 +54,16 @@ class Stage(ABC):
         return context.tally.meter(place, name, self.kind)
 
     def within(self, context: Context, number: int, prefix: str) -> Context:
-        """For one of the streams that this stage draws on."""
+        """Make the context for one of the streams that this stage draws on."""
         branch = (*self._place(context), number)
         return replace(context, branch=branch, prefix=context.prefix + prefix)
 
     def run(self, context: Context, start: Position) -> Chunks:
-        """`chunks`, counted and timed."""
+        """Run `chunks`, counted and timed."""
         if not self.label:
             return self.chunks(context, start)
-        meter, counts, gives_data = (
-            self.meter(context),
-            context.tally.counts,
-            self.traits.gives_data,
-        )
+        meter, counts = self.meter(context), context.tally.counts
+        gives_data = self.traits.gives_data
 
         def note(chunk: Chunk) -> None:
             meter.count(chunk.block)
@@ -75,53 +74,57 @@ class Stage(ABC):
 
         return context.tally.charged(meter, self.chunks(context, start), note)
 
-    @abstractmethod
     def signature(self) -> list[Any]:
-        """The kind and the arguments that decide the order; empty if it has no part in it."""
+        """Return what a state's fingerprint covers."""
+        return [*self.signed[:1], *self.settings().values()]
 
     def settings(self) -> dict[str, Any]:
-        """The arguments in its signature, as a message should show them."""
-        return dict(zip(self.setting_names, self.signature()[1:], strict=False))
+        """Return the arguments in its signature, as a message should show them."""
+        return {name.rpartition(".")[2]: attrgetter(name)(self) for name in self.signed[1:]}
 
     @property
     def draws(self) -> object:
-        """If it gives a function random numbers: what tells them from those of other stages."""
+        """This tells the random numbers that it gives a function from those of other stages."""
         return None
 
     @property
     def is_endless(self) -> bool:
-        """Whether the plan is known never to end."""
+        """Tell whether the plan is known never to end."""
         return False
 
     @property
     def deterministic(self) -> bool:
-        """Of this stage alone."""
+        """Tell whether this stage alone keeps to one order."""
         return True
 
     def is_deterministic(self) -> bool:
         return all(stage.deterministic for stage in self.lineage())
 
     def by_default(self, deterministic: bool) -> Self:
-        """This stage under `with_options`."""
+        """Return this stage under `with_options`."""
         return self
 
     def lineage(self) -> Iterator[Stage]:
-        """This stage, then each one above it."""
+        """Yield this stage, then each one above it."""
         yield self
 
     def all_stages(self) -> Iterator[Stage]:
-        """Those of the plan and of every plan that it draws on, from the sources down."""
+        """Yield the stages of the plan and of every plan that it draws on, sources first."""
         yield self
 
-    async def listed(self) -> Stage:
-        """This plan with its shards looked up and fixed."""
+    async def listed(self) -> Self:
+        """Return this plan with its shards looked up and fixed."""
+        async with (context := Context(0)).resources:
+            return await self.listed_in(context)
+
+    async def listed_in(self, context: Context) -> Self:
         return self
 
 
 class Source(Stage):
     @abstractmethod
     def shard_names(self) -> list[str]:
-        """One name for each shard of a listed plan, the same wherever it is served from."""
+        """Return one name for each shard of a listed plan, the same wherever it is served from."""
 
     @property
     def skips_damage(self) -> bool:
@@ -131,7 +134,7 @@ class Source(Stage):
         return int(DEFAULT_BUDGET * context.budget_share)
 
     def shard_sizes(self) -> list[int | None]:
-        """What the listing has told. The deal depends on it."""
+        """Return the sizes that the listing has told. The deal depends on them."""
         return []
 
     def resharded(self, pieces: int | None) -> Source:
@@ -139,12 +142,12 @@ class Source(Stage):
 
     @property
     def manifest(self) -> Manifest | None:
-        """The pieces that it deals among consumers, if it has any of its own."""
+        """These are the pieces that it deals among consumers, if it has any of its own."""
         return None
 
     @property
     def input_plans(self) -> tuple[Stage, ...]:
-        """The plans that it draws on, if it joins others."""
+        """These are the plans that it draws on, if it joins others."""
         return ()
 
     def with_input_plans(self, plans: Sequence[Stage]) -> Source:
@@ -167,16 +170,16 @@ class Transform(Stage):
     def is_endless(self) -> bool:
         return self.upstream.is_endless
 
-    async def listed(self) -> Stage:
-        return replace(self, upstream=await self.upstream.listed())
+    async def listed_in(self, context: Context) -> Self:
+        return replace(self, upstream=await self.upstream.listed_in(context))
 
     def feeding_streams(self, context: Context) -> Context:
-        """For the stages above one whose function may make streams from their records."""
+        """Tell the stages above that a function may make streams from their records."""
         pipe_guard.suspect(context.tally.commands)
         return replace(context, feeds_streams=True)
 
     def inner_contexts(self, context: Context, prefix: str) -> Callable[[int], Context]:
-        """For the streams that it makes from records, by number. Each has seeds of its own."""
+        """Give each stream that it makes from a record, by number, seeds of its own."""
         stage = len(description(self))
         return partial(self.within(context, 0, prefix).for_inner_stream, stage)
 
@@ -188,7 +191,7 @@ class Transform(Stage):
     def start_of(
         self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
     ) -> Position:
-        """Where one of the final steps starts on a new layout.
+        """Find where one of the final steps starts on a new layout.
 
         `jobs` gives each consumer's work, and `left` what each final `take` has still to give.
         """
@@ -201,7 +204,7 @@ def source_of(plan: Stage) -> Source:
 
 
 def steps_of(plan: Stage) -> list[Transform]:
-    """The stages below the source, in the order in which records go through them."""
+    """List the stages below the source, in the order in which records go through them."""
     return cast(list[Transform], list(plan.lineage())[-2::-1])
 
 
@@ -229,12 +232,12 @@ def has_workers(plan: Stage) -> bool:
 
 
 def final_steps(plan: Stage) -> list[Transform]:
-    """The steps after the last that holds records, from the end upwards."""
+    """List the steps after the last that holds records, from the end upwards."""
     return list(takewhile(lambda step: not step.traits.holds_records, steps_of(plan)[::-1]))
 
 
 def selecting_steps(plan: Stage) -> list[Transform]:
-    """The steps up to the last `take` or `skip` that picks records from an unshuffled source."""
+    """List the steps up to the last `take` or `skip` that picks from an unshuffled source."""
     steps = list(takewhile(lambda step: step.traits.keeps_order, steps_of(plan)))
     while steps and not steps[-1].traits.selects:
         steps.pop()

@@ -1,248 +1,18 @@
 """What stages pass to each other: a block of records, and a trail back to their source."""
 
-from __future__ import annotations
+from collections.abc import AsyncGenerator
+from typing import TypeAlias
 
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, chain
-from typing import Any, NamedTuple, TypeAlias
+from msgspec import Struct
 
-import numpy as np
-from numpy.typing import NDArray
+from loader.records.block import Block, Indices
+from loader.records.trail import Picked, Trail
 
-# JSON that lets a stage continue after a record. None is the start.
-Position: TypeAlias = Any
-Indices: TypeAlias = NDArray[np.integer[Any]]
-
-# Bounds the work that one chunk causes where we choose its length.
+# This bounds the work that one chunk causes, where we choose its length.
 CHUNK_RECORDS = 1024
 
 
-class Block(ABC):
-    """Records in a list or in columns. Stages use this interface for both."""
-
-    __slots__ = ()
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def slice(self, start: int, stop: int) -> Block: ...
-
-    @abstractmethod
-    def take(self, indices: Indices) -> Block: ...
-
-    @abstractmethod
-    def rows(self) -> list[Any]: ...
-
-    def permuted(self, order: Indices) -> Block:
-        """A `take` of every record once. It frees no memory, so it may be put off."""
-        return self.take(order)
-
-    def features(self) -> list[dict[str, Any] | None]:
-        """For each record, by column: its Hugging Face feature, and its shard's local folder.
-
-        None is for a record that is not held in columns.
-        """
-        return [None] * len(self)
-
-    @property
-    def kind(self) -> Hashable:
-        """Blocks of one kind lose nothing when they are joined."""
-        return type(self)
-
-    def joined(self, others: Sequence[Block]) -> Block | None:
-        """These records and then the others', if one block of this kind can hold them."""
-        return None
-
-
-class ListBlock(Block):
-    __slots__ = ("_rows",)
-
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def slice(self, start: int, stop: int) -> Block:
-        return ListBlock(self._rows[start:stop])
-
-    def take(self, indices: Indices) -> Block:
-        rows = self._rows
-        return ListBlock([rows[index] for index in indices.tolist()])
-
-    def rows(self) -> list[Any]:
-        return self._rows
-
-    def joined(self, others: Sequence[Block]) -> Block | None:
-        rows = list(self._rows)
-        for other in others:
-            if not isinstance(other, ListBlock):
-                return None
-            rows += other._rows
-        return ListBlock(rows)
-
-
-class ColumnBlock(Block):
-    """A block that can be rearranged and batched with no Python object for each row."""
-
-    __slots__ = ()
-
-    @property
-    @abstractmethod
-    def nbytes(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def layout(self) -> Any:
-        """A dict or tuple shaped like a record, with a column's number for each value."""
-
-    @abstractmethod
-    def with_layout(self, layout: Any) -> ColumnBlock: ...
-
-    @abstractmethod
-    def columns(self) -> Any:
-        """A dict or tuple like `layout`: writable arrays for numbers, lists for the rest."""
-
-    @abstractmethod
-    def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
-        """A column's values end to end, and each row's count, if all are lists of integers."""
-
-
-class MixedBlock(Block):
-    """Records of unlike blocks. Each stays in its own, and so keeps its types and features.
-
-    No part is empty or mixed. The parts are in the order of their first records, and each has
-    its own records in our order, so that a slice copies nothing.
-    """
-
-    __slots__ = ("_starts", "order", "parts")
-
-    def __init__(self, parts: Sequence[Block], order: Indices) -> None:
-        self.parts = parts
-        self.order = order  # where each record is, in the parts laid end to end
-        self._starts = np.array([*accumulate(map(len, parts), initial=0)])
-
-    def __len__(self) -> int:
-        return len(self.order)
-
-    def slice(self, start: int, stop: int) -> Block:
-        return self._chosen(
-            self.order[start:stop], lambda p, own: p.slice(own.item(0), own.item(-1) + 1)
-        )
-
-    def take(self, indices: Indices) -> Block:
-        return self._chosen(self.order[indices], lambda part, own: part.take(own))
-
-    def _chosen(self, stored: Indices, choose: Callable[[Block, Indices], Block]) -> Block:
-        if not len(stored):
-            return ListBlock([])
-        owners = self._starts.searchsorted(stored, side="right") - 1
-        places = {n: (owners == n).nonzero()[0] for n in dict.fromkeys(owners.tolist())}
-        parts = [choose(self.parts[n], stored[own] - self._starts[n]) for n, own in places.items()]
-        if len(parts) == 1:
-            return parts[0]
-        return MixedBlock(parts, np.concatenate(list(places.values())).argsort())
-
-    def arranged(self, values: Sequence[Any]) -> list[Any]:
-        """From each part's values, one for each of its records, to a list in our order."""
-        return ListBlock(list(chain.from_iterable(values))).take(self.order).rows()
-
-    def rows(self) -> list[Any]:
-        return self.arranged([part.rows() for part in self.parts])
-
-    def features(self) -> list[dict[str, Any] | None]:
-        return self.arranged([part.features() for part in self.parts])
-
-
-def concat(blocks: Sequence[Block]) -> Block:
-    if len(blocks) == 1:
-        return blocks[0]
-    whole = blocks[0].joined(blocks[1:])
-    return _mixed(blocks) if whole is None else whole
-
-
-def _mixed(blocks: Sequence[Block]) -> Block:
-    """The parts of one kind are joined, so that there are few however often this is done."""
-    by_kind: dict[Hashable, list[tuple[Block, Indices]]] = {}
-    count = 0
-    for block in blocks:
-        mixed = block if isinstance(block, MixedBlock) else None
-        places = count + (np.argsort(mixed.order) if mixed else np.arange(len(block)))
-        count += len(block)
-        for part in filter(len, mixed.parts if mixed else [block]):
-            by_kind.setdefault(part.kind, []).append((part, places[: len(part)]))
-            places = places[len(part) :]
-    placed: list[tuple[Block, Indices]] = []
-    for group in by_kind.values():
-        alike, their_places = zip(*group, strict=True)
-        whole = alike[0].joined(alike[1:]) if len(alike) > 1 else None
-        if whole is None:
-            placed += group
-            continue
-        places = np.concatenate(their_places)
-        is_in_order = (places[1:] > places[:-1]).all()
-        placed.append((whole if is_in_order else whole.permuted(places.argsort()), np.sort(places)))
-    if len(placed) < 2:
-        return placed[0][0] if placed else blocks[0]
-    parts, all_places = zip(*sorted(placed, key=lambda pair: pair[1][0]), strict=True)
-    return MixedBlock(parts, np.concatenate(all_places).argsort())
-
-
-class SourceProgress(NamedTuple):
-    """How far the source had got when it gave the newest record that an output depends on.
-
-    A position tells where reading must begin again, which behind a shuffle is further back.
-    """
-
-    pass_number: int = 0  # the pass of `repeat`
-    order: str = ""  # the seed that permuted this pass's pieces
-    opened: int = 0
-    active: int = 0  # how many of those are still open
-    drawn: tuple[int, ...] = ()  # from each stream of a mix
-
-
-@dataclass(frozen=True, slots=True)
-class Trail:
-    """For record `i` of a chunk: the position after it, its origin, and the source's progress.
-
-    All are computed only when asked. They outlive the chunk and are called from the
-    consumer's thread, so they close over small values that never change, not over records.
-    """
-
-    after: Callable[[int], Position]
-    origin: Callable[[int], str]
-    progress: Callable[[int], SourceProgress] = lambda i: SourceProgress()
-
-    def through(self, index: Callable[[int], int]) -> Trail:
-        """The trail of a chunk whose record `i` stands for record `index(i)` of this one."""
-        return Trail(
-            lambda i: self.after(index(i)),
-            lambda i: self.origin(index(i)),
-            lambda i: self.progress(index(i)),
-        )
-
-    def then(self, length: int, later: Trail) -> Trail:
-        """The trail of `length` records of this chunk, followed by those of another."""
-        return Trail(
-            lambda i: self.after(i) if i < length else later.after(i - length),
-            lambda i: self.origin(i) if i < length else later.origin(i - length),
-            lambda i: self.progress(i) if i < length else later.progress(i - length),
-        )
-
-    def counted(self, before: int) -> Trail:
-        """Add a running count of records to each position."""
-        return Trail(
-            lambda i: {"count": before + i + 1, "upstream": self.after(i)},
-            self.origin,
-            self.progress,
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class Chunk:
+class Chunk(Struct, frozen=True):
     """One or more records. `nbytes` is what a shard's reader charges to the byte budget."""
 
     block: Block
@@ -252,10 +22,13 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.block)
 
-    def slice(self, start: int, stop: int) -> Chunk:
+    def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= len(self):
             return self
-        return Chunk(self.block.slice(start, stop), self.trail.through(start.__add__))
+        return Chunk(self.block.slice(start, stop), Picked(self.trail, range(start, stop)))
+
+    def take(self, indices: Indices) -> "Chunk":
+        return Chunk(self.block.take(indices), Picked(self.trail, indices), self.nbytes)
 
 
 Chunks: TypeAlias = AsyncGenerator[Chunk, None]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.records.chunk import Block, ColumnBlock, MixedBlock
+from loader.records.block import Block, ColumnBlock, MixedBlock
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)

@@ -9,7 +9,7 @@ from typing import Any
 from loader.errors import StateError
 from loader.plan.dealing import Job
 from loader.plan.stage import Stage, final_steps
-from loader.records.chunk import Position
+from loader.records import Position
 from loader.resume import elastic
 from loader.resume.fingerprint import Fingerprint
 from loader.resume.jobs import entry_of, seeds_of

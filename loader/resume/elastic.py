@@ -10,7 +10,7 @@ from operator import attrgetter
 from loader.errors import StateError
 from loader.plan.dealing import Consumer, Job, Manifest, Piece, Rotation, in_reading_order
 from loader.plan.stage import Stage, final_steps, selecting_steps, source_of, steps_of
-from loader.records.chunk import Position
+from loader.records import Position
 from loader.resume.jobs import Entry, entry_of, job_of, progress_of, seeds_of
 from loader.resume.state import State
 

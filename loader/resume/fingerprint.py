@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loader.errors import StateError
-from loader.plan.stage import Stage, source_of
+from loader.plan import Stage, source_of
 from loader.resume.jobs import seeds_of, with_seeds
 from loader.util import seeds
 

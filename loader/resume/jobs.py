@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
+from loader.plan import Stage, chained, source_of, steps_of
 from loader.plan.dealing import Consumer, Job, Piece
-from loader.plan.stage import Stage, chained, source_of, steps_of
-from loader.records.chunk import SourceProgress
+from loader.records import SourceProgress
 
 Entry: TypeAlias = dict[
     str, Any

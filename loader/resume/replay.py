@@ -14,13 +14,11 @@ A resume reads from the anchor, and must arrive at the same hash. That catches a
 a function that is not deterministic.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable
-from functools import lru_cache
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
 from loader.errors import StateError
-from loader.records.chunk import Chunk, Position, SourceProgress, Trail
+from loader.records import Chunk, History, Position, SourceProgress, Trail
 from loader.util import seeds
 
 
@@ -29,6 +27,7 @@ class Span(NamedTuple):
 
     oldest: int
     stop: int
+    origin: int  # the one that a message names
     own: dict[str, Any]
 
 
@@ -39,24 +38,24 @@ def replay_error() -> StateError:
     )
 
 
-class _History:
-    """The trails of recent inputs. It is only ever appended to, since outputs refer to it."""
+class Replayed(Trail, frozen=True):
+    """The trail of a chunk of outputs. A stage adds the fields from which it finds their spans."""
 
-    def __init__(self, first: int, anchor: Position, trails: list[tuple[int, Trail]]) -> None:
-        self.first, self.anchor, self.trails = first, anchor, trails
+    inputs: History
 
-    def index(self, number: int) -> int:
-        return bisect_right(self.trails, number, key=lambda entry: entry[0]) - 1
+    @abstractmethod
+    def span(self, i: int) -> Span: ...
 
-    def find(self, number: int) -> tuple[Trail, int]:
-        first, trail = self.trails[self.index(number)]
-        return trail, number - first
+    def after(self, i: int) -> Position:
+        oldest, stop, _, own = self.span(i)
+        anchor, newest = self.inputs.after(oldest - 1), self.inputs.after(stop - 1)
+        return {**own, "upstream": anchor, "check": seeds.digest(newest)}
 
-    def before(self, number: int) -> Position:
-        if number == self.first:
-            return self.anchor
-        trail, index = self.find(number - 1)
-        return trail.after(index)
+    def find(self, i: int) -> tuple[Trail, int]:
+        return self.inputs, self.span(i).origin
+
+    def progress(self, i: int) -> SourceProgress:
+        return self.inputs.progress(self.span(i).stop - 1)
 
 
 class Replay:
@@ -64,16 +63,16 @@ class Replay:
         """`oldest` and `stop` are the span of the saved position, if there is one."""
         self.anchor: Position = start and start["upstream"]
         self.count = oldest if start else 0
+        self.history = History.starting(self.anchor, self.count)
         self._check = (stop, start["check"]) if start else None
-        self._history = _History(self.count, self.anchor, [])
 
     def add(self, chunk: Chunk) -> int:
         """Note the next inputs, and return the number of the first."""
         first, self.count = self.count, self.count + len(chunk)
-        self._history.trails.append((first, chunk.trail))
+        self.history = self.history.plus(first, chunk.trail)
         if self._check and self.count >= self._check[0]:
             (stop, saved), self._check = self._check, None
-            if seeds.digest(self._history.before(stop)) != saved:
+            if seeds.digest(self.history.after(stop - 1)) != saved:
                 raise replay_error()
         return first
 
@@ -83,27 +82,5 @@ class Replay:
             raise replay_error()
 
     def forget_before(self, oldest: int) -> None:
-        """No later output depends on the inputs before this one."""
-        history = self._history
-        if 2 * (stale := history.index(oldest - 1)) > len(history.trails):
-            self._history = _History(history.first, history.anchor, history.trails[stale:])
-
-    def origins(self) -> Callable[[int], str]:
-        """A function of an input's number, which stays right after `forget_before`."""
-        find = self._history.find
-        return lambda number: (found := find(number))[0].origin(found[1])
-
-    def trail(self, span: Callable[[int], Span], origin: Callable[[int], str]) -> Trail:
-        """For a chunk of outputs. Both functions take an index into that chunk."""
-        history = self._history
-        anchor = lru_cache(maxsize=1)(history.before)
-
-        def after(i: int) -> Position:
-            oldest, stop, own = span(i)
-            return {**own, "upstream": anchor(oldest), "check": seeds.digest(history.before(stop))}
-
-        def progress(i: int) -> SourceProgress:
-            trail, index = history.find(span(i).stop - 1)
-            return trail.progress(index)
-
-        return Trail(after, origin, progress)
+        """Note that no later output depends on the inputs before this one."""
+        self.history = self.history.since(oldest - 1)

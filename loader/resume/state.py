@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from loader.errors import StateError
+from loader.plan import Stage, steps_of
 from loader.plan.dealing import Consumer
-from loader.plan.stage import Stage, steps_of
-from loader.records.chunk import Position
+from loader.records import Position
 from loader.resume.fingerprint import Fingerprint
 from loader.util import seeds
 

@@ -9,10 +9,10 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from loader.plan.context import Context
+from loader.plan import Context, Stage, source_of, steps_of
 from loader.plan.dealing import Job, Rotation
-from loader.plan.stage import Stage, has_workers, source_of, steps_of
-from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.plan.stage import has_workers
+from loader.records import Chunk, Chunks, Position, Trail
 from loader.resume.checkpoint import Checkpoint
 from loader.resume.fingerprint import Fingerprint
 from loader.resume.jobs import progress_of
@@ -104,8 +104,8 @@ class Iteration:
         """Do the work that grows with the count of shards."""
         listed, *_ = await self.start()
         for stage in () if has_workers(listed) else listed.all_stages():
-            if manifest := source_of(stage).manifest:  # it keeps the latest deal
-                manifest.share(self.layout.consumer, Rotation.of(self._epoch, ()))
+            if stage is (source := source_of(stage)) and source.manifest:  # It keeps the deal.
+                source.manifest.share(self.layout.consumer, Rotation.of(self._epoch, ()))
 
     async def chunks(self, *, on_the_callers_loop: bool = False) -> Chunks:
         if on_the_callers_loop:
@@ -116,7 +116,7 @@ class Iteration:
         context = Context(self._epoch, job=job, tally=self._tally, shares_seeds=shares_seeds)
         if self.depth:
             self._queue = self._tally.meter((math.inf,), "prefetch", "queue")
-        async with aclosing(plan.run(context, position)) as chunks:
+        async with context.resources, aclosing(plan.run(context, position)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, Self
 
-from loader.plan.stage import Stage
-from loader.records.chunk import Chunk
+from loader.plan import Stage
+from loader.records import Chunk
 from loader.resume.state import Layout
 from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread

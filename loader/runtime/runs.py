@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from loader.plan import Stage
 from loader.plan.dealing import Consumer
-from loader.plan.stage import Stage
 from loader.resume.checkpoint import Checkpoint
 from loader.resume.fingerprint import Fingerprint
 from loader.resume.state import Layout, require_determinism

@@ -4,7 +4,7 @@ from contextlib import aclosing
 from functools import partial
 
 from loader.formats.arrow_ipc import ArrowDecoder
-from loader.records.chunk import CHUNK_RECORDS, Chunk, Chunks, Position, Trail
+from loader.records import CHUNK_RECORDS, Chunk, Chunks, InFile, Position
 from loader.shards.reading import Reading
 
 
@@ -36,11 +36,7 @@ async def read_arrow(reading: Reading, start: Position) -> Chunks:
                 place = [reading.file.version, content.compression, at, first]
                 for row in range(max(0, done - first), len(block), 4 * CHUNK_RECORDS):
                     part = block.slice(row, row + 4 * CHUNK_RECORDS)
-                    trail = _trail(address.name, place, first + row)
+                    trail = InFile.of_rows(address.name, place, first + row, len(part))
                     yield Chunk(part, trail, (decoder.offset - at) * len(part) // len(block))
                 first += len(block)
     decoder.finish()
-
-
-def _trail(name: str, place: list[Position], before: int) -> Trail:
-    return Trail(lambda i: [*place, before + i + 1], lambda i: f"{name}, row {before + i + 1}")

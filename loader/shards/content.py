@@ -34,7 +34,7 @@ class Content:
         self.compression = compression
         self._file, self._is_plain = file, is_plain
         self._threads, self._fragment_bytes = threads, window.fragment_bytes
-        self._budget, self._encoding = window.budget, encoding
+        self._budget, self._encoding = window.limit, encoding
 
     def read(self, start: int) -> Bytes:
         return (

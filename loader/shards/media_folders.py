@@ -13,7 +13,7 @@ from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions
-from loader.records.chunk import Chunk, Chunks, ListBlock
+from loader.records import Chunk, Chunks, ListBlock
 from loader.shards.listing import Shard, is_metadata
 
 _NAME_COLUMN = "file_name"

@@ -11,7 +11,7 @@ from loader.errors import FetchError, FormatError
 from loader.formats.arrow_block import ArrowBlock
 from loader.formats.parquet import Fragment, ParquetShard, Span, footer_length, merged
 from loader.plan.dealing import Cuts
-from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.reading import Footer, Reading
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
@@ -80,15 +80,17 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
             while row < min(end, stop) and (block := await threads.call(next, blocks, None)):
                 if row + len(block) > done:
                     unseen = block.slice(max(0, done - row), stop - row)
-                    yield Chunk(unseen, _trail(name, file.version, max(row, done)), block.nbytes)
+                    trail = InFile.of_rows(name, [file.version], max(row, done), len(unseen))
+                    yield Chunk(unseen, trail, block.nbytes)
                 row += len(block)
         del fragments, decode, blocks  # before the next row group's are fetched
 
 
 def _shared(reading: Reading, new: Footer) -> Footer:
-    footers, key = reading.footers, (reading.file.address, reading.file.version)
+    footers, file, options = reading.footers, reading.file, reading.options
+    key = file.address, file.version, options.columns, options.skips_damage
     footers[key] = footers.pop(key, new)
-    room = reading.window.budget * _FOOTERS_SHARE
+    room = reading.window.limit * _FOOTERS_SHARE
     while len(footers) > _FEWEST_FOOTERS and sum(each.nbytes for each in footers.values()) > room:
         del footers[next(iter(footers))]
     return footers[key]
@@ -120,10 +122,10 @@ async def _read_tail(reading: Reading) -> bytes:
             held += len(fragment)
             if not file.seekable:
                 await reading.active.wait()
-                if max(held, file.size or 0) > reading.whole_file_bytes:
+                if max(held, file.size or 0) > (most := reading.window.whole_file_bytes):
                     raise FetchError(
                         "its source cannot serve ranges, and this Parquet file is too large "
-                        f"to hold in its share of the budget ({reading.whole_file_bytes} bytes); "
+                        f"to hold in its share of the budget ({most} bytes); "
                         "pass cache=DIR, or raise max_buffer_bytes",
                         file.address.name,
                     )
@@ -149,7 +151,3 @@ def _fetch_plan(
             stop, spans = stop + 1, wider
         yield range(group, stop), spans
         group, most_groups = stop, min(2 * most_groups, count)
-
-
-def _trail(name: str, version: str | None, before: int) -> Trail:
-    return Trail(lambda i: [version, before + i + 1], lambda i: f"{name}, row {before + i + 1}")

@@ -9,7 +9,7 @@ from loader.errors import FormatError
 from loader.formats import FORMATS
 from loader.formats.compression import NONE, sniff
 from loader.plan.dealing import Cuts, stride_of
-from loader.records.chunk import Chunks, Position
+from loader.records import Chunks, Position
 from loader.shards.content import HEAD_BYTES
 from loader.shards.range_reader import read_range
 from loader.shards.reading import Reading
@@ -31,8 +31,24 @@ def version_in(position: Position) -> str | None:
 async def read_piece(
     reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
 ) -> Chunks:
+    read = partial(reader_of(reading.format), reading)
     try:
-        async with aclosing(_read(reading, cuts, by_range, start, warn)) as chunks:
+        if FORMATS[reading.format].has_row_groups:
+            chunks = read(cuts, start)
+        elif not cuts:
+            chunks = read(start)
+        elif by_range and (size := await _plain_size(reading)) is not None:
+            chunks = read_range(reading, cuts, size, start)
+        else:
+            sharers = stride_of(cuts)[1]
+            warn(
+                f"{reading.file.address.name} cannot be split, so {sharers} readers share it by "
+                f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
+                "at least as many shards as ranks x workers, or reshard() for plain tar and "
+                "TFRecord"
+            )
+            chunks = strided(read, cuts, start)
+        async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
     except FormatError as error:
@@ -41,35 +57,8 @@ async def read_piece(
         reading.tally.skip(error, what="the rest of a damaged shard")
 
 
-def _read(
-    reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
-) -> Chunks:
-    read = reader_of(reading.format)
-    if FORMATS[reading.format].has_row_groups:
-        return read(reading, cuts, start)
-    return _read_cut(reading, cuts, by_range, start, warn) if cuts else read(reading, start)
-
-
-async def _read_cut(
-    reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
-) -> Chunks:
-    if by_range and (size := await _plain_size(reading)) is not None:
-        chunks = read_range(reading, cuts, size, start)
-    else:
-        sharers = stride_of(cuts)[1]
-        warn(
-            f"{reading.file.address.name} cannot be split, so {sharers} readers share it by "
-            f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
-            "at least as many shards as ranks x workers, or reshard() for plain tar and TFRecord"
-        )
-        chunks = strided(partial(reader_of(reading.format), reading), cuts, start)
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            yield chunk
-
-
 async def _plain_size(reading: Reading) -> int | None:
-    """The size, if it is told and the bytes are not compressed under a plain name."""
+    """Return the size, if it is told and the bytes are not compressed under a plain name."""
     # Not through the cache, which may know more than another machine's: all must decide alike.
     head = b"".join([piece async for piece in reading.uncached.read(0, HEAD_BYTES)])
     parser = reading.parser()

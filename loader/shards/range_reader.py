@@ -12,7 +12,7 @@ from loader.errors import FormatError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
 from loader.plan.dealing import Cuts, range_of
-from loader.records.chunk import Chunks, Position, Trail
+from loader.records import Chunks, Position, Trail
 from loader.shards.reading import Reading
 from loader.shards.stream_reader import parsed
 from loader.stores.base import Bytes, ShardFile

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -13,10 +14,14 @@ from loader.shards.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
-from loader.util.tasks import Threads
+from loader.util.tasks import CORES, Threads
 
 if TYPE_CHECKING:
     from loader.formats.parquet import ParquetShard
+
+# Each one grows a heap of its own, so there are no more than can be busy beside the loop.
+CPU_THREADS = max(1, min(8, CORES - 1))
+_MOST_SHORT_READS = 64
 
 
 @dataclass
@@ -28,6 +33,16 @@ class Footer:
     shard: "ParquetShard | None" = None
 
 
+class Pools(AsyncExitStack):
+    """What all the readers of one iteration share."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cpu = self.enter_context(Threads(CPU_THREADS))
+        self.short_reads = asyncio.Semaphore(_MOST_SHORT_READS)
+        self.footers: dict[Hashable, Footer] = {}  # the last used comes last
+
+
 @dataclass(frozen=True)
 class Reading:
     file: ShardFile
@@ -36,11 +51,13 @@ class Reading:
     compression: str | None
     options: FormatOptions
     threads: Threads
-    window: Window
-    whole_file_bytes: int  # the most that it may hold once `active`
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
-    footers: dict[Hashable, Footer]  # shared by an iteration; the last used comes last
+    footers: dict[Hashable, Footer]
+
+    @property
+    def window(self) -> Window:
+        return self.uncached.window
 
     def parser(self) -> Parser:
         address = self.file.address

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from itertools import count
@@ -12,21 +12,18 @@ from typing import Any, Self
 
 from loader.formats import FORMATS
 from loader.formats.parser import FormatOptions
-from loader.plan.context import Context
+from loader.plan import Context, Source, Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
-from loader.plan.stage import DEFAULT_BUDGET, Source
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunks, Position
+from loader.plan.stage import DEFAULT_BUDGET
+from loader.records import Chunk, Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
-from loader.shards.pools import CPU_THREADS, Pools
-from loader.shards.reading import Footer, Reading
+from loader.shards.reading import CPU_THREADS, Pools, Reading
 from loader.shards.splitting import resharded, splits_by_range
-from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions, in_a_ring
+from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.sharded import Sharded
-from loader.stages.parts.skip_damaged import marked_skippable
-from loader.stats.tally import Meter
+from loader.stages.parts.skip_damaged import Skippable
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
@@ -69,7 +66,7 @@ class Files(Sharded):
 
     @classmethod
     def like(cls, files: "Files", **changes: Any) -> Self:
-        """For subclasses: one with the settings of `files`."""
+        """Make one of a subclass, with the settings of `files`."""
         return cls(**{each.name: getattr(files, each.name) for each in fields(files)} | changes)
 
     @property
@@ -79,11 +76,15 @@ class Files(Sharded):
     def by_default(self, deterministic: bool) -> Self:
         return replace(self, in_order=deterministic) if self.follows_the_default else self
 
-    async def listed(self) -> Self:
+    def _stores(self, context: Context) -> AbstractAsyncContextManager[Stores]:
+        access = self.store_options
+        return context.resources.shared(access.identity, partial(Stores, access, context.tally))
+
+    async def listed_in(self, context: Context) -> Self:
         if self.shards:
             return self
         shards: list[Shard] = []
-        async with Stores(self.store_options) as stores:
+        async with self._stores(context) as stores:
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
             shards = list(map(numbered_if_a_pipe, shards, count()))
@@ -174,42 +175,44 @@ class Files(Sharded):
         gives_columns = all(FORMATS[format].reader for format in self.formats)
         return _CHUNKS_QUEUED * (window.block_bytes if gives_columns else window.fragment_bytes)
 
-    def _fetching(self, context: Context) -> Meter:
-        is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"
-        place, name = self.within(context, 0, "").branch, f"{context.prefix}fetch"
-        return context.tally.meter(place, name, "disk" if is_local else "network")
-
-    async def chunks(self, context: Context, start: Position) -> Chunks:
-        shared, access = context.resources.shared, self.store_options
-        async with (
-            shared(Pools, Pools) as pools,
-            shared(access.identity, partial(Stores, access, context.tally)) as stores,
-            aclosing(await self._ring(context, start, pools, stores)) as chunks,
-        ):
-            async for chunk in chunks:
-                yield marked_skippable(chunk) if self.skips_damage else chunk
-
-    async def _ring(
-        self, context: Context, start: Position, pools: Pools, stores: Stores
-    ) -> Chunks:
-        pieces, limit, progress = self.assignment(context)
-        cycle = max(1, min(self._cycle_length(context), len(pieces)))
+    def _window(
+        self, context: Context, cycle: int, pieces: int, pools: Pools
+    ) -> tuple[Window, int]:
+        """Divide the budget among the open shards, and say how many to open ahead."""
         usual = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
         is_crowded = context.siblings > 1 and (cycle + usual) * context.siblings > _MANY_SHARDS
         ahead = self.prefetch_input_elements
         if ahead is None:
             ahead = usual // _FEWER_AHEAD if is_crowded else usual
-        tally, parsing, fetching = context.tally, self.meter(context), self._fetching(context)
-        open_shards = max(1, min(cycle + ahead, len(pieces)))
-        # Sharing the budget must not lower the limits on what can be read at all.
-        most_bytes = self.max_buffer_bytes or DEFAULT_BUDGET
-        # Among very many shards, their decompressors and parsers take half of the budget.
-        budget = self.byte_budget(context) // (2 if is_crowded else 1)
-        window = Window(budget, cycle, open_shards, self.connections, fetching)
-        window.budget, window.short_reads = most_bytes, pools.short_reads if is_crowded else None
+        is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"
+        place, name = self.within(context, 0, "").branch, f"{context.prefix}fetch"
+        return Window(
+            # Among very many shards, their decompressors and parsers take half of the budget.
+            budget=self.byte_budget(context) // (2 if is_crowded else 1),
+            cycle_length=cycle,
+            open_shards=max(1, min(cycle + ahead, pieces)),
+            connections=self.connections or 0,
+            fetching=context.tally.meter(place, name, "disk" if is_local else "network"),
+            limit=self.max_buffer_bytes or DEFAULT_BUDGET,
+            short_reads=pools.short_reads if is_crowded else None,
+        ), ahead
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        async with (
+            context.resources.shared(Pools, Pools) as pools,
+            self._stores(context) as stores,
+            aclosing((await self._ring(context, pools, stores)).chunks(start)) as chunks,
+        ):
+            async for chunk in chunks:
+                yield Chunk(chunk.block, Skippable(chunk.trail)) if self.skips_damage else chunk
+
+    async def _ring(self, context: Context, pools: Pools, stores: Stores) -> Ring:
+        pieces, limit, progress = self.assignment(context)
+        cycle = max(1, min(self._cycle_length(context), len(pieces)))
+        window, ahead = self._window(context, cycle, len(pieces), pools)
+        tally, parsing = context.tally, self.meter(context)
         threads = pools.cpu.reporting_to(partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
-        footers: dict[Hashable, Footer] = {}
         options = RingOptions(
             cycle_length=cycle,
             block_length=self.block_length,
@@ -228,17 +231,15 @@ class Files(Sharded):
             file = self.file(stores, shard, version_in(position))
             file.window = window
             reading = Reading(
-                file=Watched(through_cache(file), tally, fetching),
+                file=Watched(through_cache(file), tally, window.fetching),
                 uncached=file,
                 format=shard.format,
                 compression=self.compression,
                 options=self.format_options,
                 threads=threads,
-                window=window,
-                whole_file_bytes=most_bytes // cycle,
                 tally=tally,
                 active=active,
-                footers=footers,
+                footers=pools.footers,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:
@@ -249,7 +250,7 @@ class Files(Sharded):
             if not any(context.passes) and next(warned) == 0:
                 warnings.warn(message, stacklevel=1)
 
-        return in_a_ring(limit, open_shard, options, start, progress)
+        return Ring(limit, open_shard, options, progress)
 
     async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:
         if not self.cache:

@@ -1,14 +1,14 @@
 """Reading a shard from front to back. A position is [version, compression, offset, number]."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Protocol
 
 from loader.errors import FormatError, LoaderError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.records import Chunk, Chunks, InFile, ListBlock, Position
 from loader.shards.content import Content
 from loader.shards.reading import Reading
 from loader.stores.base import Bytes
@@ -41,7 +41,11 @@ async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int)
                 reading.tally.skip(damage)
             parser.skipped.clear()
             if records:
-                trail = _trail(parser, [reading.file.version, content.compression], ends, numbers)
+                label, shown = f"{parser.shard}, {parser.unit}", numbers
+                if not parser.counts_from_the_start:
+                    label, shown = f"{label} ending at byte", ends
+                place = [reading.file.version, content.compression]
+                trail = InFile(place, [ends, numbers], label, shown)
                 yield Chunk(ListBlock(records), trail, ends[-1] - offset)
                 offset = ends[-1]
             await asyncio.sleep(0)
@@ -83,12 +87,3 @@ async def _read_head(parser: Parser, content: Content) -> None:
                 raise
         parser.drain()
         parser.skipped.clear()
-
-
-def _trail(
-    parser: Parser, file: list[Position], ends: Sequence[int], numbers: Sequence[int]
-) -> Trail:
-    place, labels = f"{parser.shard}, {parser.unit}", numbers
-    if not parser.counts_from_the_start:
-        place, labels = f"{place} ending at byte", ends
-    return Trail(lambda i: [*file, ends[i], numbers[i]], lambda i: f"{place} {labels[i]}")

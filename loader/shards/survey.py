@@ -6,7 +6,7 @@ from typing import Any
 
 from loader.errors import FormatError
 from loader.formats import FORMATS
-from loader.plan.context import Context
+from loader.plan import Context
 from loader.shards.listing import Shard, size_of
 from loader.shards.source import Files
 from loader.stores import Stores

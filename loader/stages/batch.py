@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loader.errors import FormatError
-from loader.plan.context import Context
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Block, Chunk, Chunks, ListBlock, Position, Trail, concat
+from loader.plan import Context, Traits, Transform
+from loader.records import Block, Chunk, Chunks, ListBlock, Picked, Position, concat
 from loader.records.collate import collate
 from loader.stages.parts.calling import as_chunks, gets_data
 from loader.stages.parts.calls import Call, in_turn
@@ -23,7 +21,7 @@ class Batch(Transform):
     is_undone: bool = False  # by the batched map that it feeds
     is_final: bool = False  # no later stage depends on where its batches end
 
-    setting_names = ("size", "drop_last")
+    signed = ("batch", "size", "drop_last")
 
     @property
     def traits(self) -> Traits:
@@ -33,9 +31,6 @@ class Batch(Transform):
             lets_shards_shuffle=False,
             batch_size=self.size,
         )
-
-    def signature(self) -> list[Any]:
-        return ["batch", self.size, self.drop_last]
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         if custom := self.collate:
@@ -52,23 +47,23 @@ class Batch(Transform):
         return as_chunks(groups, aclosing(in_turn(call, groups)))
 
     async def _groups(self, context: Context, start: Position) -> Chunks:
-        """Chunks whose records are blocks, one for each batch."""
+        """Yield chunks whose records are blocks, one for each batch."""
         partial: list[Block] = []
         missing = self.size
         failure = None
         try:
             async with self.inputs(context, start) as inputs:
                 async for chunk in inputs:
-                    ends = range(missing, len(chunk) + 1, self.size)
+                    lasts = range(missing - 1, len(chunk), self.size)
                     groups, used = [], 0
-                    for end in ends:
-                        groups.append(concat([*partial, chunk.block.slice(used, end)]))
-                        partial, missing, used = [], self.size, end
+                    for last in lasts:
+                        groups.append(concat([*partial, chunk.block.slice(used, last + 1)]))
+                        partial, missing, used = [], self.size, last + 1
                     if used < len(chunk):
                         partial.append(chunk.block.slice(used, len(chunk)))
                         missing -= len(chunk) - used
                     if groups:
-                        yield _grouped(groups, chunk.trail, ends)
+                        yield Chunk(ListBlock(groups), _Batched(chunk.trail, lasts))
         except FormatError as error:
             # Only damage is sure to recur. A short batch before any other error would be missing
             # from the undisturbed run, which a resume must give.
@@ -76,12 +71,11 @@ class Batch(Transform):
                 raise
             failure = error
         if partial and not self.drop_last:
-            yield _grouped([concat(partial)], chunk.trail, range(len(chunk), len(chunk) + 1))
+            yield Chunk(ListBlock([concat(partial)]), _Batched(chunk.trail, [len(chunk) - 1]))
         if failure is not None:
             raise failure
 
 
-def _grouped(groups: list[Block], trail: Trail, ends: range) -> Chunk:
-    last = trail.through(lambda i: ends[i] - 1)
-    origin = lambda i: f"the batch that ends at {last.origin(i)}"  # noqa: E731
-    return Chunk(ListBlock(groups), replace(last, origin=origin))
+class _Batched(Picked, frozen=True):
+    def origin(self, i: int) -> str:
+        return f"the batch that ends at {super().origin(i)}"

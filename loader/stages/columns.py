@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loader.plan.context import Context
-from loader.plan.traits import Traits
-from loader.records.chunk import (
+from loader.plan import Context, Traits
+from loader.records import (
     Block,
     Chunk,
     Chunks,
@@ -25,12 +24,10 @@ from loader.stages.parts.calling import Calling
 
 @dataclass(frozen=True)
 class Fields(Calling):
+    signed = ("map",)
     traits = Traits(
         holds_records=False, is_one_to_one=True, allows_rebatching=True, keeps_columns=True
     )
-
-    def signature(self) -> list[Any]:
-        return ["map"]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         arrange = self.call.function

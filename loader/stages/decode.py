@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from loader.plan.context import Context
-from loader.plan.stage import source_of
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position
+from loader.plan import Context, Traits, source_of
+from loader.records import Chunk, Chunks, ListBlock, Position
 from loader.stages.map import Map
 from loader.stages.parts.calling import may_get_data
 

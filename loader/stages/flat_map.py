@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from loader.plan.context import Context
-from loader.plan.stage import Stage, source_of
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position
+from loader.plan import Context, Stage, Traits, source_of
+from loader.records import Chunk, Chunks, ListBlock, Position
 from loader.records.collate import uncollate
-from loader.resume.replay import Replay, Span, replay_error
+from loader.resume.replay import Replay, Replayed, Span, replay_error
 from loader.stages.parts.calling import Calling
 from loader.stages.parts.calls import in_turn
 from loader.stages.parts.pacing import Pacer
@@ -30,6 +28,23 @@ class _Run(NamedTuple):
     input_number: int
     earlier_streams: int  # among the function's results; their count seeds the next
     skips_damage: bool  # the result is a stream whose source does
+
+
+class _Flattened(Replayed, frozen=True):
+    runs: list[_Run]
+
+    def _run_of(self, i: int) -> _Run:
+        return self.runs[bisect_right(self.runs, i, key=lambda run: run.first_row) - 1]
+
+    def span(self, i: int) -> Span:
+        run = self._run_of(i)
+        own = {"emitted": run.already_emitted + i - run.first_row + 1}
+        own |= {"streams": run.earlier_streams} if run.earlier_streams else {}
+        return Span(run.input_number, run.input_number + 1, run.input_number, own)
+
+    def origin(self, i: int) -> str:
+        words = super().origin(i)
+        return SkippableOrigin(words) if self._run_of(i).skips_damage else words
 
 
 class _Output:
@@ -50,29 +65,17 @@ class _Output:
         return len(self.rows) >= self._size or perf_counter() > self._deadline
 
     def flush(self) -> Chunk:
-        rows, runs, origins = self.rows, self.runs, self._replay.origins()
+        chunk = Chunk(ListBlock(self.rows), _Flattened(self._replay.history, self.runs))
         self.rows, self.runs = [], []
-
-        def run_of(row: int) -> _Run:
-            return runs[bisect_right(runs, row, key=lambda run: run.first_row) - 1]
-
-        def span(row: int) -> Span:
-            run = run_of(row)
-            own = {"emitted": run.already_emitted + row - run.first_row + 1}
-            own |= {"streams": run.earlier_streams} if run.earlier_streams else {}
-            return Span(run.input_number, run.input_number + 1, own)
-
-        def origin(row: int) -> str:
-            words = origins((run := run_of(row)).input_number)
-            return SkippableOrigin(words) if run.skips_damage else words
-
-        return Chunk(ListBlock(rows), self._replay.trail(span, origin))
+        return chunk
 
 
 @dataclass(frozen=True)
 class FlatMap(Calling):
     # The plan and the epoch of a result that is a stream.
     plan_of: Callable[[Any], tuple[Stage, int] | None] | None = None
+
+    signed = ("flat_map",)
 
     @property
     def label(self) -> str:
@@ -81,9 +84,6 @@ class FlatMap(Calling):
     @property
     def traits(self) -> Traits:
         return Traits(makes_streams=self.call.function is not uncollate)
-
-    def signature(self) -> list[Any]:
-        return ["flat_map"]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         replay = Replay(start)
@@ -136,14 +136,14 @@ class FlatMap(Calling):
 
 async def _records(plan: Stage, epoch: int, context: Context) -> AsyncGenerator[Any, None]:
     context = replace(context, epoch=context.epoch + epoch)
-    async with aclosing((await plan.listed()).run(context, None)) as chunks:
+    async with aclosing((await plan.listed_in(context)).run(context, None)) as chunks:
         async for chunk in chunks:
             for record in chunk.block.rows():
                 yield record
 
 
 def _iterate(result: Any, stack: AsyncExitStack) -> tuple[bool, Any]:
-    """Whether a function's result must be awaited item by item, and an iterator over it."""
+    """Tell whether a function's result must be awaited item by item, and iterate over it."""
     if isinstance(result, AsyncIterable):
         rows = aiter(result)
         if close := getattr(rows, "aclose", None):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from loader.plan import Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece, stride_of
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position, Trail
+from loader.records import Chunk, Chunks, ListBlock, Numbered, Position
 from loader.resume.replay import replay_error
 from loader.stages.parts.pacing import paced
 from loader.stages.parts.sharded import Unfetched
@@ -25,6 +25,7 @@ class FromGenerator(Unfetched):
     function: Callable[..., Any]
     kwargs: Mapping[str, Any] = field(repr=False)
 
+    signed = ("generator",)
     label = "from_generator"
     traits = Traits(
         keeps_columns=True, cannot_move="what a generator gives may depend on where it runs"
@@ -40,9 +41,6 @@ class FromGenerator(Unfetched):
 
     def _lists(self) -> dict[str, list[Any]]:
         return {name: value for name, value in self.kwargs.items() if isinstance(value, list)}
-
-    def signature(self) -> list[Any]:
-        return ["generator"]
 
     def shard_names(self) -> list[str]:
         shards = zip(*self._lists().values(), strict=True) if self._lists() else [()]
@@ -69,8 +67,8 @@ class FromGenerator(Unfetched):
             async with aclosing(_slices(self.function(**{**self.kwargs, **own}))) as slices:
                 async for rows in slices:
                     if count + len(rows) > seen:
-                        first = max(count, seen)
-                        yield Chunk(ListBlock(rows[first - count :]), _trail(shard, first))
+                        trail = Numbered(f"shard {shard}, record", range(count, count + len(rows)))
+                        yield Chunk(ListBlock(rows), trail).slice(max(0, seen - count), len(rows))
                     count += len(rows)
         except Exception as error:
             error.add_note(f"in from_generator, at record {count} of shard {shard}")
@@ -83,10 +81,6 @@ def _name(value: Any) -> str:
     """What is the same in every process. A URL's query may be a signature."""
     is_plain = isinstance(value, str | int | float | os.PathLike)
     return str(value).partition("?")[0] if is_plain else type(value).__name__
-
-
-def _trail(shard: int, before: int) -> Trail:
-    return Trail(lambda i: before + i + 1, lambda i: f"shard {shard}, record {before + i}")
 
 
 async def _slices(records: Any) -> AsyncGenerator[list[Any], None]:

@@ -9,22 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from loader.plan.context import Context
+from loader.plan import Context
 from loader.plan.dealing import Manifest, Piece, stride_of
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position, SourceProgress, Trail
+from loader.records import Chunk, Chunks, ListBlock, Numbered, Position, SourceProgress
 from loader.stages.parts.pacing import paced
 from loader.stages.parts.sharded import Unfetched
-
-_NO_PROGRESS = SourceProgress()
 
 
 @dataclass(frozen=True)
 class FromItems(Unfetched):
     items: Iterable[Any] = field(repr=False)
-    length: int | None
+    count: int | None
 
     label = "from_items"
-    setting_names = ("count",)
+    signed = ("items", "count")
 
     @classmethod
     def of(cls, items: Iterable[Any]) -> Self:
@@ -34,14 +32,11 @@ class FromItems(Unfetched):
         # A tee remembers what a one-shot iterator gave, so that the next epoch is not empty.
         return cls(itertools.tee(items, 1)[0] if isinstance(items, Iterator) else items, length)
 
-    def signature(self) -> list[Any]:
-        return ["items", self.length]
-
     def shard_names(self) -> list[str]:
         return ["items"]
 
     def whole_manifest(self) -> Manifest:
-        return Manifest([Piece(0)], [self.length or 0], lambda shard: True)
+        return Manifest([Piece(0)], [self.count or 0], lambda shard: True)
 
     def after(self, position: Position) -> Self:
         return replace(self, unskipped=[Piece(0, floor=position)])
@@ -51,9 +46,7 @@ class FromItems(Unfetched):
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         if context.job.is_everything:  # then a position is just a count
-            return self.read(
-                Piece(0), start, SourceProgress(sum(context.passes), opened=1, active=1)
-            )
+            return self.read(Piece(0), start, sum(context.passes))
         return super().chunks(context, start)
 
     def _from(self, first: int, step: int) -> Iterator[Any]:
@@ -63,9 +56,7 @@ class FromItems(Unfetched):
         fresh = copy.copy(items) if isinstance(items, Iterator) else items
         return itertools.islice(fresh, first, None, step)
 
-    async def read(
-        self, piece: Piece, start: Position, progress: SourceProgress = _NO_PROGRESS
-    ) -> Chunks:
+    async def read(self, piece: Piece, start: Position, pass_number: int = 0) -> Chunks:
         first, step = stride_of(piece.cuts)
         index = start or 0
         index += (first - index) % step
@@ -73,11 +64,13 @@ class FromItems(Unfetched):
         items = (dict(item) if type(item) is dict else item for item in self._from(index, step))
         async with aclosing(paced(items)) as slices:
             async for rows in slices:
-                yield Chunk(ListBlock(rows), _trail(index, step, progress))
-                index += len(rows) * step
+                numbers = range(index, index := index + len(rows) * step, step)
+                yield Chunk(ListBlock(rows), _Items("item", numbers, pass_number))
 
 
-def _trail(first: int, step: int, progress: SourceProgress) -> Trail:
-    return Trail(
-        lambda i: first + i * step + 1, lambda i: f"item {first + i * step}", lambda i: progress
-    )
+class _Items(Numbered, frozen=True):
+    pass_number: int
+
+    def progress(self, i: int) -> SourceProgress:
+        """Only a sole consumer is asked. The others read through a ring, which answers itself."""
+        return SourceProgress(self.pass_number, opened=1, active=1)

@@ -13,15 +13,35 @@ from inspect import isawaitable
 from typing import Any, Self
 
 from loader.errors import StateError
-from loader.plan.context import Context
-from loader.plan.stage import Stage, Transform, description, source_of
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position, Trail
-from loader.resume.replay import Replay, Span
+from loader.plan import Context, Stage, Traits, Transform, source_of
+from loader.plan.stage import description
+from loader.records import Chunk, Chunks, Position, SourceProgress, Trail, Wrapped
+from loader.resume.replay import Replay, Replayed, Span
 from loader.stages.parts.calls import Call
-from loader.stages.parts.ring import NoMoreInputs, RingOptions, in_a_ring
+from loader.stages.parts.ring import NoMoreInputs, Ring, RingOptions
 from loader.util import seeds
 from loader.util.read_ahead import ReadAhead
+
+
+class _Named(Wrapped, frozen=True):
+    name: str
+
+    def after(self, i: int) -> Position:
+        return [self.name, self.inner.after(i)]
+
+
+class _Interleaved(Replayed, frozen=True):
+    ring: Trail
+    newest: int | None  # Out of order there is no resume, so only this input is remembered.
+
+    def span(self, i: int) -> Span:
+        if self.newest is not None:
+            return Span(self.newest, self.newest + 1, self.newest, {})
+        ring = self.ring.after(i)
+        return Span(oldest := min(_open_in(ring)), ring["next"], oldest, {"inner": ring})
+
+    def find(self, i: int) -> tuple[Trail, int]:
+        return self.ring, i
 
 
 class _Inputs:
@@ -49,26 +69,10 @@ class _Inputs:
             self.replay.end()
 
     async def take(self, number: int) -> tuple[Any, Trail, int]:
-        """The record, and its place in its chunk's trail."""
+        """Return the record, and its place in its chunk's trail."""
         if number >= self.replay.count and not await self._read_to(number + 1):
             raise NoMoreInputs
         return self._records.pop(number)
-
-    def with_positions(self, chunk: Chunk) -> Chunk:
-        def span(i: int) -> Span:
-            ring = trail.after(i)
-            return Span(min(_open_in(ring)), ring["next"], {"inner": ring})
-
-        trail = chunk.trail
-        placed = Chunk(chunk.block, self.replay.trail(span, trail.origin))
-        self.replay.forget_before(span(0).oldest)
-        return placed
-
-    def without_positions(self, chunk: Chunk) -> Chunk:
-        """Out of order there is no resume, so only the newest input has to be remembered."""
-        newest = Span(self.replay.count - 1, self.replay.count, {})
-        self.replay.forget_before(newest.oldest)
-        return Chunk(chunk.block, self.replay.trail(lambda i: newest, chunk.trail.origin))
 
 
 def _open_in(ring: Position) -> list[int]:
@@ -85,7 +89,7 @@ class Interleave(Transform):
     label = "interleave"
     kind = "queue"
     traits = Traits(makes_streams=True)
-    setting_names = ("cycle_length", "block_length")
+    signed = ("interleave", "options.cycle_length", "options.block_length")
 
     @property
     def deterministic(self) -> bool:
@@ -95,9 +99,6 @@ class Interleave(Transform):
         if not self.follows_the_default:
             return self
         return replace(self, options=replace(self.options, deterministic=deterministic))
-
-    def signature(self) -> list[Any]:
-        return ["interleave", self.options.cycle_length, self.options.block_length]
 
     async def _stream(
         self, inputs: _Inputs, context: Context, index: int, start: Position
@@ -111,13 +112,13 @@ class Interleave(Transform):
         except Exception as error:
             self.call.explain(error, trail, place, record)
             raise
-        plan = await plan.listed()
+        plan = await plan.listed_in(context)
         name = seeds.digest([description(plan), source_of(plan).shard_names()])
         if start and start[0] != name:
             raise StateError("interleave's function has made another pipeline, or of other files")
         async with aclosing(plan.run(context, start and start[1])) as chunks:
             async for chunk in chunks:
-                yield Chunk(chunk.block, _named(chunk.trail, name))
+                yield Chunk(chunk.block, _Named(chunk.trail, name))
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         def open_stream(index: int, position: Position, _: object) -> Chunks:
@@ -126,14 +127,13 @@ class Interleave(Transform):
         streams = self.options.cycle_length + self.options.inputs_ahead
         inner = self.inner_contexts(context.one_of(streams, 1 / streams), "interleave: ")
         inputs = _Inputs(partial(self.upstream.run, self.feeding_streams(context)), start)
-        placed = inputs.with_positions if self.deterministic else inputs.without_positions
+        replay = inputs.replay
         async with aclosing(inputs.queue):
             await inputs.catch_up()
-            ring = in_a_ring(sys.maxsize, open_stream, self.options, start and start["inner"])
-            async with aclosing(ring):
-                async for chunk in ring:
-                    yield placed(chunk)
-
-
-def _named(trail: Trail, name: str) -> Trail:
-    return Trail(lambda i: [name, trail.after(i)], trail.origin)
+            ring = Ring(sys.maxsize, open_stream, self.options, SourceProgress())
+            async with aclosing(ring.chunks(start and start["inner"])) as chunks:
+                async for chunk in chunks:
+                    newest = None if self.deterministic else replay.count - 1
+                    trail = _Interleaved(replay.history, chunk.trail, newest)
+                    replay.forget_before(trail.span(0).oldest)
+                    yield Chunk(chunk.block, trail)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loader.plan.context import Context
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, ListBlock, Position
+from loader.plan import Context, Traits
+from loader.records import Chunk, Chunks, Counted, ListBlock, Position
 from loader.stages.parts.calling import Calling
 
 
@@ -24,9 +23,7 @@ def merge_result(record: Any, result: Any) -> Any:
 @dataclass(frozen=True)
 class Map(Calling):
     traits = Traits(holds_records=False, is_one_to_one=True, allows_rebatching=True)
-
-    def signature(self) -> list[Any]:
-        return ["map"]
+    signed = ("map",)
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         return self.mapped(context, self.call, self.upstream.run(context, start))
@@ -39,10 +36,7 @@ class RandomMap(Calling):
     seed: int
 
     traits = Traits(is_one_to_one=True, allows_rebatching=True, has_seed=True)
-    setting_names = ("seed",)
-
-    def signature(self) -> list[Any]:
-        return ["random map", self.seed]
+    signed = ("random map", "seed")
 
     @property
     def draws(self) -> tuple[int, int]:
@@ -67,5 +61,5 @@ class RandomMap(Calling):
         async with self.inputs(context, upstream) as inputs:
             async for chunk in inputs:
                 pairs = list(enumerate(chunk.block.rows(), count))
-                yield Chunk(ListBlock(pairs), chunk.trail.counted(count))
+                yield Chunk(ListBlock(pairs), Counted(chunk.trail, count))
                 count += len(pairs)

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from loader.plan.context import Context
-from loader.plan.stage import Source, Stage, description, source_of, with_default_order, with_source
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunks, Indices, Position
+from loader.plan import Context, Source, Stage, Traits, source_of
+from loader.plan.stage import description, with_default_order, with_source
+from loader.records import Chunks, Indices, Position
 from loader.stages.parts.merge import merge
 from loader.util import seeds
 
@@ -49,8 +48,8 @@ class Mix(Source):
     def by_default(self, deterministic: bool) -> Self:
         return replace(self, plans=tuple(with_default_order(p, deterministic) for p in self.plans))
 
-    async def listed(self) -> Stage:
-        return replace(self, plans=tuple([await plan.listed() for plan in self.plans]))
+    async def listed_in(self, context: Context) -> Self:
+        return replace(self, plans=tuple([await plan.listed_in(context) for plan in self.plans]))
 
     def resharded(self, pieces: int | None) -> Source:
         plans = (with_source(plan, lambda source: source.resharded(pieces)) for plan in self.plans)

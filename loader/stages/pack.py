@@ -5,7 +5,6 @@ document's tokens used.
 """
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -13,10 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from loader.plan.context import Context
-from loader.plan.stage import Transform
-from loader.records.chunk import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
-from loader.resume.replay import Replay, Span, replay_error
+from loader.plan import Context, Transform
+from loader.records import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
+from loader.resume.replay import Replay, Replayed, Span, replay_error
 from loader.stages.parts.calls import Call
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -32,10 +30,20 @@ class _Documents(NamedTuple):
     first: int
     first_number: int  # among all documents
 
-    def span(self, token: int) -> Span:
-        index = int(np.searchsorted(self.ends, token, side="right"))
-        used = token + 1 - (int(self.ends[index - 1]) if index else self.first)
-        return Span(self.first_number + index, self.first_number + index + 1, {"used": used})
+
+class _Packed(Replayed, frozen=True):
+    documents: list[_Documents]
+    starts: range  # of the rows, among all tokens
+
+    def span(self, i: int) -> Span:
+        stop = min(self.starts[i] + self.starts.step, self.starts.stop)
+        ends, first, number = next(each for each in self.documents if each.ends[-1] >= stop)
+        index = int(np.searchsorted(ends, stop))
+        used, number = stop - (ends.item(index - 1) if index else first), number + index
+        return Span(number, number + 1, number, {"used": used})
+
+    def origin(self, i: int) -> str:
+        return f"the packed row that ends in {super().origin(i)}"
 
 
 class _Tape:
@@ -64,22 +72,12 @@ class _Tape:
                 high = min(low + step, stop)
                 starts = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high)] - low
                 rows = self._stage.rows(tokens[low - first : high - first], starts)
-                yield Chunk(ListBlock(rows), self._trail(low, high))
+                trail = _Packed(self._replay.history, self._documents[:], range(low, high, length))
+                yield Chunk(ListBlock(rows), trail)
             self._cut, self._tokens = stop, [tokens[stop - first :]]
             self._documents = [each for each in self._documents if each.ends[-1] > stop]
         held = self._documents
         self._replay.forget_before(held[0].first_number if held else self._replay.count)
-
-    def _trail(self, low: int, high: int) -> Trail:
-        inputs, length, origin = self._documents, self._stage.length, self._replay.origins()
-
-        def span(row: int) -> Span:
-            token = min(low + (row + 1) * length, high) - 1
-            return inputs[bisect_right(inputs, token, key=lambda each: each.ends[-1])].span(token)
-
-        return self._replay.trail(
-            span, lambda row: f"the packed row that ends in {origin(span(row).oldest)}"
-        )
 
 
 @dataclass(frozen=True)
@@ -88,10 +86,7 @@ class Pack(Transform):
     field: str
     pad: int | None
 
-    setting_names = ("length", "field")
-
-    def signature(self) -> list[Any]:
-        return ["pack", self.length, self.field]
+    signed = ("pack", "length", "field")
 
     def rows(self, tokens: Integers, starts: Integers) -> list[dict[str, Integers]]:
         """Cut up whole rows, or one short row. Documents begin at the offsets `starts`."""

@@ -8,20 +8,19 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import cloudpickle
 import numpy as np
 
 from loader.errors import LoaderError
-from loader.plan.context import Context
+from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Consumer, Job
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunks, Indices, Position
+from loader.records import Chunk, Chunks, Indices, Picked, Position, Start, Trail
 from loader.stages.parts.merge import merge, merge_start
 from loader.stats.tally import Tally
 from loader.workers.parcels import Order, Parcel, WorkerLost
+from loader.workers.trails import Receiver
 
 # Starts a worker and yields what it sends, until closed or `WorkerLost`.
 Engine: TypeAlias = Callable[[Order], AsyncGenerator[Parcel, None]]
@@ -40,6 +39,7 @@ class Parallel(Transform):
     workers: int
     engine: Engine
 
+    signed = ()  # it is part of the layout
     kind = "queue"
 
     @property
@@ -47,9 +47,6 @@ class Parallel(Transform):
         return Traits(
             holds_records=False, allows_rebatching=True, keeps_columns=True, workers=self.workers
         )
-
-    def signature(self) -> list[Any]:
-        return []  # it is part of the layout
 
     def _team(self, rank: Consumer) -> list[Consumer]:
         return [rank._replace(worker=n, workers=self.workers) for n in range(self.workers)]
@@ -66,39 +63,34 @@ class Parallel(Transform):
         except Exception as error:
             error.add_note("parallel sends the pipeline to its workers, so all of it must pickle")
             raise
-        warned: set[str] = set()
         openers = [
-            partial(self._supervised, plan, replace(context, job=Job(consumer)), warned)
+            partial(self._supervised, plan, replace(context, job=Job(consumer)))
             for consumer in self._team(context.job.consumer)
         ]
         return merge(openers, _in_turn, start)
 
-    async def _supervised(
-        self, plan: bytes, context: Context, warned: set[str], start: Position
-    ) -> Chunks:
-        position: Callable[[], Position] = lambda: start  # noqa: E731
+    async def _supervised(self, plan: bytes, context: Context, start: Position) -> Chunks:
+        last: Trail = Start(start)  # of the last record that has come
         worker, restarts = context.job.consumer.worker, 0
         sent, tally = replace(context, tally=Tally()), context.tally
         while True:
-            order, began = Order(plan, pickle.dumps((sent, position()))), time.monotonic()
+            order, began = Order(plan, pickle.dumps((sent, last.after(0)))), time.monotonic()
             try:
                 async with AsyncExitStack() as stack:
-                    key = stack.enter_context(tally.worker())
+                    key, trails = stack.enter_context(tally.worker()), Receiver()
                     parcels = await stack.enter_async_context(aclosing(self.engine(order)))
                     async for parcel in parcels:
                         message = parcel.open()
                         tally.workers[key] = message.counts
                         for warning in message.warned:
-                            if warning[0] not in warned:
-                                warned.add(warning[0])
+                            if tally.is_first(("worker's warning", warning[0])):
                                 warnings.warn_explicit(*warning)
                         if message.error is not None:
                             raise message.error
-                        if message.block is None:
+                        if not (message.block and message.trail):
                             return
-                        chunk = message.chunk()
-                        position = partial(chunk.trail.after, len(chunk) - 1)
-                        origin = partial(chunk.trail.origin, len(chunk) - 1)
+                        chunk = Chunk(message.block, trails.unpack(message.trail))
+                        last = Picked(chunk.trail, [len(chunk) - 1])
                         yield chunk
             except WorkerLost as loss:
                 restarts = 1 if time.monotonic() - began > _HEALTHY_SECONDS else restarts + 1
@@ -108,7 +100,7 @@ class Parallel(Transform):
                         f"{cause}; with deterministic=False it cannot restart"
                     ) from None
                 if restarts > MOST_RESTARTS:
-                    place = None if position() is start else f"after {origin()}"
+                    place = None if isinstance(last, Start) else f"after {last.origin(0)}"
                     cause += f", and has been restarted {MOST_RESTARTS} times"
                     raise LoaderError(cause, position=place) from None
                 logging.getLogger("loader").warning("%s; restarting it where it was", cause)

@@ -2,12 +2,9 @@
 
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
 
-from loader.plan.context import Context
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunks, Position
+from loader.plan import Context, Traits, Transform
+from loader.records import Chunks, Position
 from loader.util.read_ahead import ReadAhead
 
 DEFAULT_DEPTH = 4
@@ -17,6 +14,7 @@ DEFAULT_DEPTH = 4
 class Prefetch(Transform):
     depth: int
 
+    signed = ()
     kind = "queue"
 
     @property
@@ -28,9 +26,6 @@ class Prefetch(Transform):
             keeps_columns=True,
             queue_depth=self.depth,
         )
-
-    def signature(self) -> list[Any]:
-        return []
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         meter = self.meter(context)

@@ -7,11 +7,9 @@ from operator import add
 from typing import Any
 
 from loader.errors import LoaderError
-from loader.plan.context import Context
+from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Job
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position, SourceProgress, Trail
+from loader.records import Chunk, Chunks, Position, SourceProgress, Wrapped
 from loader.stages.parts import uneven
 from loader.stats.tally import Tally
 from loader.util import seeds
@@ -25,10 +23,7 @@ class Repeat(Transform):
     times: int | None
 
     traits = Traits(keeps_order=False, allows_rebatching=True, keeps_columns=True, repeats=True)
-    setting_names = ("times",)
-
-    def signature(self) -> list[Any]:
-        return ["repeat", self.times]
+    signed = ("repeat", "times")
 
     @property
     def is_endless(self) -> bool:
@@ -70,7 +65,7 @@ class Repeat(Transform):
             this_pass = replace(context, passes=(*context.passes, heading["pass"]))
             async with self.inputs(this_pass, position) as inputs:
                 async for chunk in inputs:
-                    trail, last = _in_pass(chunk.trail, heading), len(chunk) - 1
+                    trail, last = _InPass(chunk.trail, heading), len(chunk) - 1
                     length += len(chunk)
                     if extremes:
                         lengths = extremes[0], max(extremes[1], length)
@@ -92,15 +87,15 @@ class Repeat(Transform):
             await asyncio.sleep(0)
 
 
-def _in_pass(trail: Trail, heading: dict[str, Any]) -> Trail:
-    def progress(i: int) -> SourceProgress:
-        found = trail.progress(i)
-        if "drawn before" not in heading:
+class _InPass(Wrapped, frozen=True):
+    heading: dict[str, Any]
+
+    def progress(self, i: int) -> SourceProgress:
+        found = self.inner.progress(i)
+        if "drawn before" not in self.heading:
             return found
-        return found._replace(drawn=tuple(map(add, found.drawn, heading["drawn before"])))
+        return found._replace(drawn=tuple(map(add, found.drawn, self.heading["drawn before"])))
 
-    def after(i: int) -> Position:
-        counts = {"drawn": drawn} if (drawn := progress(i).drawn) else {}
-        return {**heading, **counts, "upstream": trail.after(i)}
-
-    return Trail(after, trail.origin, progress)
+    def after(self, i: int) -> Position:
+        counts = {"drawn": drawn} if (drawn := self.progress(i).drawn) else {}
+        return {**self.heading, **counts, "upstream": self.inner.after(i)}

@@ -4,27 +4,36 @@ A resume works out that set, reads again from its oldest member, and keeps only 
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
-from loader.plan.context import Context, ShardShuffle
-from loader.plan.stage import Stage, Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import (
-    CHUNK_RECORDS,
-    Block,
-    Chunk,
-    Chunks,
-    Position,
-)
-from loader.resume.replay import Replay, Span, replay_error
+from loader.plan import Context, Stage, Traits, Transform
+from loader.plan.context import ShardShuffle
+from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
+from loader.resume.replay import Replay, Replayed, Span, replay_error
 from loader.stages.parts.shuffle_order import Evictions, Keys, Numbers
 from loader.stages.parts.shuffle_pool import Pool
 from loader.util import seeds
+
+
+class _Evicted(Replayed, frozen=True):
+    numbers: Numbers
+    oldest: int  # in the buffer, once all of these have left
+    count: int  # of inputs, when the first left
+
+    def span(self, i: int) -> Span:
+        oldest, count = int(self.numbers[i + 1 :].min(initial=self.oldest)), self.count + i
+        return Span(oldest, count, self.numbers.item(i), {"count": count, "drained": 0})
+
+
+class _Drained(_Evicted, frozen=True):
+    before: int
+
+    def span(self, i: int) -> Span:
+        own = {"count": self.count, "drained": self.before + i + 1}
+        return Span(self.oldest, self.count, self.numbers.item(i), own)
 
 
 class _Buffer:
@@ -55,59 +64,44 @@ class _Buffer:
     def pushed_out(self, *, final: bool = False) -> Iterator[Chunk]:
         if self._due >= (1 if final else self._pool.round):
             due, self._due = self._evictions.take(self._due), 0
-            first_count = self.replay.count - len(due) + 1
             block, oldest = self._pool.remove(due), self._pool.oldest()
-            # Before each of these left, the oldest was it or one that was there afterwards.
-            anchors = cache(lambda: np.minimum.accumulate(np.append(oldest, due[:0:-1]))[::-1])
-            yield from self._emit(
-                block, due, lambda i: _span(anchors().item(i), first_count + i, 0)
-            )
-            self.replay.forget_before(self.replay.count - 3 * self._keys.size)
+            trail = _Evicted(self.replay.history, due, oldest, self.replay.count - len(due) + 1)
+            self.replay.forget_before(oldest)
+            yield from _in_slices(Chunk(block, trail))
 
     def drain(self) -> Iterator[Chunk]:
-        """What is left when the input has ended, in a fresh uniform order."""
+        """Give what is left when the input has ended, in a fresh uniform order."""
         self.replay.end()
         if not (count := self.replay.count):
             return
         held = self._keys.held_after(count)
         order = held[seeds.permutation(seeds.derive(self._keys.seed, "drain"), len(held))]
-        step, oldest = max(self._pool.round, CHUNK_RECORDS), int(held[0])
-
-        def span(done: int, i: int) -> Span:
-            return _span(oldest, count, done + i + 1)
-
+        step = max(self._pool.round, CHUNK_RECORDS)
         for done in range(self._drained, len(order), step):
             numbers = order[done : done + step]
-            yield from self._emit(self._pool.remove(numbers), numbers, partial(span, done))
-
-    def _emit(self, block: Block, numbers: Numbers, span: Callable[[int], Span]) -> Iterator[Chunk]:
-        origin = self.replay.origins()
-        chunk = Chunk(block, self.replay.trail(span, lambda i: origin(numbers.item(i))))
-        for start in range(0, len(numbers), 2 * CHUNK_RECORDS):
-            yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
+            trail = _Drained(self.replay.history, numbers, held.item(0), count, done)
+            yield from _in_slices(Chunk(self._pool.remove(numbers), trail))
 
 
-def _span(oldest: int, count: int, drained: int) -> Span:
-    return Span(oldest, count, {"count": count, "drained": drained})
+def _in_slices(chunk: Chunk) -> Iterator[Chunk]:
+    for start in range(0, len(chunk), 2 * CHUNK_RECORDS):
+        yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
 
 
 @dataclass(frozen=True)
 class Shuffle(Transform):
     buffer_size: int
     seed: int
-    max_input_shards: int
+    max_buffer_input_shards: int
 
     traits = Traits(keeps_order=False, keeps_columns=True, has_seed=True)
-    setting_names = ("buffer_size", "seed", "max_buffer_input_shards")
-
-    def signature(self) -> list[Any]:
-        return ["shuffle", self.buffer_size, self.seed, self.max_input_shards]
+    signed = ("shuffle", "buffer_size", "seed", "max_buffer_input_shards")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         # Two shuffles with one seed must not apply the same permutation twice.
         depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
         buffer = _Buffer(Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
-        shards = ShardShuffle(self.seed, self.max_input_shards)
+        shards = ShardShuffle(self.seed, self.max_buffer_input_shards)
         above = replace(context, shard_shuffle=shards)
         failure = None
         try:

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from loader.plan.context import Context
+from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Consumer
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position
+from loader.records import Chunk, Chunks, Counted, Position
 
 
 @dataclass(frozen=True)
 class Take(Transform):
-    count: int
+    n: int
     unit: int = 1  # workers take whole batches of this size
 
     is_endless = False
-    setting_names = ("n",)
+    signed = ("take", "n")
 
     @property
     def traits(self) -> Traits:
@@ -26,27 +23,24 @@ class Take(Transform):
             lets_shards_shuffle=False,
             allows_rebatching=True,
             keeps_columns=True,
-            takes=self.count,
+            takes=self.n,
         )
 
     def start_of(
         self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
     ) -> Position:
-        quota, rest = (consumer.portion(n, self.unit) for n in (self.count, max(0, left[0])))
+        quota, rest = (consumer.portion(each, self.unit) for each in (self.n, max(0, left[0])))
         return {"count": quota - rest, "upstream": super().start_of(consumer, left[1:], jobs)}
-
-    def signature(self) -> list[Any]:
-        return ["take", self.count]
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         taken, upstream = (start["count"], start["upstream"]) if start else (0, None)
-        quota = context.job.consumer.portion(self.count, self.unit)
+        quota = context.job.consumer.portion(self.n, self.unit)
         if taken >= quota:
             return
         async with self.inputs(context, upstream) as inputs:
             async for chunk in inputs:
                 part = chunk.slice(0, quota - taken)
-                last = Chunk(part.block, part.trail.counted(taken))
+                last = Chunk(part.block, Counted(part.trail, taken))
                 taken += len(last)
                 if taken == quota:
                     break

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from loader.records.chunk import Block, ColumnBlock, MixedBlock
+from loader.records import Block, ColumnBlock, MixedBlock
 
 _NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 16
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loader.errors import FormatError
-from loader.records.chunk import Block
+from loader.records import Block
 from loader.stats import sizes
 
 T = TypeVar("T")

@@ -7,6 +7,7 @@ what the consumer has really taken, so that a `take(5)` or a resume fetches litt
 
 import asyncio
 import time
+from dataclasses import dataclass, field
 
 from loader.stats.tally import Meter
 
@@ -21,37 +22,37 @@ _MOST_CONNECTIONS = 32
 _STARVED_SECONDS, _CALM_SECONDS = 0.03, 5.0
 
 
+@dataclass
 class Window:
-    def __init__(
-        self,
-        budget: int = 256 * MIB,
-        cycle_length: int = 1,
-        open_shards: int = 1,
-        connections: int | None = None,
-        fetching: Meter | None = None,
-    ) -> None:
-        self.budget, self.share = budget, budget // open_shards
+    budget: int = 256 * MIB
+    cycle_length: int = 1
+    open_shards: int = 1
+    connections: int = 0  # for each shard; 0 has them tuned
+    fetching: Meter = field(default_factory=lambda: Meter("fetch", "network"))
+    limit: int = 256 * MIB  # on what can be read at all, which sharing the budget must not lower
+    # Among very many shards, each takes one of these for a short read, and then lets go.
+    short_reads: asyncio.Semaphore | None = None
+
+    def __post_init__(self) -> None:
+        self.share = self.budget // self.open_shards
+        self.whole_file_bytes = self.limit // self.cycle_length
         fragment = min(
-            self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // open_shards, LARGEST_FRAGMENT
+            self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // self.open_shards, LARGEST_FRAGMENT
         )
         self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
         self.block_bytes = max(self.fragment_bytes, min(4 * self.fragment_bytes, self.share // 16))
-        self.connections, self._is_tuned = connections or 1, not connections  # for each shard
-        # Among very many shards, each takes one of these for a short read, and then lets go.
-        self.short_reads: asyncio.Semaphore | None = None
+        self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
-        self._cycle_length = cycle_length
         self._consumed = 0
-        self._fetching = fetching or Meter("fetch", "network")
         self._needed_at = time.monotonic()
-        self._last_review = self._needed_at, self._fetching.away, time.thread_time()
+        self._last_review = self._needed_at, self.fetching.away, time.thread_time()
 
     def consumed(self, nbytes: int) -> None:
         self._consumed += nbytes
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
-        """The bytes that one read may hold in ranges that it has not reached yet.
+        """Return the bytes that one read may hold in ranges that it has not reached yet.
 
         It has given `delivered` bytes, and is sure to be asked for `needed` more.
         """
@@ -59,20 +60,20 @@ class Window:
             return 0
         # A reader takes a few fragments unasked. More means a long record, or a skip on resume.
         taken = max(self._consumed, delivered - _FRAGMENTS_PER_SHARD // 2 * self.fragment_bytes)
-        cycle = self._cycle_length
+        cycle = self.cycle_length
         earned = min(16 * taken, 20 * MIB + taken // (4 * cycle)) // cycle
         room = self.share // 2 - _FRAGMENTS_PER_SHARD // 2 * self.fragment_bytes
         return max(0, min(max(earned, needed), room))
 
     def review(self) -> None:
-        """After each fragment. Time that the loop spends on other work is not time waiting."""
+        """Call this after each fragment. The loop's other work does not count as waiting."""
         now, (since, waited, busy) = time.monotonic(), self._last_review
         if not self._is_tuned or (elapsed := now - since) < _STARVED_SECONDS:
             return
-        self._last_review = now, self._fetching.away, time.thread_time()
+        self._last_review = now, self.fetching.away, time.thread_time()
         idle = min(self._last_review[1] - waited, elapsed - (self._last_review[2] - busy))
         if idle > max(_STARVED_SECONDS, elapsed / 2):
-            most = max(2, _MOST_CONNECTIONS * min(2, self._cycle_length) // self._cycle_length)
+            most = max(2, _MOST_CONNECTIONS * min(2, self.cycle_length) // self.cycle_length)
             self.connections = min(8 * self.connections, most)
         if idle > elapsed / 4:
             self._needed_at = now

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from loader.errors import FormatError
-from loader.records.chunk import Block
+from loader.records import Block
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard

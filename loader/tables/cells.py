@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_block import ArrowBlock
-from loader.records import collate
-from loader.records.chunk import Block, MixedBlock
+from loader.records import Block, MixedBlock, collate
 from loader.tables.schemas import joined
 from loader.util import extras
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.formats.arrow_block import FEATURE, ArrowBlock, notes_of
-from loader.records.chunk import Block, Indices, MixedBlock
+from loader.records import Block, Indices, MixedBlock
 
 _NOTES, _NUMBERS = b"shardloader.row_features", b"shardloader.row_features.numbers"
 _NUMBER = np.dtype("<i4")

@@ -8,18 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from loader.plan import Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece, range_of
-from loader.plan.traits import Traits
-from loader.records.chunk import (
-    CHUNK_RECORDS,
-    Block,
-    Chunk,
-    Chunks,
-    Indices,
-    Position,
-    Trail,
-    concat,
-)
+from loader.records import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Numbered, Position, concat
 from loader.stages.parts.sharded import Unfetched
 from loader.tables.cells import unpacked
 from loader.tables.features import with_notes
@@ -34,6 +25,8 @@ class Rows(Unfetched):
     indices: Indices | None  # None is all, in order
     names: dict[str, str]  # the table's name for each of our columns
     shards: int = 1
+
+    signed = ("dataset",)
 
     def __len__(self) -> int:
         return len(self.table if self.indices is None else self.indices)
@@ -79,9 +72,6 @@ class Rows(Unfetched):
         low, high = range_of(((piece.shard, self.shards), *piece.cuts), len(self))
         step = self.rows_at_once
         for first in range(max(low, start or 0), high, step):
-            yield Chunk(self.block(np.arange(first, min(first + step, high))), _trail(first))
+            stop = min(first + step, high)
+            yield Chunk(self.block(np.arange(first, stop)), Numbered("row", range(first, stop)))
             await asyncio.sleep(0)
-
-
-def _trail(first: int) -> Trail:
-    return Trail(lambda i: first + i + 1, lambda i: f"row {first + i}")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.formats.arrow_block import ArrowBlock
-from loader.records.chunk import CHUNK_RECORDS, Block, Indices, concat
+from loader.records import CHUNK_RECORDS, Block, Indices, concat
 from loader.tables.cells import batch_of
 from loader.tables.features import FeatureLog, RowFeatures
 from loader.tables.spool import Spool

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from loader.records.chunk import Block, Chunk, ListBlock, Trail
+from loader.records import Block, ListBlock
 from loader.stats.tally import Counts, Tally
+from loader.workers.trails import Packed, Sender
 
 PARCELS_AHEAD = 3
 # A smaller array is not worth a mapping, and would keep its large neighbours alive.
@@ -36,15 +36,9 @@ class Message(NamedTuple):
 
     counts: Counts  # so far
     block: Block | None = None
-    places: bytes = b""  # each record's position and origin, unpickled only if asked for
+    trail: Packed | None = None
     error: BaseException | None = None
     warned: Sequence[tuple[str, type[Warning], str, int]] = ()
-
-    def chunk(self) -> Chunk:
-        assert self.block
-        pickled = self.places
-        places = cache(lambda: pickle.loads(pickled))
-        return Chunk(self.block, Trail(lambda i: places()[i][0], lambda i: places()[i][1]))
 
 
 class Parcel(NamedTuple):
@@ -77,14 +71,15 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
         del caught[: len(news)]
         return parcel
 
-    tally = Tally()
+    tally, trails = Tally(), Sender()
     with warnings.catch_warnings(record=True) as caught:
         try:
             plan, (context, start) = map(pickle.loads, order)
-            async with aclosing(plan.run(replace(context, tally=tally), start)) as chunks:
+            context = replace(context, tally=tally)
+            async with context.resources, aclosing(plan.run(context, start)) as chunks:
                 async for chunk in chunks:
                     try:
-                        parcel = packed(**_content(chunk))
+                        parcel = packed(block=_compact(chunk.block), trail=trails.pack(chunk.trail))
                     except Exception as error:
                         origin = chunk.trail.origin(0)
                         error.add_note(f"in parallel, pickling a record at or after {origin}")
@@ -96,12 +91,9 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
             yield packed()
 
 
-def _content(chunk: Chunk) -> dict[str, Any]:
-    block, trail = chunk.block, chunk.trail
-    if not isinstance(block, ListBlock):
-        block = block.take(np.arange(len(block)))  # a slice would bring all that it was cut from
-    places = [(trail.after(i), trail.origin(i)) for i in range(len(block))]
-    return {"block": block, "places": pickle.dumps(places)}
+def _compact(block: Block) -> Block:
+    """A slice of columns would bring along all that it was cut from."""
+    return block if isinstance(block, ListBlock) else block.take(np.arange(len(block)))
 
 
 class _Rebuilt:

@@ -9,7 +9,7 @@ from typing import Any
 
 from loader.formats import format_of
 from loader.formats.compression import split_suffix
-from loader.plan.stage import source_of
+from loader.plan import source_of
 from loader.runtime.iteration import watching
 from loader.runtime.iterators import StreamIterator
 from loader.runtime.loop_thread import wait_for

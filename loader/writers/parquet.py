@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loader.records.chunk import ListBlock
+from loader.records import ListBlock
 from loader.tables.cells import batch_of
 from loader.tables.spool import Spool
 from loader.writers.base import Encoded, Writer, fields_of

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from benchmark import pipelines
 from benchmark.harness import OURS, Bench, verdict
 from benchmark.speed import RACES
-from loader.plan.stage import Stage
+from loader.plan import Stage
 from loader.shards import source
 from loader.stats.tally import Tally
 

@@ -12,7 +12,7 @@ from tfrecord import example_pb2
 import loader
 from loader.formats import example_columns, parser_for, tar, tar_members
 from loader.formats.parser import FormatOptions
-from loader.records.chunk import ListBlock
+from loader.records import ListBlock
 from loader.records.collate import collate
 from support import SEEDS, flipped, plain
 

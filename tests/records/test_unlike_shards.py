@@ -11,7 +11,7 @@ import pytest
 
 import loader
 from loader.formats.arrow_block import ArrowBlock
-from loader.records.chunk import ListBlock, MixedBlock, concat
+from loader.records import ListBlock, MixedBlock, concat
 from support import consume, plain, resumed, saved, until_error
 
 NAMES = [["ant", "bee"], ["oak", "elm"], ["bee", "ant"]]

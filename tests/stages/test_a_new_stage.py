@@ -8,12 +8,21 @@ from pathlib import Path
 import pytest
 
 import loader
-from loader.plan.stage import Stage, Transform
-from loader.records.chunk import Chunk, ListBlock
-from loader.resume.replay import Replay, Span
+from loader.plan import Stage, Transform
+from loader.records import Chunk, ListBlock
+from loader.resume.replay import Replay, Replayed, Span
 from support import all_ids, consume, flat, id_of, on_ranks, resumed, saved, write_shards
 
 LENGTHS = [11, 30, 7, 16, 9, 21]
+
+
+class Reversed(Replayed, frozen=True):
+    window: range
+    given: int
+
+    def span(self, i):
+        own = {"length": len(self.window), "given": self.given + i + 1}
+        return Span(self.window.start, self.window.stop, self.window[-own["given"]], own)
 
 
 @dataclass(frozen=True)
@@ -22,8 +31,7 @@ class Reverse(Transform):
 
     size: int
 
-    def signature(self):
-        return ["reverse", self.size]
+    signed = ("reverse", "size")
 
     async def chunks(self, context, start):
         replay = Replay(start, 0, start["length"]) if start else Replay(None)
@@ -32,11 +40,8 @@ class Reverse(Transform):
         def window():
             nonlocal held, given
             first, rows, done = replay.count - len(held), held[: self.size], given
-            held, given, stop, origin = held[self.size :], 0, first + len(rows), replay.origins()
-            trail = replay.trail(
-                lambda i: Span(first, stop, {"length": len(rows), "given": done + i + 1}),
-                lambda i: origin(stop - 1 - done - i),
-            )
+            held, given, stop = held[self.size :], 0, first + len(rows)
+            trail = Reversed(replay.history, range(first, stop), done)
             replay.forget_before(stop)
             return [Chunk(ListBlock(rows[::-1][done:]), trail)] * (done < len(rows))
 

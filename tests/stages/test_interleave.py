@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 import loader
-from loader.records.chunk import Trail
+from loader.records import Trail
 from loader.stages.parts import pacing
 from support import (
     GOLDEN,
@@ -226,7 +226,7 @@ def test_out_of_order_it_remembers_only_recent_inputs():
         stream = loader.from_items(range(9999)).interleave(lambda n: loader.from_items([n]))
         records = iter(stream.with_options(deterministic=False))
         consume(records, count)
-        return sum(type(each) is Trail for each in gc.get_objects())
+        return sum(issubclass(type(each), Trail) for each in gc.get_objects())
 
     with mock.patch.object(pacing, "CHUNK_RECORDS", 1):
         assert trails_held(600) < trails_held(100) + 100

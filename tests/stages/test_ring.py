@@ -6,8 +6,8 @@ from contextlib import aclosing
 import pytest
 
 import loader
-from loader.records.chunk import Chunk, ListBlock, Trail
-from loader.stages.parts.ring import RingOptions, in_a_ring
+from loader.records import Chunk, ListBlock, SourceProgress, Start
+from loader.stages.parts.ring import Ring, RingOptions
 from support import GOLDEN, consume, ids, resumed, saved, write, write_shards
 
 CASES = json.loads((GOLDEN / "interleave.json").read_text())["cases"]
@@ -59,11 +59,11 @@ class Inputs:
             await asyncio.sleep(0)
             self.busy -= 1
             self.produced[index] += 1
-            yield Chunk(ListBlock([index]), Trail(str, str), nbytes=10)
+            yield Chunk(ListBlock([index]), Start(None), nbytes=10)
 
     async def run(self, *, calls=3, ahead=0, records=5, nbytes=math.inf):
         options = RingOptions(3, 1, True, calls, ahead, records, nbytes)
-        async with aclosing(in_a_ring(99, self.open, options, None)) as chunks:
+        async with aclosing(Ring(99, self.open, options, SourceProgress()).chunks(None)) as chunks:
             await anext(chunks)
             for _ in range(300):
                 await asyncio.sleep(0)

@@ -151,8 +151,8 @@ def eager(monkeypatch):
     """Use several connections at once, however fast the link."""
     init = window.Window.__init__
 
-    def with_connections(self, *arguments):
-        init(self, *arguments)
+    def with_connections(self, **options):
+        init(self, **options)
         self.connections = 8
         self.consumed(1 << 30)
 

@@ -1,6 +1,6 @@
 """What `to_dataloader` changes in a stream: it is shared among the ranks, and may be repeated."""
 
-from loader.plan.stage import Stage, chained, source_of, steps_of
+from loader.plan import Stage, chained, source_of, steps_of
 from loader.runtime import ranks
 from loader.runtime.ranks import Placement
 from loader.stages.repeat import Repeat

@@ -3,8 +3,8 @@
 from contextlib import aclosing
 from dataclasses import replace
 
-from loader.plan.context import Context
-from loader.plan.stage import Stage, Transform, chained, selecting_steps, source_of, steps_of
+from loader.plan import Context, Stage, Transform, chained, source_of, steps_of
+from loader.plan.stage import selecting_steps
 from loader.stages.batch import Batch
 from loader.stages.parts.jobs import Jobs
 from loader.stages.parts.sharded import Sharded

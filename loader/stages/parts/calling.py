@@ -4,11 +4,10 @@ from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from loader.plan.context import Context
-from loader.plan.stage import Transform, source_of
-from loader.records.chunk import Chunk, Chunks, ListBlock
+from loader.plan import Context, Transform, source_of
+from loader.records import Chunk, Chunks, ListBlock
 from loader.stages.parts.calls import Call, Results, in_turn
-from loader.stages.parts.parallel_calls import in_parallel
+from loader.stages.parts.parallel_calls import ParallelCalls
 from loader.stats.tally import Kind
 
 
@@ -40,7 +39,8 @@ class Calling(Transform):
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
         budget = source_of(self).byte_budget(context) // 2  # the source has the other half
-        return aclosing(in_parallel(call, inputs, self.meter(context), context.tally, budget))
+        calls = ParallelCalls(call, self.meter(context), context.tally, budget)
+        return aclosing(calls.results(inputs))
 
     def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
         return as_chunks(inputs, self.results(context, call, inputs))

@@ -11,7 +11,7 @@ from types import CoroutineType
 from typing import Any, TypeAlias
 
 from loader.errors import FormatError
-from loader.records.chunk import Chunk, Chunks, Trail
+from loader.records import Chunk, Chunks, Trail
 from loader.stages.parts.pacing import Pacer
 from loader.stats.tally import Kind
 from loader.util import arguments, pipe_guard

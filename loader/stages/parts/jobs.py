@@ -7,23 +7,18 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any
 
-from loader.plan.context import Context
+from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Consumer
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position, Trail
+from loader.records import Chunk, Chunks, Position, Wrapped
 from loader.resume.jobs import Entry, entry_of, job_of, seeds_of, with_seeds
 
 
 @dataclass(frozen=True)
 class Jobs(Transform):
+    signed = ()
     label = None
     traits = Traits(keeps_columns=True)
-
-    def signature(self) -> list[Any]:
-        return []
 
     def start_of(
         self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
@@ -43,14 +38,15 @@ class Jobs(Transform):
             chunks = plan.run(replace(context, job=job), entry["upstream"])
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    yield Chunk(chunk.block, _in_job(chunk.trail, entry, entries[number + 1 :]))
+                    yield Chunk(chunk.block, _InJob(chunk.trail, entries[number:]))
 
     def _repeats(self) -> bool:
         return any(stage.traits.repeats for stage in self.lineage())
 
 
-def _in_job(trail: Trail, entry: Entry, later: list[Entry]) -> Trail:
-    def after(i: int) -> Position:
-        return {"jobs": [{**entry, "reach": trail.progress(i), "upstream": trail.after(i)}, *later]}
+class _InJob(Wrapped, frozen=True):
+    entries: list[Entry]  # this job's, and those after it
 
-    return Trail(after, trail.origin, trail.progress)
+    def after(self, i: int) -> Position:
+        reached = {"reach": self.inner.progress(i), "upstream": self.inner.after(i)}
+        return {"jobs": [self.entries[0] | reached, *self.entries[1:]]}

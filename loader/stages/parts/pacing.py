@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from time import perf_counter
 from typing import Any
 
-from loader.records.chunk import CHUNK_RECORDS
+from loader.records import CHUNK_RECORDS
 
 SLICE_SECONDS = 0.002
 

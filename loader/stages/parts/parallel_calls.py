@@ -9,7 +9,7 @@ from time import perf_counter
 from types import CoroutineType
 from typing import Any
 
-from loader.records.chunk import CHUNK_RECORDS, Chunk, Chunks
+from loader.records import CHUNK_RECORDS, Chunk, Chunks
 from loader.stages.parts.calls import AWAITABLE, Call, Results
 from loader.stages.parts.tuning import Moment, Slots, Tuner, Work
 from loader.stats import sizes
@@ -80,7 +80,7 @@ class _Group:
             self.fail(index, error)
 
     def finish(self) -> list[Any]:
-        """The results before the first error."""
+        """Return the results before the first error."""
         good = self.results[: min(self.errors, default=len(self.rows))]
         if self.call.finish:
             for index, result in enumerate(good):
@@ -92,8 +92,10 @@ class _Group:
         return good
 
 
-class _Calls:
-    def __init__(self, call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int) -> None:
+class ParallelCalls:
+    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
+
+    def __init__(self, call: Call, meter: Meter, tally: Tally, budget: int) -> None:
         self._call, self._meter, self._clock, self._budget = call, meter, tally.idle_clock, budget
         self._tuner: Tuner | None = None
         if isinstance(call.parallelism, int):
@@ -105,7 +107,6 @@ class _Calls:
         self._slots, self._size = Slots(width), 1
         self._threads = tasks.Threads(self._most)
         self._begun: deque[_Group] = deque()
-        self._queue = ReadAhead(self._groups(inputs), max_records=2 * width)
 
     def _now(self) -> Moment:
         return Moment(
@@ -126,21 +127,25 @@ class _Calls:
                     done += len(group)
                     yield group
 
-    async def results(self) -> Results:
-        while group := await self._queue.get():
-            self._meter.saw_fill(float(all(worker.done() for worker in group.workers)))
-            began = perf_counter()
-            for worker in group.workers:
-                if not worker.done():
-                    await asyncio.wait([worker])
-                worker.result()
-            self._begun.popleft()
-            self._adapt(group, perf_counter() - began)
-            if results := group.finish():
-                yield group.chunk.slice(0, len(results)), results
-            if (error := group.errors.get(len(results))) is not None:
-                self._call.explain(error, group.chunk.trail, len(results), group.rows[len(results)])
-                raise error
+    async def results(self, inputs: Chunks) -> Results:
+        self._queue = ReadAhead(self._groups(inputs), max_records=2 * self._slots.size)
+        try:
+            while group := await self._queue.get():
+                self._meter.saw_fill(float(all(worker.done() for worker in group.workers)))
+                began = perf_counter()
+                for worker in group.workers:
+                    if not worker.done():
+                        await asyncio.wait([worker])
+                    worker.result()
+                self._begun.popleft()
+                self._adapt(group, perf_counter() - began)
+                if done := len(results := group.finish()):
+                    yield group.chunk.slice(0, done), results
+                if (error := group.errors.get(done)) is not None:
+                    self._call.explain(error, group.chunk.trail, done, group.rows[done])
+                    raise error
+        finally:
+            await self._close()
 
     def _adapt(self, group: _Group, waited: float) -> None:
         longest, before, seconds = CHUNK_RECORDS, self._slots.size, max(group.seconds, 1e-9)
@@ -157,7 +162,7 @@ class _Calls:
         self._size = max(1, min(fitting, (self._size + len(group)) * width // before, longest))
         self._queue.max_records = 2 * max(self._size, width)
 
-    async def aclose(self) -> None:
+    async def _close(self) -> None:
         for group in self._begun:
             group.unclaimed.clear()
         workers = [worker for group in self._begun for worker in group.workers]
@@ -169,15 +174,3 @@ class _Calls:
                     for result in group.results:
                         if isinstance(result, CoroutineType):
                             result.close()  # or Python warns that it was never awaited
-
-
-async def in_parallel(
-    call: Call, inputs: Chunks, meter: Meter, tally: Tally, budget: int
-) -> Results:
-    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
-    async with (
-        aclosing(_Calls(call, inputs, meter, tally, budget)) as calls,
-        aclosing(calls.results()) as results,
-    ):
-        async for stretch in results:
-            yield stretch

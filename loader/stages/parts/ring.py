@@ -12,14 +12,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from loader.errors import StateError
-from loader.records.chunk import (
+from loader.records import (
     CHUNK_RECORDS,
     Block,
     Chunk,
@@ -30,6 +29,7 @@ from loader.records.chunk import (
     Trail,
     concat,
 )
+from loader.stages.parts.inputs import Input, check_resumed
 from loader.util import seeds, tasks
 from loader.util.read_ahead import ReadAhead
 
@@ -57,57 +57,12 @@ class RingOptions:
     on_fill: Callable[[float], None] = lambda fill: None  # of the queue of the input at the head
 
 
-class _Member:
-    """An open input, and its chunks in hand: with two, a stretch need not end with each one."""
-
+class _Member(Input):
     def __init__(
         self, index: int, start: Position, queue: ReadAhead[Chunk], active: asyncio.Event
     ) -> None:
-        self.index, self.queue, self.active = index, queue, active
-        self.position: Callable[[], Position] = lambda: start
-        self._chunks: list[Chunk] = []
-        self._used = self.available = 0
-
-    def hold(self, chunk: Chunk | None) -> None:
-        if chunk:
-            self._chunks.append(chunk)
-            self.available += len(chunk)
-
-    def poll(self) -> None:
-        if not self._chunks:
-            self.hold(self.queue.poll())
-        if len(self._chunks) == 1 and self.queue.is_ready:
-            self.hold(self.queue.poll())
-
-    def slot(self) -> "_Slot":
-        trail = self._chunks[0].trail if self._chunks else None
-        if trail and len(self._chunks) > 1:
-            trail = trail.then(len(self._chunks[0]), self._chunks[1].trail)
-        return _Slot(self.index, self.position, trail, self._used)
-
-    def take(self, count: int, parts: list[Block]) -> int:
-        """Add the next records to `parts`, and return their share of the bytes."""
-        nbytes = 0
-        while count:
-            chunk, start = self._chunks[0], self._used
-            length = len(chunk)
-            taken = min(count, length - start)
-            parts.append(chunk.block.slice(start, start + taken))
-            self.position = partial(chunk.trail.after, start + taken - 1)
-            self._used, self.available = (start + taken) % length, self.available - taken
-            nbytes, count = nbytes + chunk.nbytes * taken // length, count - taken
-            if not self._used:
-                del self._chunks[0]
-        return nbytes
-
-
-class _Slot(NamedTuple):
-    """A member as it was when a stretch began."""
-
-    input_index: int
-    position: Callable[[], Position]
-    trail: Trail | None
-    used: int
+        super().__init__(queue, start)
+        self.index, self.active = index, active
 
 
 class _Weave(NamedTuple):
@@ -118,7 +73,7 @@ class _Weave(NamedTuple):
     phase: int
 
     def length(self, available: list[int]) -> int:
-        """How many records come before one that is not in hand."""
+        """Count the records that come before one that is not in hand."""
         stops = []
         for slot, count in enumerate(available):
             rounds, rest = divmod(count + (0 if slot else self.phase), self.block)
@@ -126,7 +81,7 @@ class _Weave(NamedTuple):
         return min(stops) - self.phase
 
     def counts(self, length: int) -> list[int]:
-        """How many of the first `length` records each member gives."""
+        """Count what each member gives of the first `length` records."""
         rounds, rest = divmod(length + self.phase, self.members * self.block)
         counts = [
             rounds * self.block + min(max(rest - slot * self.block, 0), self.block)
@@ -136,47 +91,74 @@ class _Weave(NamedTuple):
         return counts
 
     def order(self, counts: list[int]) -> Indices:
-        """From the members' records, end to end, to their turns."""
+        """Map the turns to the members' records, laid end to end."""
         (slots, nth), length = _turns(self), sum(counts)
         order: Indices = np.array([*accumulate(counts, initial=0)])[slots[:length]] + nth[:length]
         return order
 
     def turned(self, length: int) -> tuple[int, int]:
-        """The slot at the head after `length` records, and the phase then."""
+        """Return the slot at the head after `length` records, and the phase then."""
         blocks, phase = divmod(length + self.phase, self.block)
         return blocks % self.members, phase
 
 
 @lru_cache(maxsize=16)
 def _turns(weave: _Weave) -> tuple[Indices, Indices]:
-    """For each record of a stretch: its member, and how many that one has given before."""
+    """Return the member of each record of a stretch, and how many that one has given before."""
     blocks, within = np.divmod(np.arange(_LONGEST_STRETCH) + weave.phase, weave.block)
     rounds, slots = np.divmod(blocks, weave.members)
     return slots, rounds * weave.block + within - (slots == 0) * weave.phase
 
 
-class _Ring:
+class _Woven(Trail, frozen=True):
+    weave: _Weave
+    slots: list[Any]  # None, or a member's index, history and count drawn as the stretch began
+    finished: str
+    source: SourceProgress
+
+    def after(self, i: int) -> Position:
+        pairs = zip(self.slots, self.weave.counts(i + 1), strict=True)
+        ring = [slot and [slot[0], slot[1].after(slot[2] + count - 1)] for slot, count in pairs]
+        head, phase = self.weave.turned(i + 1)
+        so_far = {"next": self.source.opened, "finished": self.finished}
+        return {**so_far, "phase": phase, "ring": ring[head:] + ring[:head]}
+
+    def find(self, i: int) -> tuple[Trail, int]:
+        number, _ = self.weave.turned(i)
+        _, history, drawn = self.slots[number]
+        return history, drawn + self.weave.counts(i)[number]
+
+    def progress(self, i: int) -> SourceProgress:
+        return self.source
+
+
+class Ring:
+    """Inputs 0 to `count` - 1. Fewer inputs give the same order for as long as they last."""
+
     def __init__(
-        self,
-        count: int,
-        opener: Opener,
-        options: RingOptions,
-        start: Position,
-        progress: SourceProgress,
+        self, count: int, opener: Opener, options: RingOptions, progress: SourceProgress
     ) -> None:
         self._count, self._opener, self._options, self._progress = count, opener, options, progress
         self._calls = asyncio.Semaphore(options.parallel_calls)
         self._arrival = asyncio.Event()
-        start = start or {
-            "next": 0,
-            "phase": 0,
-            "finished": "",
-            "ring": [None] * options.cycle_length,
-        }
-        self._next, self._phase, self._finished = start["next"], start["phase"], start["finished"]
-        self._slots = deque(slot and self._open(*slot) for slot in start["ring"])
+        self._next, self._phase, self._finished = 0, 0, ""
+        self._slots: deque[_Member | None] = deque([None] * options.cycle_length)
         self._waiting: deque[_Member] = deque()
-        self._open_ahead()
+
+    async def chunks(self, start: Position) -> Chunks:
+        if start:
+            self._next, self._phase = start["next"], start["phase"]
+            self._finished = start["finished"]
+            self._slots = deque(slot and self._open(*slot) for slot in start["ring"])
+        step = self._in_order if self._options.deterministic else self._as_ready
+        try:
+            self._open_ahead()
+            await check_resumed(self._members())
+            while self._slots:
+                if members := await step():
+                    yield self._stretch(members)
+        finally:
+            await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
 
     def _members(self) -> list[_Member]:
         return [member for member in self._slots if member]
@@ -222,66 +204,46 @@ class _Ring:
 
     async def _refill_head(self, head: _Member) -> None:
         try:
-            head.hold(await head.queue.get())
+            if not await head.has_more():
+                # This keeps the versions of finished shards in the position, at a fixed size.
+                self._finished = seeds.digest([self._finished, head.history.after(head.drawn - 1)])
+                self._slots[0], self._phase = None, 0
+                self._slots.rotate(-1)
+                self._open_ahead()
         except NoMoreInputs:
             self._count = self._next = min(self._count, head.index)
             self._slots.popleft()
-            return
-        if not head.available:
-            # Keeps the versions of finished shards in the position, at a fixed size.
-            self._finished = seeds.digest([self._finished, head.position()])
-            self._slots[0], self._phase = None, 0
-            self._slots.rotate(-1)
-            self._open_ahead()
 
     def _poll(self) -> None:
-        for member in self._slots:
-            if member:
-                member.poll()
-
-    async def _check_resumed(self) -> None:
-        """Refuse a changed input before any record of another has been handed out."""
-        self._poll()
         for member in self._members():
-            while not (member.available or member.queue.exhausted):
-                await self._next_arrival()
-            if not member.available and isinstance(member.queue.error, StateError):
-                raise member.queue.error
+            member.poll()
 
-    async def _next_arrival(self) -> None:
-        self._arrival.clear()
-        await self._arrival.wait()
+    async def _in_order(self) -> list[_Member | None]:
+        """Return the members of the next stretch, or else take a step towards it."""
+        if not (head := self._slots[0]):
+            self._fill_vacancy()
+        elif not head.available:
+            await self._refill_head(head)
+        else:
+            self._poll()
+            return list(self._slots)
+        return []
+
+    async def _as_ready(self) -> list[_Member | None]:
         self._poll()
-
-    async def in_order(self) -> Chunks:
-        await self._check_resumed()
-        while self._slots:
-            head = self._slots[0]
-            if head is None:
+        for _ in range(len(self._slots)):
+            if not (head := self._slots[0]):
                 self._fill_vacancy()
-            elif not head.available:
+            elif not head.available and head.queue.exhausted:
                 await self._refill_head(head)
             else:
-                self._poll()
-                yield self._stretch(list(self._slots))
-
-    async def as_ready(self) -> Chunks:
-        while self._slots:
-            self._poll()
-            for _ in range(len(self._slots)):
-                head = self._slots[0]
-                if head is None:
-                    self._fill_vacancy()
-                elif not head.available and head.queue.exhausted:
-                    await self._refill_head(head)
-                else:
-                    self._slots.rotate(-1)
-            self._poll()
-            if ready := [member for member in self._slots if member and member.available]:
-                self._phase = 0
-                yield self._stretch(list(ready))
-            elif self._slots and all(slot and not slot.queue.exhausted for slot in self._slots):
-                await self._next_arrival()
+                self._slots.rotate(-1)
+        self._poll()
+        self._phase, ready = 0, [slot for slot in self._slots if slot and slot.available]
+        if not ready and self._slots and all(s and not s.queue.exhausted for s in self._slots):
+            self._arrival.clear()
+            await self._arrival.wait()
+        return list(ready)
 
     def _stretch(self, members: list[_Member | None]) -> Chunk:
         weave = _Weave(len(members), self._options.block_length, self._phase)
@@ -289,10 +251,9 @@ class _Ring:
         length = min(length, _LONGEST_STRETCH)
         if head_member := members[0]:
             self._options.on_fill(head_member.queue.fill)
-        slots = [member.slot() if member else None for member in members]
-        trail = _trail(
-            weave, slots, {"next": self._next, "finished": self._finished}, self._progress
-        )
+        slots = [member and (member.index, member.history, member.drawn) for member in members]
+        progress = self._progress._replace(opened=self._next, active=len(slots) - slots.count(None))
+        trail = _Woven(weave, slots, self._finished, progress)
         parts: list[Block] = []
         counts = weave.counts(length)
         for member, count in zip(members, counts, strict=True):
@@ -304,50 +265,3 @@ class _Ring:
         head, self._phase = weave.turned(length)
         self._slots.rotate(-head)
         return Chunk(block, trail)
-
-    async def aclose(self) -> None:
-        await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
-
-
-def _trail(
-    weave: _Weave,
-    slots: list[_Slot | None],
-    counts_so_far: dict[str, Position],
-    base: SourceProgress,
-) -> Trail:
-    def position_of(slot: _Slot, count: int) -> Position:
-        given = slot.trail.after(slot.used + count - 1) if slot.trail and count else slot.position()
-        return [slot.input_index, given]
-
-    def after(i: int) -> Position:
-        pairs = zip(slots, weave.counts(i + 1), strict=True)
-        ring = [slot and position_of(slot, count) for slot, count in pairs]
-        head, phase = weave.turned(i + 1)
-        return {**counts_so_far, "phase": phase, "ring": ring[head:] + ring[:head]}
-
-    def origin(i: int) -> str:
-        number, _ = weave.turned(i)
-        slot = slots[number]
-        assert slot and slot.trail
-        return slot.trail.origin(slot.used + weave.counts(i)[number])
-
-    progress = SourceProgress(
-        base.pass_number, base.order, counts_so_far["next"], len(slots) - slots.count(None)
-    )
-    return Trail(after, origin, lambda i: progress)
-
-
-async def in_a_ring(
-    count: int,
-    opener: Opener,
-    options: RingOptions,
-    start: Position,
-    progress: SourceProgress = SourceProgress(),  # noqa: B008 (a tuple)
-) -> Chunks:
-    """The records of inputs 0 to `count` - 1. Fewer inputs give the same order while they last."""
-    async with (
-        aclosing(_Ring(count, opener, options, start, progress)) as ring,
-        aclosing(ring.in_order() if options.deterministic else ring.as_ready()) as chunks,
-    ):
-        async for chunk in chunks:
-            yield chunk

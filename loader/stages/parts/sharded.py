@@ -6,13 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from loader.plan.context import Context
+from loader.plan import Context, Source, Traits
 from loader.plan.dealing import Manifest, Piece, Rotation, in_reading_order
-from loader.plan.stage import Source
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunks, Position, SourceProgress
+from loader.records import Chunks, Position, SourceProgress
 from loader.stages.parts import uneven
-from loader.stages.parts.ring import RingOptions, in_a_ring
+from loader.stages.parts.ring import Ring, RingOptions
 
 
 class Assignment(NamedTuple):
@@ -87,4 +85,4 @@ class Unfetched(Sharded):
             inputs_ahead=0,
             records_ahead=0,
         )
-        return in_a_ring(limit, open_piece, options, start, progress)
+        return Ring(limit, open_piece, options, progress).chunks(start)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loader.records.chunk import CHUNK_RECORDS, Block, Indices, ListBlock, MixedBlock, concat
+from loader.records import CHUNK_RECORDS, Block, Indices, ListBlock, MixedBlock, concat
 from loader.stats import sizes
 
 _ROUND_BYTES = 32 << 20

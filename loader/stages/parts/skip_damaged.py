@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 
 from loader.errors import FormatError
-from loader.plan.context import Context
-from loader.plan.stage import Stage, Transform, source_of
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position
+from loader.plan import Context, Stage, Traits, Transform, source_of
+from loader.records import Chunks, Position, Wrapped
 from loader.stages.map import Map
 from loader.stages.parts.calls import Call
 
@@ -24,9 +22,9 @@ class SkippableOrigin(str):
     """The origin of a record from a source with on_error="skip"."""
 
 
-def marked_skippable(chunk: Chunk) -> Chunk:
-    origin = chunk.trail.origin
-    return replace(chunk, trail=replace(chunk.trail, origin=lambda i: SkippableOrigin(origin(i))))
+class Skippable(Wrapped, frozen=True):
+    def origin(self, i: int) -> str:
+        return SkippableOrigin(self.inner.origin(i))
 
 
 def _or_its_error(function: Callable[[Any], Any], record: Any) -> Any:
@@ -42,11 +40,9 @@ def _or_its_error(function: Callable[[Any], Any], record: Any) -> Any:
 class SkipDamaged(Transform):
     call: Call  # that has returned its errors
 
+    signed = ()  # so a run that has failed can go on with on_error="skip"
     label = None
     traits = Traits(holds_records=False)
-
-    def signature(self) -> list[Any]:
-        return []  # so a run that has failed can go on with on_error="skip"
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         skips_all = source_of(self).skips_damage
@@ -63,9 +59,7 @@ class SkipDamaged(Transform):
                         self.call.explain(failure := record, chunk.trail, index)
                         break
                 if kept:
-                    yield Chunk(
-                        chunk.block.take(np.array(kept)), chunk.trail.through(kept.__getitem__)
-                    )
+                    yield chunk.take(np.array(kept))
                 if failure:
                     raise failure
 

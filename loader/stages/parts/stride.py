@@ -4,15 +4,12 @@ import warnings
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from loader.plan.context import Context
+from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Cuts, Job, Rotation, stride_of
-from loader.plan.stage import Transform
-from loader.plan.traits import Traits
-from loader.records.chunk import Chunk, Chunks, Position
+from loader.records import Chunk, Chunks, Counted, Position
 
 
 async def strided(source: Callable[[Position], Chunks], cuts: Cuts, start: Position) -> Chunks:
@@ -23,8 +20,7 @@ async def strided(source: Callable[[Position], Chunks], cuts: Cuts, start: Posit
         async for chunk in chunks:
             ours = np.arange((first - count) % step, len(chunk), step)
             if len(ours):
-                trail = chunk.trail.counted(count).through(ours.item)
-                yield Chunk(chunk.block.take(ours), trail, chunk.nbytes)
+                yield Chunk(chunk.block, Counted(chunk.trail, count), chunk.nbytes).take(ours)
             count += len(chunk)
 
 
@@ -34,11 +30,9 @@ class Stride(Transform):
 
     warning: str | None = None
 
+    signed = ()
     label = None
     traits = Traits(keeps_columns=True)
-
-    def signature(self) -> list[Any]:
-        return []
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         if self.warning and not any(context.passes):
