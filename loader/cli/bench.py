@@ -36,10 +36,9 @@ def bench(
         advance(done - shown)
     speed, wait = done / (now - began) if done else 0, first - began if done else None
     if as_json:
-        facts = {"records": done, "seconds": now - began, "records_per_second": speed}
-        return common.say_json(
-            {**facts, "seconds_to_first": wait, "stats": stream.stats().as_dict()}
-        )
+        rate = {"records": done, "seconds": now - began, "records_per_second": speed}
+        facts = {**rate, "seconds_to_first": wait, "stats": stream.stats().as_dict()}
+        return common.say_json(facts)
     start = "" if wait is None else f", of which {wait:.2f} s until the first"
     common.say(f"{speed:,.0f} records per second: {done:,} in {now - began:.2f} s{start}\n")
     common.say(str(stream.stats()))

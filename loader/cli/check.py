@@ -1,5 +1,6 @@
 """`loader check`: read every shard to its end."""
 
+import itertools
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Annotated, Any
@@ -27,13 +28,11 @@ def check(
 ) -> None:
     """Read everything, and list each damaged shard. Exits with 1 if there is one."""
     files = common.whole_shards(common.stream_of(urls, format=format, compression=compression))
-    files = replace(
-        files, cache=None, format_options=replace(files.format_options, skips_damage=False)
-    )
-    done = 0
+    strict = replace(files.format_options, skips_damage=False)
+    files = replace(files, cache=None, format_options=strict)
+    finished = itertools.count(1)
 
     async def read(shard: Shard) -> tuple[int, dict[str, Any] | None]:
-        nonlocal done
         stream, count = Stream(replace(files, shards=(shard,))), 0
         if decode:
             stream = stream.parse_example() if shard.format == "tfrecord" else stream.decode()
@@ -46,8 +45,7 @@ def check(
             place = {"shard": shard.address.name, "position": error.position}
             return count, {**place, "cause": error.cause, "error": type(error).__name__}
         finally:
-            done += 1
-            advance(0, done)
+            advance(0, next(finished))
         return count, None
 
     with progress_bar("Checking", len(files.shards)) as advance:

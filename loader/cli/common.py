@@ -19,12 +19,10 @@ from loader.stores import scheme_of
 from loader.util.progress_bar import progress_bar
 
 Urls = Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns; or a .toml.")]
-Format = Annotated[str | None, typer.Option("--format", help="If the name does not tell.")]
-Compression = Annotated[
-    str | None, typer.Option("--compression", help="If the name does not tell.")
-]
+Format = Annotated[str | None, typer.Option(help="If the name does not tell.")]
+Compression = Annotated[str | None, typer.Option(help="If the name does not tell.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Seed = Annotated[int, typer.Option("--seed", help="Of the shuffle.")]
+Seed = Annotated[int, typer.Option(help="Of the shuffle.")]
 
 
 def is_config(urls: list[str]) -> bool:

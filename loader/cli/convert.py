@@ -1,9 +1,9 @@
 """`loader convert`: repack shards."""
 
+import itertools
 import os
 import pickle
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,16 +42,13 @@ def convert(
         raise ValueError(f"{min(both)} is one of the shards being read")
     if not common.is_config([source]):
         stream = _opened_up(stream, target)
-    count = 0
-
-    def counted(records: Iterable[Any]) -> Iterator[Any]:
-        nonlocal count
-        for count, record in enumerate(records, 1):  # noqa: B007
-            yield record
-
     records: Iterator[Any] = common.tracked(stream, "Reading")
-    records = _shuffled(records, seed, first.parent) if shuffle else records
-    paths = write(counted(records), destination, max_count=max_count, max_bytes=max_bytes)
+    if shuffle:
+        records = _shuffled(records, seed, first.parent)
+    counter = itertools.count()
+    counted = (record for record, _ in zip(records, counter, strict=False))
+    paths = write(counted, destination, max_count=max_count, max_bytes=max_bytes)
+    count = next(counter)
     size = sum(map(os.path.getsize, paths))
     if as_json:
         common.say_json({"records": count, "bytes": size, "shards": paths})
@@ -63,11 +60,8 @@ def _opened_up(stream: Stream, target: str) -> Stream:
     """Values that one format holds as bytes become values of their own in another."""
     formats = common.files_of(stream).formats
     if formats == ["tfrecord"] and target != "tfrecord":
-        return (
-            stream.parse_example().map(_unlisted)
-            if target == "webdataset"
-            else stream.parse_example()
-        )
+        examples = stream.parse_example()
+        return examples.map(_unlisted) if target == "webdataset" else examples
     if formats == ["webdataset"] and target == "jsonl":
         return stream.decode(None, audio=False, video=False)
     return stream
@@ -84,7 +78,7 @@ def _shuffled(records: Iterator[Any], seed: int, folder: Path) -> Iterator[Any]:
 
     folder.mkdir(parents=True, exist_ok=True)
     pickles = map(pickle.dumps, records)
-    groups = iter(lambda: list(islice(pickles, _RECORDS_AT_ONCE)), [])
+    groups = iter(lambda: list(itertools.islice(pickles, _RECORDS_AT_ONCE)), [])
     rows = Dataset._of(Table.temporary(map(ListBlock, groups), folder)).shuffle(seed)
     with progress_bar("Writing", len(rows)) as advance:
         for done, row in enumerate(rows, 1):

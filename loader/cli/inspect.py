@@ -35,27 +35,26 @@ def inspect(
     known = [size for size in sizes if size is not None]
     total = round(sum(known) * len(sizes) / len(known)) if known else None
     records, is_exact = _records(files, surveys, total)
-    shards = [
-        {"name": s.address.name, "bytes": n} for s, n in zip(files.shards, sizes, strict=True)
-    ]
+    names = [shard.address.name for shard in files.shards]
+    fields = _fields(surveys)
     facts = {
         "format": ", ".join(files.formats),
-        "shards": len(shards),
+        "shards": len(names),
         "bytes": total,
         "bytes_are_exact": len(known) == len(sizes),
         "records": records,
         "records_are_exact": is_exact,
-        "fields": (fields := _fields(surveys)),
-        "files": shards,
+        "fields": fields,
+        "files": [{"name": name, "bytes": size} for name, size in zip(names, sizes, strict=True)],
     }
     if as_json:
         return common.say_json(facts)
     about = "" if len(known) in (0, len(sizes)) else "about "
-    say(f"{len(shards):,} shard(s) of {facts['format']}, {about}{in_units(total)}")
-    for shard, size in zip(files.shards[:_SHARDS_SHOWN], sizes, strict=False):
-        say(f"  {shard.address.name}  {in_units(size)}")
-    if len(shards) > _SHARDS_SHOWN:
-        say(f"  and {len(shards) - _SHARDS_SHOWN:,} more")
+    say(f"{len(names):,} shard(s) of {facts['format']}, {about}{in_units(total)}")
+    for name, size in zip(names[:_SHARDS_SHOWN], sizes, strict=False):
+        say(f"  {name}  {in_units(size)}")
+    if len(names) > _SHARDS_SHOWN:
+        say(f"  and {len(names) - _SHARDS_SHOWN:,} more")
     say("Records: " + ("unknown" if records is None else f"{'about ' * (not is_exact)}{records:,}"))
     say("Fields:")
     for name, kind in fields.items():

@@ -55,9 +55,8 @@ class LabelMix:
         shares = {}
         for number in np.linspace(0, count - 1, min(most, count)).round().astype(int).tolist():
             batch = self.labels[number * self.batch_size : (number + 1) * self.batch_size]
-            shares[number] = np.bincount(batch.clip(max=entries - 1), minlength=entries) / len(
-                batch
-            )
+            counts = np.bincount(batch.clip(max=entries - 1), minlength=entries)
+            shares[number] = counts / len(batch)
         return shares
 
 
@@ -69,27 +68,21 @@ def as_text(mix: LabelMix) -> list[str]:
     perfect = mix.perfectly_shuffled().shares(_ROWS_SHOWN)
     rows = [f"{n:>9,}  {bar(row)}  {bar(perfect[n])}" for n, row in mix.shares(_ROWS_SHOWN).items()]
     legend = "   ".join(f"{m} {name}" for m, name in zip(_MARKS, mix.legend(), strict=False))
-    return [
-        f"{'batch':>9}  {'this shuffle':{_BAR_WIDTH}}  a perfect shuffle",
-        *rows,
-        " " * 11 + legend,
-    ]
+    heading = f"{'batch':>9}  {'this shuffle':{_BAR_WIDTH}}  a perfect shuffle"
+    return [heading, *rows, " " * 11 + legend]
 
 
 def draw(mix: LabelMix, title: str, path: Path) -> None:
     figure = extras.imported("matplotlib.figure").Figure((9, 3.2), dpi=110, layout="constrained")
     panels = {title: mix, "A perfect shuffle": mix.perfectly_shuffled()}
-    for axes, (heading, each) in zip(
-        figure.subplots(1, 2, sharey=True), panels.items(), strict=True
-    ):
+    figure.subplots(1, 2, sharey=True)
+    for axes, (heading, each) in zip(figure.axes, panels.items(), strict=True):
         shares = each.shares(_BATCHES_DRAWN)
         edges, rows = [*shares, max(shares) + 1], [*shares.values()]
-        areas = axes.stackplot(
-            edges, 100 * np.array([*rows, rows[-1]]).T, colors=_COLOURS, step="post"
-        )
-        axes.set(
-            title=heading, xlabel=f"Batch of {mix.batch_size}", xlim=(0, edges[-1]), ylim=(0, 100)
-        )
+        percents = 100 * np.array([*rows, rows[-1]]).T
+        areas = axes.stackplot(edges, percents, colors=_COLOURS, step="post")
+        axes.set(title=heading, xlabel=f"Batch of {mix.batch_size}")
+        axes.set(xlim=(0, edges[-1]), ylim=(0, 100))
     figure.axes[0].set_ylabel("Share of the batch (%)")
     for text in figure.legend(areas, mix.legend(), loc="outside right center").get_texts():
         text.set_parse_math(False)

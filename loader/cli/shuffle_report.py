@@ -1,7 +1,6 @@
 """`loader shuffle-report`: whether a shuffle really mixes the labels."""
 
 import json
-from array import array
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import partial
@@ -67,20 +66,18 @@ def shuffle_report(
     if plot:
         draw(mix, title, plot)
     if as_json:
-        counts = dict(zip(mix.names, np.bincount(mix.labels).tolist(), strict=True))
-        common.say_json(
-            {
-                "records": len(mix.labels),
-                "labels": counts,
-                "buffer_size": shuffle and shuffle.buffer_size,
-                "batch_size": batch_size,
-                "clumping": clumping,
-                "labels_per_batch": mix.labels_per_batch(),
-                "perfect_labels_per_batch": perfect.labels_per_batch(),
-                "verdict": verdict,
-                "advice": advice,
-            }
-        )
+        facts = {
+            "records": len(mix.labels),
+            "labels": dict(zip(mix.names, np.bincount(mix.labels).tolist(), strict=True)),
+            "buffer_size": shuffle and shuffle.buffer_size,
+            "batch_size": batch_size,
+            "clumping": clumping,
+            "labels_per_batch": mix.labels_per_batch(),
+            "perfect_labels_per_batch": perfect.labels_per_batch(),
+            "verdict": verdict,
+            "advice": advice,
+        }
+        common.say_json(facts)
     else:
         lines = [
             f"{len(mix.labels):,} records, {len(mix.names):,} label(s), {title}\n",
@@ -113,7 +110,7 @@ def _label_of(name: str, record: Any) -> str:
 
 def _numbered(labels: Iterable[str], batch_size: int) -> LabelMix:
     numbers: dict[str, int] = {}
-    found = np.array(array("q", (numbers.setdefault(label, len(numbers)) for label in labels)))
+    found = np.fromiter((numbers.setdefault(label, len(numbers)) for label in labels), np.int64)
     if len(found) < 2:
         raise ValueError(f"there are {len(found)} record(s), too few to report on")
     counts, names = np.bincount(found).tolist(), list(numbers)
@@ -142,10 +139,9 @@ def _advice(
     if not shuffle:
         return [*advice, "Add a shuffle stage."]
     files, pieces, cycle = common.files_of(stream), stream.num_shards, shuffle.max_input_shards
-    records = len(mix.labels)
     advice.append(
         f"Labels come in runs that are longer than the buffer. A larger buffer_size helps, and "
-        f"{records:,} is a perfect shuffle."
+        f"{len(mix.labels):,} is a perfect shuffle."
     )
     if pieces > (files.cycle_length or cycle):
         option = "cycle_length" if files.cycle_length else "max_buffer_input_shards"
