@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 from loader.api.dataset import Dataset
@@ -86,10 +85,9 @@ def _with_classes(files: Files, splits: _Splits) -> Files:
 
 
 def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -> Dataset:
-    from loader.tables.built import built, default_folder
+    from loader.tables.built import built
 
-    cache = default_folder() if cache_dir is None else Path(cache_dir).expanduser()
-    return Dataset._of(built(files, cache, f"Building {split}"))
+    return Dataset._of(built(files, cache_dir, f"Building {split}"))
 
 
 async def _folder_splits(folder: str, builder: str, access: StoreOptions) -> _Splits:

@@ -25,10 +25,6 @@ from loader.util.progress_bar import progress_bar
 _FORMAT = 1
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
-
-
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
     """The listed files, their names, and their versions if a change would show in those."""
 
@@ -58,7 +54,11 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def built(files: Files, cache: Path, title: str) -> Table:
+def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) -> Table:
+    if cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
+    else:
+        cache = Path(cache_dir).expanduser()
     listed, names, versions = wait_for(lambda: _identified(files))
     settings = listed.signature(), listed.compression, asdict(listed.format_options)
     folder = cache.absolute() / f"table-{_FORMAT}-{seeds.digest([names, settings])}"

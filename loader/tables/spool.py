@@ -1,9 +1,8 @@
 """Batches held on disk until all have been seen, since only then is their common schema known."""
 
-import tempfile
 from collections.abc import Iterator
 from itertools import pairwise
-from os import PathLike
+from typing import IO
 
 import pyarrow as pa
 
@@ -11,10 +10,9 @@ from loader.tables.schemas import fitted, plain, united
 
 
 class Spool:
-    def __init__(self, folder: str | PathLike[str] | None) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed by `close`)
+    def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
+        self._file, self.schema = file, schema
         self._offsets = [0]
-        self.schema = pa.schema([])
 
     def add(self, batch: pa.RecordBatch) -> None:
         batch = plain(batch)
@@ -28,6 +26,3 @@ class Spool:
         for start, stop in pairwise(self._offsets):
             batch = pa.ipc.open_stream(self._file.read(stop - start)).read_next_batch()
             yield fitted(batch, self.schema)
-
-    def close(self) -> None:
-        self._file.close()

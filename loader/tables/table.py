@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,9 +24,9 @@ _pickled: set["Table"] = set()
 
 def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
     """Write an Arrow file. Memory holds one batch."""
-    with closing(Spool(folder)) as spool:
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        spool, features = Spool(scratch, pa.schema([])), FeatureLog()
         waiting: list[pa.RecordBatch] = []
-        features = FeatureLog()
 
         def flush() -> None:
             if waiting:
@@ -107,11 +107,10 @@ class Table:
         ascending = rows[order]
         holders = np.searchsorted(self._starts, ascending, side="right") - 1
         numbers, firsts = np.unique(holders, return_index=True)
+        runs = np.split(ascending, firsts[1:])
         parts = [
-            ArrowBlock(self._batches[number].select(names)).take(wanted - self._starts[number])
-            for number, wanted in zip(
-                numbers.tolist(), np.split(ascending, firsts[1:]), strict=True
-            )
+            ArrowBlock(self._batches[number].select(names)).take(run - self._starts[number])
+            for number, run in zip(numbers.tolist(), runs, strict=True)
         ]
         block = concat(parts)
         return batch_of(block.permuted(np.argsort(order)) if len(rows) > 1 else block, packs=False)
@@ -119,6 +118,6 @@ class Table:
     def __reduce__(self) -> Any:
         if self._is_temporary:
             _pickled.add(self)
-        return (
-            (Table.mapped, (self._path,)) if self._path else (Table, (self.schema, self._batches))
-        )
+        if self._path:
+            return Table.mapped, (self._path,)
+        return Table, (self.schema, self._batches)

@@ -22,7 +22,7 @@ class Writer(ABC):
     @abstractmethod
     def encode(self, record: Any, number: int) -> Encoded: ...
 
-    def write(self, records: Iterable[Encoded], file: BinaryIO, scratch: Path) -> None:
+    def write(self, records: Iterable[Encoded], file: BinaryIO, folder: Path) -> None:
         packer = compressor(self.compression)
         for record in records:
             file.write(packer.compress(record.content))

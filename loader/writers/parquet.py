@@ -1,7 +1,7 @@
 """Writing Parquet."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -47,9 +47,9 @@ class ParquetWriter(Writer):
     def encode(self, record: Any, number: int) -> Encoded:
         return Encoded(dict(fields_of(record, "Parquet")), _size(record))
 
-    def write(self, records: Iterable[Encoded], file: BinaryIO, scratch: Path) -> None:
-        with closing(Spool(scratch)) as spool:
-            spool.schema = self._schema
+    def write(self, records: Iterable[Encoded], file: BinaryIO, folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=folder) as scratch:
+            spool = Spool(scratch, self._schema)
             for rows in _groups(records):
                 spool.add(batch_of(ListBlock(rows), packs=False))
             self._schema = spool.schema

@@ -1,7 +1,7 @@
 """Keeping a stream's state in step with the shards that `write` has completed."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -19,8 +19,7 @@ class Bookmark:
     The stream may be behind a generator, so it is found by watching where the first record is from.
     """
 
-    def __init__(self, records: Iterable[Any], pattern: str) -> None:
-        source = iter(records)
+    def __init__(self, source: Iterator[Any], pattern: str) -> None:
         own = source.iteration if isinstance(source, StreamIterator) else None
         seen = {own: own.mark()} if own else {}
         with watching(lambda iteration: seen.setdefault(iteration, iteration.mark())):
