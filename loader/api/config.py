@@ -86,9 +86,7 @@ def _called(place: str, function: Callable[..., Stream], settings: dict[str, Any
                 raise ValueError(f"the key {name!r} is missing")
             if parameter.kind is parameter.VAR_POSITIONAL:
                 positional = [settings.pop(name)]
-            elif isinstance(parameter.default, bool) and not isinstance(
-                settings.get(name, False), bool
-            ):
+            elif type(parameter.default) is bool and type(settings.get(name, False)) is not bool:
                 raise ValueError(f"{name} must be true or false, not {settings[name]!r}")
         return function(*positional, **settings)
     except (TypeError, ValueError) as error:
@@ -100,9 +98,9 @@ def _value(key: str, value: Any) -> Any:
         return {name: _function(key, each) for name, each in value.items()}
     if key == "image" and value is False:  # TOML has no None
         return None
-    return (
-        _function(key, value) if key in _FUNCTIONS else AUTOTUNE if value == "AUTOTUNE" else value
-    )
+    if key in _FUNCTIONS:
+        return _function(key, value)
+    return AUTOTUNE if value == "AUTOTUNE" else value
 
 
 def _function(key: str, name: Any) -> Any:

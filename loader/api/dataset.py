@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -52,7 +51,8 @@ class Dataset:
             for column in mapping.values()
         ):
             raise TypeError("from_dict takes a dict of lists or arrays")
-        if len(set((lengths := {name: len(c) for name, c in mapping.items()}).values())) > 1:
+        lengths = {name: len(column) for name, column in mapping.items()}
+        if len(set(lengths.values())) > 1:
             raise ValueError(f"the columns differ in length: {lengths}")
         # Arrow would share a flat array's memory, which its owner may change.
         own = {n: c.copy() if isinstance(c, np.ndarray) else list(c) for n, c in mapping.items()}
@@ -85,9 +85,8 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
-        return list(
-            map(self._decode.call.function, zip(block.rows(), block.features(), strict=True))
-        )
+        pairs = zip(block.rows(), block.features(), strict=True)
+        return list(map(self._decode.call.function, pairs))
 
     def __getitem__(self, key: Any) -> Any:
         """A row; a column's values; or for a slice or a list of indices, a dict of lists."""
@@ -135,21 +134,19 @@ class Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
         return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
 
-    def _arranged(self, arrange: Callable[[Any], Any]) -> Dataset:
-        return self._with(names=arrange(self._rows.names))
-
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("select_columns", column_names)
-        return self._arranged(partial(columns.select, names))
+        return self._with(names=columns.select(names, self._rows.names))
 
     def remove_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("remove_columns", column_names)
         if set(names) >= set(self.column_names):
             raise ValueError("a Dataset must keep a column")
-        return self._arranged(partial(columns.remove, names))
+        return self._with(names=columns.remove(names, self._rows.names))
 
     def rename_column(self, original_column_name: str, new_column_name: str) -> Dataset:
-        return self._arranged(partial(columns.rename, original_column_name, new_column_name))
+        names = columns.rename(original_column_name, new_column_name, self._rows.names)
+        return self._with(names=names)
 
     def to_iterable_dataset(self, num_shards: int = 1) -> Stream:
         """A stream of the rows, whose shards are `num_shards` consecutive runs of them."""

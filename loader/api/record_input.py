@@ -22,8 +22,7 @@ from loader.stages.parts.sharded import Assignment
 from loader.util import arguments
 
 # By name, and by the numbers of TensorFlow's TFRecordCompressionType.
-_COMPRESSIONS = {"": None, "NONE": None, "ZLIB": "zlib", "GZIP": "gzip"}
-_BY_NUMBER = dict(enumerate(("NONE", "ZLIB", "GZIP")))
+_COMPRESSIONS = {"NONE": None, "ZLIB": "zlib", "GZIP": "gzip", 0: None, 1: "zlib", 2: "gzip"}
 _BATCHES_AHEAD = 2
 
 
@@ -125,10 +124,10 @@ def _patterns(pattern: Any) -> Any:
 
 
 def _compression(given: Any) -> str | None:
-    name = _BY_NUMBER.get(given, given) if isinstance(given, int) else given or ""
-    if not isinstance(name, str) or name.upper() not in _COMPRESSIONS:
+    key = (given.upper() if isinstance(given, str) else given) or "NONE"
+    if not isinstance(key, str | int) or key not in _COMPRESSIONS:
         raise ValueError(f"compression_type must be None, 'ZLIB' or 'GZIP', not {given!r}")
-    return _COMPRESSIONS[name.upper()]
+    return _COMPRESSIONS[key]
 
 
 def _divided(parts: int | None, batch: list[bytes]) -> list[Any]:

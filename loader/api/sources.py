@@ -64,7 +64,7 @@ def read(
     """
     arguments.flag_or_default("deterministic", deterministic)
     format_options = FormatOptions(
-        columns=None if columns is None else _distinct(arguments.field_names("columns", columns)),
+        columns=_columns(columns),
         max_record_bytes=arguments.integer("max_record_bytes", max_record_bytes),
         delimiter=_character("delimiter", delimiter),
         quotechar=_character("quotechar", quotechar),
@@ -134,9 +134,8 @@ def mix(
         raise ValueError("call parallel on the mix, not on its streams")
     if any(run.loaded for run in runs):
         raise ValueError("call load_state_dict on the finished pipeline, not on a part of a mix")
-    shares = [
-        arguments.positive("a weight", w) for w in ([1] * len(runs) if weights is None else weights)
-    ]
+    weights = [1] * len(runs) if weights is None else weights
+    shares = [arguments.positive("a weight", weight) for weight in weights]
     if len(shares) != len(runs):
         raise ValueError(f"there are {len(runs)} streams and {len(shares)} weights")
     plan = Mix(
@@ -205,8 +204,8 @@ def _pattern(url: object) -> str | Address:
     return url
 
 
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
+def _columns(names: Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(dict.fromkeys(arguments.field_names("columns", names)))
 
 
 def _encoding(name: str | None) -> str | None:

@@ -112,10 +112,8 @@ class Stream:
         the record. With `with_rng`, it also gets a NumPy generator seeded for that record.
         """
         call = Call.mapping("map", fn, num_parallel_calls, merge_result if merge else None)
-        size, seed = (
-            arguments.integer("batch_size", batch_size),
-            arguments.integer("seed", seed, None),
-        )
+        size = arguments.integer("batch_size", batch_size)
+        seed = arguments.integer("seed", seed, None)
         plan = Batch(self._plan, size, is_undone=True) if batched else self._plan
         plan = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
         return self._with(FlatMap(plan, Call(call.label, uncollate)) if batched else plan)
@@ -201,9 +199,8 @@ class Stream:
             own=decoders or {},
             max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
         )
-        return self._with(
-            with_skipping(Decode(self._plan, Call.mapping("decode", decoder, num_parallel_calls)))
-        )
+        call = Call.mapping("decode", decoder, num_parallel_calls)
+        return self._with(with_skipping(Decode(self._plan, call)))
 
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
         """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.
