@@ -96,7 +96,7 @@ def _called(place: str, function: Callable[..., Stream], settings: dict[str, Any
 def _value(key: str, value: Any) -> Any:
     if key == "decoders" and isinstance(value, dict):
         return {name: _function(key, each) for name, each in value.items()}
-    if key == "image" and value is False:  # TOML has no None
+    if key == "image" and value is False:  # TOML has no None.
         return None
     if key in _FUNCTIONS:
         return _function(key, value)

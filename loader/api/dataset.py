@@ -17,7 +17,7 @@ from loader.stages import columns
 from loader.stages.decode import Decode
 from loader.util import arguments, seeds
 
-if TYPE_CHECKING:  # pyarrow is slow to import
+if TYPE_CHECKING:  # pyarrow is slow to import.
     from loader.tables.rows import Rows
     from loader.tables.table import Table
 
@@ -42,7 +42,7 @@ class Dataset:
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any]) -> Dataset:
-        """From columns: lists or arrays of one length."""
+        """Build a Dataset from columns, which are lists or arrays of one length."""
         from loader.tables.cells import batch_of_columns
         from loader.tables.table import Table
 
@@ -81,7 +81,7 @@ class Dataset:
         return indices.astype(np.int64) % max(1, len(self))
 
     def __getitems__(self, indices: Iterable[int] | slice) -> list[dict[str, Any]]:
-        """Several rows at once. A torch DataLoader uses this."""
+        """Return several rows at once. A torch DataLoader uses this."""
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
@@ -89,7 +89,7 @@ class Dataset:
         return list(map(self._decode.call.function, pairs))
 
     def __getitem__(self, key: Any) -> Any:
-        """A row; a column's values; or for a slice or a list of indices, a dict of lists."""
+        """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
         if isinstance(key, str):
             return [row[key] for row in self.select_columns(key)]
         if not isinstance(key, slice | Iterable) or getattr(key, "ndim", None) == 0:
@@ -106,11 +106,11 @@ class Dataset:
         return Dataset(replace(self._rows, **changes), self._decode)
 
     def select(self, indices: Iterable[int]) -> Dataset:
-        """These rows, in this order. No data is copied."""
+        """Select these rows, in this order. No data is copied."""
         return self._with(indices=self._rows.stored(self._indices(indices)))
 
     def shuffle(self, seed: int = 0) -> Dataset:
-        """A uniform permutation of the rows. No data is copied."""
+        """Permute the rows uniformly. No data is copied."""
         seed = seeds.derive(arguments.integer("seed", seed, None), "dataset")
         return self.select(seeds.permutation(seed, len(self)))
 
@@ -149,7 +149,7 @@ class Dataset:
         return self._with(names=names)
 
     def to_iterable_dataset(self, num_shards: int = 1) -> Stream:
-        """A stream of the rows, whose shards are `num_shards` consecutive runs of them."""
+        """Return a stream of the rows, whose shards are `num_shards` consecutive runs of them."""
         if arguments.integer("num_shards", num_shards) > max(1, len(self)):
             raise ValueError(f"{len(self)} rows cannot make {num_shards} shards")
         rows = replace(self._rows, shards=num_shards)

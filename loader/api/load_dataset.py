@@ -78,7 +78,7 @@ def _only(split: str | None, splits: _Splits) -> _Splits:
 
 
 def _with_classes(files: Files, splits: _Splits) -> Files:
-    """All splits number their labels alike, even if one lacks a class."""
+    """Number the labels alike in all splits, even if one lacks a class."""
     listed = ([url.path for url in urls if isinstance(url, Address)] for urls in splits.values())
     classes = {name for paths in listed for name in classes_of(filter(media_kind, paths))}
     return replace(files, classes=sorted(classes)) if classes else files
@@ -117,7 +117,7 @@ def _hub_splits(
     access: StoreOptions,
     options: dict[str, Any],
 ) -> _Splits:
-    """Also adds the card's settings to `options`."""
+    """Return the files of each split, and add the card's settings to `options`."""
     from loader.shards import layout
 
     addresses, card = wait_for(lambda: _look_up(repository, access))
@@ -144,7 +144,7 @@ def _repository(path: str, revision: str | None) -> hub_urls.Repository:
 async def _look_up(
     repository: hub_urls.Repository, access: StoreOptions
 ) -> tuple[dict[str, Address], str]:
-    """A repository's files at one commit, and its card."""
+    """Return a repository's files at one commit, and its card."""
     from loader.stores.hub import HubStore
 
     async with Stores(access) as stores:

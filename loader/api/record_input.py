@@ -21,7 +21,7 @@ from loader.shards.source import Files
 from loader.stages.parts.sharded import Assignment
 from loader.util import arguments
 
-# By name, and by the numbers of TensorFlow's TFRecordCompressionType.
+# The numbers are those of TensorFlow's TFRecordCompressionType.
 _COMPRESSIONS = {"NONE": None, "ZLIB": "zlib", "GZIP": "gzip", 0: None, 1: "zlib", 2: "gzip"}
 _BATCHES_AHEAD = 2
 
@@ -94,7 +94,7 @@ class RecordInput:
         self._turn: threading.Lock = threading.Lock()
 
     def get_yield_op(self) -> list[Any]:
-        """The next batch, or with `batches=k` a list of its k parts."""
+        """Return the next batch, or with `batches=k` a list of its k parts."""
         with self._turn:
             batch: list[Any] | None = next(self._iterator, None)
         if batch is None:
@@ -120,7 +120,7 @@ class RecordInput:
 def _patterns(pattern: Any) -> Any:
     if not isinstance(pattern, str) or os.path.exists(pattern):
         return pattern
-    return re.split(r",(?![^{]*\})", pattern)  # not at a comma within braces
+    return re.split(r",(?![^{]*\})", pattern)  # A comma within braces does not split.
 
 
 def _compression(given: Any) -> str | None:

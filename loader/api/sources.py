@@ -178,7 +178,7 @@ def store_options(
 
 
 def _patterns(urls: Any) -> tuple[str | Address, ...]:
-    if isinstance(urls, Stream):  # in a function of its own pipeline, the guard sees its data
+    if isinstance(urls, Stream):  # The guard sees its data only from within its own pipeline.
         urls = list(urls.flat_map(lambda url: [_pattern(url)]))
     if isinstance(urls, set | frozenset):
         urls = sorted(urls, key=str)
@@ -209,7 +209,7 @@ def _columns(names: Iterable[str] | None) -> tuple[str, ...] | None:
 
 
 def _encoding(name: str | None) -> str | None:
-    """None for UTF-8."""
+    """Return the codec's own name, or None for UTF-8."""
     if name is None:
         return None
     try:

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from loader.integrations.dataloader.epochs import DataLoader
     from loader.integrations.torch import TorchDataset
 
-_DEFAULT_CYCLE_LENGTH = 4  # not the count of CPUs, as it decides the order
+_DEFAULT_CYCLE_LENGTH = 4  # It decides the order, so it cannot be the count of CPUs.
 _ENGINES = {"process": "loader.workers.process", "ray": "loader.integrations.ray"}
 
 
@@ -306,7 +306,7 @@ class Stream:
         group: Any = None,
         state_timeout: float = 30,
     ) -> DataLoader:
-        """This rank's batches as torch tensors, for any training loop. Each `for` is an epoch.
+        """Return a loader of this rank's batches as torch tensors. Each `for` is an epoch.
 
         When one rank runs out before the others, `uneven` says to "stop", to "pad" or to "ignore"
         that. With `steps`, the stream is endless and an epoch has that many. `group` is the
@@ -328,7 +328,7 @@ class Stream:
         return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
 
     def to_torch(self) -> TorchDataset:
-        """An IterableDataset that splits itself among a DataLoader's workers."""
+        """Return an IterableDataset that splits itself among a DataLoader's workers."""
         torch = extras.imported("loader.integrations.torch")
         if not isinstance(self._runs, torch.SharedRuns):
             self._runs = torch.SharedRuns(self._runs)
@@ -337,7 +337,7 @@ class Stream:
 
     @property
     def num_shards(self) -> int:
-        """Over all ranks, and counting the pieces of `reshard`. May list files."""
+        """Count the shards of all ranks, with the pieces of `reshard`. This may list files."""
         return len(source_of(wait_for(self._plan.listed)).shard_names())
 
     def set_epoch(self, n: int) -> None:
@@ -345,7 +345,7 @@ class Stream:
         self._runs.set_epoch(arguments.integer("n", n, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """A small JSON dict that describes what the latest iterator has handed out."""
+        """Return a small JSON dict that describes what the latest iterator has handed out."""
         return self._runs.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
@@ -356,7 +356,7 @@ class Stream:
         self._runs.load(state)
 
     def stats(self) -> Stats:
-        """Counts and times of the latest iterator. Printed, it names the bottleneck."""
+        """Return the latest iterator's counts and times. Printed, they name the bottleneck."""
         return self._runs.stats()
 
     def __iter__(self) -> StreamIterator:
@@ -366,7 +366,7 @@ class Stream:
         return AsyncStreamIterator(self._runs.start())
 
     def __len__(self) -> int:
-        """A DataLoader or a Trainer that is given a stream asks this first."""
+        """Raise with advice, since a DataLoader or a Trainer asks this of a stream first."""
         raise TypeError(
             "a Stream has no len(). To train on it, call stream.batch(n).to_dataloader(); for a "
             "torch DataLoader, to_torch(); for transformers.Trainer, use "
@@ -401,7 +401,7 @@ def _inner_plan(stream: Any) -> Stage:
 
 
 def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
-    """A stream with ranks, workers or a state of its own is iterated like any other result."""
+    """Return a stream's plan and epoch, unless it has ranks, workers or a state of its own."""
     if not isinstance(result, Stream):
         return None
     runs = result._runs

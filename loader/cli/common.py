@@ -38,12 +38,12 @@ def stream_of(urls: list[str], **options: Any) -> Stream:
 
 
 def listed(stream: Stream) -> Stream:
-    """The stream with its files listed once and for all."""
+    """Return the stream with its files listed once and for all."""
     return stream._with(wait_for(stream._plan.listed))
 
 
 def files_of(stream: Stream) -> Files:
-    return cast(Files, source_of(stream._plan))  # a config, too, begins with a `read`
+    return cast(Files, source_of(stream._plan))  # A config begins with a `read` too.
 
 
 def whole_shards(stream: Stream) -> Files:

@@ -57,7 +57,7 @@ def convert(
 
 
 def _opened_up(stream: Stream, target: str) -> Stream:
-    """Values that one format holds as bytes become values of their own in another."""
+    """Decode the values that the source holds as bytes and the target has types for."""
     formats = common.files_of(stream).formats
     if formats == ["tfrecord"] and target != "tfrecord":
         examples = stream.parse_example()
@@ -68,12 +68,12 @@ def _opened_up(stream: Stream, target: str) -> Stream:
 
 
 def _unlisted(example: dict[str, Any]) -> dict[str, Any]:
-    """An Example has even a lone image or text in a list."""
+    """Unwrap lone values, since an Example keeps even one image or text in a list."""
     return {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in example.items()}
 
 
 def _shuffled(records: Iterator[Any], seed: int, folder: Path) -> Iterator[Any]:
-    """Pickled, so that no record has to fit a column's type."""
+    """Shuffle through a file of pickles, so that no record has to fit a column's type."""
     from loader.tables.table import Table
 
     folder.mkdir(parents=True, exist_ok=True)

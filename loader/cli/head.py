@@ -35,7 +35,7 @@ def _as_json(value: Any, full: bool) -> Any:
         is_short = full or math.prod(shape) <= _PREVIEW_VALUES
         return value.tolist() if is_short else {"shape": shape, "dtype": str(value.dtype)}
     if not isinstance(value, bytes):
-        return str(value)  # dates and decimals
+        return str(value)  # JSON has no dates or decimals.
     try:
         return value.decode()
     except UnicodeDecodeError:

@@ -8,14 +8,14 @@ import numpy as np
 from loader.records.chunk import Indices
 from loader.util import extras, seeds
 
-# Told apart without colour in the terminal, and by colour-blind readers in the picture.
+# The marks need no colour in a terminal, and the colours suit colour-blind readers.
 _MARKS = "#.+o=x:%"
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")
 _BAR_WIDTH, _ROWS_SHOWN, _BATCHES_DRAWN, _NAME_CHARACTERS = 32, 16, 400, 30
 
 
 def _same_label_chance(labels: Indices, size: int) -> float:
-    """That two records of one batch have the same label."""
+    """Return the chance that two records of one batch have the same label."""
     batches = np.arange(len(labels)) // size
     _, alike = np.unique(batches * (labels.max() + 1) + labels, return_counts=True)
     sizes = np.bincount(batches)
@@ -24,7 +24,7 @@ def _same_label_chance(labels: Indices, size: int) -> float:
 
 @dataclass(frozen=True)
 class LabelMix:
-    labels: Indices  # 0 is the commonest
+    labels: Indices  # Label 0 is the commonest.
     names: list[str]
     batch_size: int
 
@@ -33,7 +33,7 @@ class LabelMix:
         return LabelMix(self.labels[order], self.names, self.batch_size)
 
     def clumping(self) -> float:
-        """0 on average for a perfect shuffle, and 1 for records sorted by label."""
+        """Return 0 on average for a perfect shuffle, and 1 for records sorted by label."""
         by_chance = _same_label_chance(self.labels, len(self.labels))
         at_most = _same_label_chance(np.sort(self.labels), self.batch_size)
         found = _same_label_chance(self.labels, self.batch_size)
@@ -50,7 +50,7 @@ class LabelMix:
         return [name[:_NAME_CHARACTERS] for name in names] + others
 
     def shares(self, most: int) -> dict[int, np.ndarray]:
-        """For evenly spaced batches, by number: the share of each entry of the legend."""
+        """Return the share of each legend entry in evenly spaced batches, by batch number."""
         count, entries = -(-len(self.labels) // self.batch_size), len(self.legend())
         shares = {}
         for number in np.linspace(0, count - 1, min(most, count)).round().astype(int).tolist():

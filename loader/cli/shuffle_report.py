@@ -19,7 +19,7 @@ from loader.plan.stage import chained, steps_of
 from loader.stages.shuffle import Shuffle, last_shuffle
 from loader.util import extras
 
-_WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # the most clumping for each verdict
+_WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # Each is the most clumping for its verdict.
 _PERFECT_TRIES = 8
 
 
@@ -40,13 +40,13 @@ def shuffle_report(
     as_json: common.AsJson = False,
 ) -> None:
     """Show the label mix over successive batches, beside that of a perfect shuffle."""
-    if plot:  # before the long read
+    if plot:  # Fail before the long read.
         extras.imported("matplotlib")
         if not plot.parent.is_dir():
             raise ValueError(f"there is no folder {plot.parent} for the plot")
     stream = common.listed(common.stream_of(urls, format=format, compression=compression))
     files = common.files_of(stream)
-    # A config's stages, for one pass and as far as its batch.
+    # Run a config's stages for one pass, and only as far as its batch.
     steps = takewhile(lambda s: not s.traits.gives_batches, steps_of(stream._plan))
     stream = Stream(chained(files, [step for step in steps if not step.traits.repeats]))
     stream = stream.map(partial(_label_of, label))

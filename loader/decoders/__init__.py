@@ -17,7 +17,7 @@ from loader.util import extras
 Decoder: TypeAlias = Callable[[bytes], Any]
 
 MAX_DECODED_BYTES = 2 << 30
-# By extension: what Hugging Face `datasets` calls such a column.
+# This maps an extension to what Hugging Face `datasets` calls such a column.
 MEDIA = {
     **dict.fromkeys(images.EXTENSIONS, "Image"),
     **dict.fromkeys(media.AUDIO_EXTENSIONS, "Audio"),
@@ -36,12 +36,12 @@ def _torch_pickle(data: bytes) -> Any:
 def _unpickled(load: Decoder, data: bytes) -> Any:
     try:
         return load(data)
-    except AttributeError as error:  # this program lacks the class
+    except AttributeError as error:  # This program lacks the class.
         raise NotDamage(error) from error
 
 
 def _by_the_user(decoder: Decoder, data: bytes) -> Any:
-    """Only by raising a FormatError does their function say that the data is at fault."""
+    """Call the user's decoder, which blames the data only by raising a FormatError."""
     try:
         return decoder(data)
     except (FormatError, ImportError, MemoryError):
@@ -108,7 +108,7 @@ class RecordDecoder:
         if type(record) is not dict and not isinstance(record, Mapping):
             raise TypeError(f"decode needs named fields, not a {type(record).__name__} record")
         decoded = dict(record)
-        if self._class_names and "label_name" in record:  # of a file in a folder
+        if self._class_names and "label_name" in record:  # It is a file in a folder.
             decoded["label"] = record["label_name"]
         elif self._class_names and known is None:
             raise ValueError("class_names=True needs Parquet columns: decode before any map")

@@ -20,7 +20,7 @@ def decode(
     class_names: bool,
     folder: str | None,
 ) -> Any:
-    """`folder` is that of a local shard. A remote one may not point at files on this machine."""
+    """Decode a value by its feature. Only a local shard has a `folder`, and may name files."""
 
     def walk(value: Any, feature: Any) -> Any:
         if isinstance(feature, list) and len(feature) == 1:

@@ -12,7 +12,7 @@ from loader.decoders.faults import NotDamage
 from loader.util import arguments, extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
-MAX_PIXELS = 178_956_970  # where Pillow refuses too
+MAX_PIXELS = 178_956_970  # Pillow has the same limit.
 # Whatever a field is called, its bytes reach only these of Pillow's many decoders.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
@@ -21,7 +21,7 @@ _ORIENTATION = re.compile(rb"Exif\0|tiff:Orientation")
 _MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
 
 _MODES = ("l", "rgb", "rgba")
-# By name: the mode, the dtype, and whose type holds the pixels.
+# Each name gives the mode, the dtype, and the library whose type holds the pixels.
 SPECS = {
     **{f"{mode}8": (mode, "uint8", "numpy") for mode in _MODES},
     **{mode: (mode, "float32", "numpy") for mode in _MODES},
@@ -40,7 +40,7 @@ def is_pillow(value: object) -> bool:
 
 
 def decoder(spec: str | None, size: Any, max_pixels: int) -> "ImageDecoder | None":
-    """Check these arguments of `decode`."""
+    """Check these arguments of `decode`, and return the decoder that they describe."""
     max_pixels = arguments.integer("max_pixels", max_pixels)
     if size is not None:
         sides = size if isinstance(size, list | tuple) else (size, size)
@@ -68,11 +68,11 @@ class ImageDecoder:
         return image if self._holder == "pil" else self._pixels(image)
 
     def _reduced_jpeg(self, pillow: Any, data: bytes, upright: bool) -> Any:
-        """At the fewest eighths of its size that cover the target. Pillow only has halvings."""
+        """Decode at the fewest eighths of the size that cover the target. Pillow only halves."""
         if not (self._size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
             return None
         simplejpeg, (height, width) = extras.imported("simplejpeg"), self._size
-        with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage
+        with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage.
             rows, columns, colours, _ = simplejpeg.decode_jpeg_header(data)
             if rows * columns <= self._max_pixels and colours in ("YCbCr", "Gray"):
                 least = {"min_height": min(height, rows), "min_width": min(width, columns)}
@@ -100,7 +100,7 @@ class ImageDecoder:
                 raise NotDamage("this Pillow was built without WebP") from None
             raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
         except OSError as error:
-            if str(error).endswith("not available"):  # Pillow was built without that codec
+            if str(error).endswith("not available"):  # Pillow was built without that codec.
                 raise NotDamage(error) from error
             raise
 

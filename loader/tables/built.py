@@ -26,7 +26,7 @@ _FORMAT = 1
 
 
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
-    """The listed files, their names, and their versions if a change would show in those."""
+    """Return the listed files, their names, and their versions if a change would show in those."""
 
     async def identify(shard: Shard) -> tuple[str, str | None]:
         file = files.file(stores, shard, None)
@@ -44,13 +44,13 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Of several ranks, one builds while the others wait."""
+    """Lock the folder, so that one rank builds while the others wait."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold the descriptor too
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold the descriptor too.
         os.close(descriptor)
 
 

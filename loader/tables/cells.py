@@ -15,7 +15,7 @@ from loader.tables.schemas import joined
 from loader.util import extras
 
 _PACKED = b"shardloader.packed"
-BARE_COLUMN = "value"  # for records that are not dicts
+BARE_COLUMN = "value"  # It holds the records that are not dicts.
 
 
 def _npy(array: Any) -> bytes:
@@ -41,7 +41,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """With nested lists for the arrays that Arrow would refuse."""
+    """Return the value with nested lists for the arrays that Arrow would refuse."""
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
 
 
 def column_of(name: str, values: Any, *, packs: bool) -> tuple[pa.Field, pa.Array]:
-    """With `packs`, arrays and images become bytes that `unpacked` restores."""
+    """Build a column. With `packs`, arrays and images become bytes that `unpacked` restores."""
     metadata = None
     try:
         if not isinstance(values, np.ndarray) or values.ndim != 1:
@@ -98,7 +98,7 @@ def _packings(schema: pa.Schema) -> list[bytes | None]:
 
 
 class _PackedBlock(ArrowBlock):
-    """It stays in Arrow, so that the columns beside a packed one keep their types."""
+    """A block that stays in Arrow, so that the columns beside a packed one keep their types."""
 
     __slots__ = ()
 

@@ -29,7 +29,7 @@ def with_notes(schema: pa.Schema, notes: Mapping[str, str]) -> pa.Schema:
 
 class RowFeatures(NamedTuple):
     notes: list[dict[str, str]]
-    numbers: Indices  # for each row, which of the notes
+    numbers: Indices  # Each row has an index into the notes.
 
     @classmethod
     def stored_in(cls, reader: pa.ipc.RecordBatchFileReader) -> Self | None:
@@ -41,7 +41,7 @@ class RowFeatures(NamedTuple):
 
 
 class FeatureLog:
-    """Follows the rows of a table that is being written."""
+    """A log of the features of each row, for a table that is being written."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[tuple[str, str], ...], int] = {}
@@ -57,7 +57,7 @@ class FeatureLog:
         return self._numbers.setdefault(tuple(notes.items()), len(self._numbers))
 
     def add(self, block: Block, schema: pa.Schema) -> None:
-        """`schema` is that of the batch that the block became."""
+        """Log a block's rows. `schema` is that of the batch that the block became."""
         if not isinstance(block, MixedBlock):
             self._waiting.append(np.full(len(block), self._number(notes_of(schema), schema.names)))
             return
@@ -69,13 +69,13 @@ class FeatureLog:
 
     def end_batch(self) -> None:
         numbers = np.concatenate(self._waiting)
-        if len(np.unique(numbers)) == 1:  # the usual case then takes no memory
+        if len(np.unique(numbers)) == 1:  # The usual case then takes no memory.
             numbers = np.broadcast_to(numbers.item(0), len(numbers))
         self._batches.append(numbers)
         self._waiting = []
 
     def settled(self, schema: pa.Schema) -> pa.Schema:
-        """The schema to write."""
+        """Return the schema to write."""
         if not self._disputed:
             return schema
         notes = [{k: note for k, note in each if k in self._disputed} for each in self._numbers]
@@ -86,7 +86,7 @@ class FeatureLog:
         return pa.schema(fields, {_NOTES: json.dumps(notes)})
 
     def of_batch(self, number: int) -> dict[bytes, bytes] | None:
-        """The metadata to write with a batch."""
+        """Return the metadata to write with a batch."""
         if not self._disputed:
             return None
         return {_NUMBERS: self._batches[number].astype(_NUMBER).tobytes()}

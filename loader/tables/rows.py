@@ -31,8 +31,8 @@ _CHUNK_BYTES = 4 << 20
 @dataclass(frozen=True, eq=False)
 class Rows(Unfetched):
     table: Table
-    indices: Indices | None  # None is all, in order
-    names: dict[str, str]  # the table's name for each of our columns
+    indices: Indices | None  # None selects all rows, in order.
+    names: dict[str, str]  # This maps our column names to the table's.
     shards: int = 1
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 def plain(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """With no dictionaries: a file can hold only one for each column."""
+    """Decode the dictionaries, since a file can hold only one for each column."""
     if not any(map(pa.types.is_dictionary, batch.schema.types)):
         return batch
     columns = [c.dictionary_decode() if hasattr(c, "indices") else c for c in batch.columns]

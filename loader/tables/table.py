@@ -62,11 +62,11 @@ class Table:
         self.schema, self._batches, self._path = schema, batches, path
         self._starts = np.cumsum([0, *map(len, batches)])
         self._is_temporary = False
-        self.row_features: RowFeatures | None = None  # only if its shards disagree
+        self.row_features: RowFeatures | None = None  # It is set only if the shards disagree.
 
     @property
     def is_of_files(self) -> bool:
-        """Whether `load_dataset` has built it. The others hold what the program has made."""
+        """Tell whether `load_dataset` has built it. The others hold what the program has made."""
         return self._path is not None and not self._is_temporary
 
     @classmethod
@@ -100,7 +100,7 @@ class Table:
         return 1 + sum(batch.nbytes for batch in self._batches[:8]) // max(1, self._starts[:9][-1])
 
     def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
-        """Touches only the batches that hold these rows."""
+        """Return these rows, touching only the batches that hold them."""
         if not len(rows):
             return pa.RecordBatch.from_pylist([], self.schema).select(names)
         order = np.argsort(rows, kind="stable")

@@ -25,7 +25,7 @@ DEFAULT_SHARD_BYTES = 256 << 20
 
 
 def _parquet(compression: str | None) -> Writer:
-    from loader.writers.parquet import ParquetWriter  # pyarrow is slow to import
+    from loader.writers.parquet import ParquetWriter  # pyarrow is slow to import.
 
     return ParquetWriter(compression)
 
@@ -114,7 +114,7 @@ def _encoded(records: Iterable[Any], writer: Writer, first: int) -> Generator[En
 
 
 def _numbering(max_count: int | None, max_bytes: int | None, end: int) -> Callable[[Encoded], int]:
-    """A function that gives each record in turn the number of its shard."""
+    """Return a function that gives each record in turn the number of its shard."""
     shard = count = size = 0
 
     def number(record: Encoded) -> int:

@@ -14,7 +14,7 @@ class Encoded(NamedTuple):
 
 
 class Writer(ABC):
-    end_bytes: ClassVar[int] = 0  # zeros after the last record
+    end_bytes: ClassVar[int] = 0  # This many zeros follow the last record.
 
     def __init__(self, compression: str | None) -> None:
         self.compression = compression

@@ -14,7 +14,7 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
-        with suppress(UnicodeDecodeError):  # an Example and a tar keep text as bytes
+        with suppress(UnicodeDecodeError):  # An Example and a tar keep text as bytes.
             return value.decode()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()

@@ -14,7 +14,7 @@ def shard_path(pattern: str, number: int) -> Path:
 
 
 def existing_shards(pattern: str) -> dict[str, int]:
-    """The files that writing to this pattern might replace, with their numbers."""
+    """Return the files that writing to this pattern might replace, with their numbers."""
     parts = NUMBER.split(os.path.expanduser(pattern))
     found = sorted(glob.glob("*".join(map(glob.escape, parts))))
     matches = map(re.compile(r" *(\d+)".join(map(re.escape, parts))).fullmatch, found)
@@ -22,7 +22,7 @@ def existing_shards(pattern: str) -> dict[str, int]:
 
 
 def warn_unless_named_by_rank(pattern: str, rank: int, ranks: int) -> None:
-    """Ranks may also write to disks of their own, which we cannot know."""
+    """Warn, and do not raise, since each rank may be writing to a disk of its own."""
     if ranks > 1 and rank not in map(int, re.findall(r"\d+", NUMBER.sub(" ", pattern))):
         warnings.warn(
             f"this is rank {rank} of {ranks}, and the pattern does not have that number: ranks "

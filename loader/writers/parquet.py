@@ -13,12 +13,12 @@ from loader.tables.cells import batch_of
 from loader.tables.spool import Spool
 from loader.writers.base import Encoded, Writer, fields_of
 
-# Small enough to stream and to split well.
+# Row groups stay small enough to stream and to split well.
 _GROUP_ROWS, _GROUP_BYTES = 10_000, 16 << 20
 
 
 def _size(value: Any) -> int:
-    """About what it takes before compression."""
+    """Estimate a value's bytes before compression."""
     if isinstance(value, str | bytes):
         return 4 + len(value.encode(errors="replace") if isinstance(value, str) else value)
     if isinstance(value, Mapping | list | tuple):
@@ -42,7 +42,7 @@ class ParquetWriter(Writer):
     def __init__(self, compression: str | None) -> None:
         if compression:
             raise ValueError("Parquet has its own compression: end the name in .parquet")
-        self._schema = pa.schema([])  # a shard has the columns of those before it
+        self._schema = pa.schema([])  # A shard has the columns of those before it.
 
     def encode(self, record: Any, number: int) -> Encoded:
         return Encoded(dict(fields_of(record, "Parquet")), _size(record))

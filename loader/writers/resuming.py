@@ -14,7 +14,7 @@ from loader.writers.naming import NUMBER, existing_shards
 
 
 class Bookmark:
-    """The state stays at the end of the last whole shard, as a failure discards the open one.
+    """The state at the end of the last whole shard, since a failure discards the open one.
 
     The stream may be behind a generator, so it is found by watching where the first record is from.
     """
@@ -46,14 +46,14 @@ class Bookmark:
             self._previous, self._count = self._latest, self._count + 1
 
     def note_a_whole_shard(self) -> None:
-        """A shard is known to be full only when the first record of the next has been drawn."""
+        """Move to just before the latest record, which was drawn to find the shard full."""
         self.written = self.written._replace(stop=self.written.stop + 1, records=self._count)
         # A generator may make several records of one, and then the stream is still at that one.
         if self._previous != self._latest:
             self._whole = replace(self._previous, written=self.written)
 
     def notice(self, iteration: Iteration) -> None:
-        """Once a generator has turned to another stream, no one state describes the shards."""
+        """Give up if a generator turns to another stream, as no one state then fits the shards."""
         if iteration is not self.iteration:
             self.iteration = None
 
@@ -63,7 +63,7 @@ class Bookmark:
 
 
 def _first_free_number(pattern: str) -> int:
-    """For a state that does not tell which files are of its run, so that none may be replaced."""
+    """Return a number past all existing shards, for a state that does not name its own."""
     existing = existing_shards(pattern)
     if existing and not NUMBER.search(pattern):
         raise ValueError(

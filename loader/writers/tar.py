@@ -16,7 +16,7 @@ from loader.util import extras
 from loader.writers.base import Encoded, Writer, fields_of
 from loader.writers.flat import as_json
 
-# What a reader would split elsewhere or skip, or what would unpack outside its folder.
+# A reader would split these keys elsewhere or skip them, or they would unpack outside the folder.
 _BAD_KEY = re.compile(r"^/|(^|/)\.\./|\.[^/]*$|(^|/)$|\0|^(__MACOSX|__([^/]*__|_?))/")
 _JPEG_QUALITY = 95
 
@@ -41,7 +41,7 @@ def _image(extension: str, value: Any) -> bytes:
 
 
 def _member(field: str, value: Any) -> tuple[str, bytes]:
-    """Where the name does not tell an encoding for the value, it gains an extension."""
+    """Return a field's name and bytes. A name that tells no encoding gains an extension."""
     stem, _, extension = field.lower().rpartition(".")
     if isinstance(value, bytes | bytearray):
         return field, bytes(value)
