@@ -48,7 +48,7 @@ def convert(
     counter = itertools.count()
     counted = (record for record, _ in zip(records, counter, strict=False))
     paths = write(counted, destination, max_count=max_count, max_bytes=max_bytes)
-    count = next(counter)
+    count = next(counter)  # zip drew one number for each record.
     size = sum(map(os.path.getsize, paths))
     if as_json:
         common.say_json({"records": count, "bytes": size, "shards": paths})
