@@ -14,6 +14,7 @@ import fake_hub
 import faultserver
 import loader
 import nginx
+import torchrun
 from loader.formats import FORMATS
 from loader.formats.parquet import ParquetShard
 from loader.plan import stage
@@ -147,3 +148,21 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
         yield hub
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The data that a test file's real ranks read."""
+    return torchrun.write_data(tmp_path_factory.mktemp("ranks"))
+
+
+@pytest.fixture(scope="module")
+def two(request, folder):
+    """What the test file's `two_ranks` returns on each rank."""
+    return torchrun.run(request.module.two_ranks, 2, folder)
+
+
+@pytest.fixture(scope="module")
+def three(request, two, folder):
+    """What its `three_ranks` returns. That runs second, as it resumes what `two` has saved."""
+    return torchrun.run(request.module.three_ranks, 3, folder)

@@ -173,6 +173,13 @@ def resumed(stream, state):
     return stream
 
 
+def assert_reads_and_resumes(stream, expected):
+    assert list(stream) == expected
+    for stop in range(1, len(expected) + 1):
+        consume(stream, stop)
+        assert list(resumed(stream, saved(stream))) == expected[stop:]
+
+
 def on_ranks(stream, count, epoch=0):
     """The stream as each of `count` ranks has it."""
     streams = [stream.distribute(rank, count) for rank in range(count)]

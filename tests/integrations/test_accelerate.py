@@ -4,7 +4,6 @@ import warnings
 
 import pytest
 
-import torchrun
 from support import flat, id_of
 from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
@@ -96,21 +95,6 @@ def two_ranks(folder):
 def three_ranks(folder):
     warnings.simplefilter("ignore")
     return {workers: train(folder, workers, EARLY) for workers in (0, 2)}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return torchrun.write_data(tmp_path_factory.mktemp("accelerate"))
-
-
-@pytest.fixture(scope="module")
-def two(folder):
-    return torchrun.run(two_ranks, 2, folder)
-
-
-@pytest.fixture(scope="module")
-def three(two, folder):
-    return torchrun.run(three_ranks, 3, folder)
 
 
 @pytest.mark.parametrize("workers", "02")

@@ -8,7 +8,6 @@ import warnings
 import pytest
 
 import loader
-import torchrun
 from support import flat, ids
 from torchrun import EVERY_ID, assert_once_but_for, heard, records
 
@@ -154,21 +153,6 @@ def three_ranks(folder):
     again.load_state_dict(batches.state_dict())
     found["split model"] = [list(iterator), list(again)]
     return found
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return torchrun.write_data(tmp_path_factory.mktemp("ranks"))
-
-
-@pytest.fixture(scope="module")
-def two(folder):
-    return torchrun.run(two_ranks, 2, folder)
-
-
-@pytest.fixture(scope="module")
-def three(two, folder):
-    return torchrun.run(three_ranks, 3, folder)
 
 
 def batches_of(runs, epoch, stop=None):

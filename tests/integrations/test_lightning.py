@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import loader
-import torchrun
 from support import flat, id_of
 from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
@@ -166,23 +165,8 @@ def without_torchrun(name, folder):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return torchrun.write_data(tmp_path_factory.mktemp("lightning"))
-
-
-@pytest.fixture(scope="module")
 def one(folder):
     return without_torchrun("one_rank", folder)[0]
-
-
-@pytest.fixture(scope="module")
-def two(folder):
-    return torchrun.run(two_ranks, 2, folder)
-
-
-@pytest.fixture(scope="module")
-def three(two, folder):
-    return torchrun.run(three_ranks, 3, folder)
 
 
 @pytest.mark.parametrize("name", SETUPS)

@@ -7,7 +7,6 @@ import warnings
 import pytest
 
 import loader
-import torchrun
 from support import flat
 from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
@@ -170,21 +169,6 @@ def two_ranks(folder):
 def three_ranks(folder):
     warnings.simplefilter("ignore")
     return {name: train(folder, name, f"{name}/checkpoint-{EARLY}") for name in SETUPS}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return torchrun.write_data(tmp_path_factory.mktemp("transformers"))
-
-
-@pytest.fixture(scope="module")
-def two(folder):
-    return torchrun.run(two_ranks, 2, folder)
-
-
-@pytest.fixture(scope="module")
-def three(two, folder):
-    return torchrun.run(three_ranks, 3, folder)
 
 
 @pytest.mark.parametrize("name", SETUPS)

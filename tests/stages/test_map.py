@@ -1,0 +1,111 @@
+"""`map`."""
+
+import asyncio
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import loader
+from support import until_error, write
+
+NUMBERS = loader.from_items(range(10))
+RECORDS = loader.from_items([{"a": 1, "b": "x"}, {"a": 2, "b": "y"}])
+
+
+async def negated(number):
+    await asyncio.sleep(0.001 * (number % 3))
+    return -number
+
+
+@pytest.mark.parametrize("calls", [None, 1, 4, loader.AUTOTUNE])
+@pytest.mark.parametrize("fn", [int.__neg__, negated, lambda n: negated(n)])
+def test_keeps_the_order(fn, calls):
+    stream = loader.from_items(range(100)).map(fn, num_parallel_calls=calls)
+    assert list(stream) == [-n for n in range(100)]
+
+
+def test_plain_calls_run_on_that_many_threads():
+    barrier = threading.Barrier(4, timeout=20)
+
+    def meet(_):
+        barrier.wait()
+        return threading.get_ident()
+
+    assert len(set(loader.from_items(range(4)).map(meet, num_parallel_calls=4))) == 4
+
+
+def test_that_many_async_calls_are_under_way():
+    running = set()
+
+    async def count(number):
+        running.add(number)
+        await asyncio.sleep(0.005)
+        seen = len(running)
+        running.remove(number)
+        return seen
+
+    assert max(loader.from_items(range(200)).map(count, num_parallel_calls=7)) == 7
+
+
+def test_merge():
+    stream = RECORDS.map(lambda record: {"a": 0, "c": record["a"]}, merge=True)
+    assert list(stream) == [{"a": 0, "b": "x", "c": 1}, {"a": 0, "b": "y", "c": 2}]
+
+
+def test_batched_takes_and_gives_columns_of_any_length():
+    doubled = RECORDS.map(lambda batch: {"n": np.repeat(batch["a"], 2)}, batched=True)
+    assert repr(list(doubled)) == repr([{"n": n} for n in (1, 1, 2, 2)])
+    merged = RECORDS.map(lambda batch: {"c": batch["a"] * 2}, batched=True, merge=True)
+    assert list(merged)[1] == {"a": 2, "b": "y", "c": 4}
+    assert list(NUMBERS.map(lambda batch: [len(batch)], batched=True, batch_size=4)) == [
+        4,
+        4,
+        2,
+    ]
+    ragged = RECORDS.map(lambda batch: {"c": [1]}, batched=True, merge=True)
+    assert "differ in length" in str(until_error(ragged, ValueError)[1])
+
+
+def test_the_generator_differs_by_record_epoch_pass_and_stage():
+    def draw(record, rng):
+        return [*record, int(rng.integers(2**62))]
+
+    stream = loader.from_items([[]] * 50).map(draw, with_rng=True).map(draw, with_rng=True)
+    stream = stream.repeat(2)
+    first = list(stream)
+    assert list(stream) == first
+    stream.set_epoch(1)
+    assert len(set(itertools.chain(*first, *stream))) == 400
+
+
+@pytest.mark.parametrize("calls", [None, 3])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_error_keeps_its_type_and_names_the_record(tmp_path, calls, is_async):
+    def divide(record):
+        return 1 // (record["id"] - 70)
+
+    async def divide_later(record):
+        return divide(record)
+
+    path = write(tmp_path / "a.jsonl", range(100))
+    stream = loader.read([path, path], cycle_length=2).shuffle(buffer_size=9).filter(bool)
+    good = [record["id"] for record in stream].index(70)
+    stream = stream.map(divide_later if is_async else divide, num_parallel_calls=calls)
+    records, error = until_error(stream, ZeroDivisionError)
+    assert len(records) == good
+    [note] = error.__notes__
+    assert "map(divide" in note and f"{path}, line 71" in note
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_stop_iteration_does_not_pass_for_the_end(calls):
+    stream = NUMBERS.map(lambda n: next(iter(range(n, 3))), num_parallel_calls=calls)
+    assert until_error(stream, RuntimeError)[0] == [0, 1, 2]
+
+
+def test_a_short_take_makes_few_calls():
+    calls = []
+    assert len(list(loader.from_items(range(9999)).map(calls.append).take(5))) == 5
+    assert len(calls) <= 10
