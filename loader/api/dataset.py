@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -18,7 +17,7 @@ from loader.stages import columns
 from loader.stages.decode import Decode
 from loader.util import arguments, seeds
 
-if TYPE_CHECKING:  # pyarrow is slow to import
+if TYPE_CHECKING:  # pyarrow is slow to import.
     from loader.tables.rows import Rows
     from loader.tables.table import Table
 
@@ -43,7 +42,7 @@ class Dataset:
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any]) -> Dataset:
-        """From columns: lists or arrays of one length."""
+        """Build a Dataset from columns, which are lists or arrays of one length."""
         from loader.tables.cells import batch_of_columns
         from loader.tables.table import Table
 
@@ -52,7 +51,8 @@ class Dataset:
             for column in mapping.values()
         ):
             raise TypeError("from_dict takes a dict of lists or arrays")
-        if len(set((lengths := {name: len(c) for name, c in mapping.items()}).values())) > 1:
+        lengths = {name: len(column) for name, column in mapping.items()}
+        if len(set(lengths.values())) > 1:
             raise ValueError(f"the columns differ in length: {lengths}")
         # Arrow would share a flat array's memory, which its owner may change.
         own = {n: c.copy() if isinstance(c, np.ndarray) else list(c) for n, c in mapping.items()}
@@ -81,16 +81,15 @@ class Dataset:
         return indices.astype(np.int64) % max(1, len(self))
 
     def __getitems__(self, indices: Iterable[int] | slice) -> list[dict[str, Any]]:
-        """Several rows at once. A torch DataLoader uses this."""
+        """Return several rows at once. A torch DataLoader uses this."""
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
-        return list(
-            map(self._decode.call.function, zip(block.rows(), block.features(), strict=True))
-        )
+        pairs = zip(block.rows(), block.features(), strict=True)
+        return list(map(self._decode.call.function, pairs))
 
     def __getitem__(self, key: Any) -> Any:
-        """A row; a column's values; or for a slice or a list of indices, a dict of lists."""
+        """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
         if isinstance(key, str):
             return [row[key] for row in self.select_columns(key)]
         if not isinstance(key, slice | Iterable) or getattr(key, "ndim", None) == 0:
@@ -107,11 +106,11 @@ class Dataset:
         return Dataset(replace(self._rows, **changes), self._decode)
 
     def select(self, indices: Iterable[int]) -> Dataset:
-        """These rows, in this order. No data is copied."""
+        """Select these rows, in this order. No data is copied."""
         return self._with(indices=self._rows.stored(self._indices(indices)))
 
     def shuffle(self, seed: int = 0) -> Dataset:
-        """A uniform permutation of the rows. No data is copied."""
+        """Permute the rows uniformly. No data is copied."""
         seed = seeds.derive(arguments.integer("seed", seed, None), "dataset")
         return self.select(seeds.permutation(seed, len(self)))
 
@@ -135,24 +134,22 @@ class Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
         return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
 
-    def _arranged(self, arrange: Callable[[Any], Any]) -> Dataset:
-        return self._with(names=arrange(self._rows.names))
-
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("select_columns", column_names)
-        return self._arranged(partial(columns.select, names))
+        return self._with(names=columns.select(names, self._rows.names))
 
     def remove_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("remove_columns", column_names)
         if set(names) >= set(self.column_names):
             raise ValueError("a Dataset must keep a column")
-        return self._arranged(partial(columns.remove, names))
+        return self._with(names=columns.remove(names, self._rows.names))
 
     def rename_column(self, original_column_name: str, new_column_name: str) -> Dataset:
-        return self._arranged(partial(columns.rename, original_column_name, new_column_name))
+        names = columns.rename(original_column_name, new_column_name, self._rows.names)
+        return self._with(names=names)
 
     def to_iterable_dataset(self, num_shards: int = 1) -> Stream:
-        """A stream of the rows, whose shards are `num_shards` consecutive runs of them."""
+        """Return a stream of the rows, whose shards are `num_shards` consecutive runs of them."""
         if arguments.integer("num_shards", num_shards) > max(1, len(self)):
             raise ValueError(f"{len(self)} rows cannot make {num_shards} shards")
         rows = replace(self._rows, shards=num_shards)

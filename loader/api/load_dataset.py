@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 from loader.api.dataset import Dataset
@@ -79,17 +78,16 @@ def _only(split: str | None, splits: _Splits) -> _Splits:
 
 
 def _with_classes(files: Files, splits: _Splits) -> Files:
-    """All splits number their labels alike, even if one lacks a class."""
+    """Number the labels alike in all splits, even if one lacks a class."""
     listed = ([url.path for url in urls if isinstance(url, Address)] for urls in splits.values())
     classes = {name for paths in listed for name in classes_of(filter(media_kind, paths))}
     return replace(files, classes=sorted(classes)) if classes else files
 
 
 def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -> Dataset:
-    from loader.tables.built import built, default_folder
+    from loader.tables.built import built
 
-    cache = default_folder() if cache_dir is None else Path(cache_dir).expanduser()
-    return Dataset._of(built(files, cache, f"Building {split}"))
+    return Dataset._of(built(files, cache_dir, f"Building {split}"))
 
 
 async def _folder_splits(folder: str, builder: str, access: StoreOptions) -> _Splits:
@@ -119,7 +117,7 @@ def _hub_splits(
     access: StoreOptions,
     options: dict[str, Any],
 ) -> _Splits:
-    """Also adds the card's settings to `options`."""
+    """Return the files of each split, and add the card's settings to `options`."""
     from loader.shards import layout
 
     addresses, card = wait_for(lambda: _look_up(repository, access))
@@ -146,7 +144,7 @@ def _repository(path: str, revision: str | None) -> hub_urls.Repository:
 async def _look_up(
     repository: hub_urls.Repository, access: StoreOptions
 ) -> tuple[dict[str, Address], str]:
-    """A repository's files at one commit, and its card."""
+    """Return a repository's files at one commit, and its card."""
     from loader.stores.hub import HubStore
 
     async with Stores(access) as stores:

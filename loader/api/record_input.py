@@ -20,9 +20,8 @@ from loader.shards.source import Files
 from loader.stages.parts.sharded import Assignment
 from loader.util import arguments
 
-# By name, and by the numbers of TensorFlow's TFRecordCompressionType.
-_COMPRESSIONS = {"": None, "NONE": None, "ZLIB": "zlib", "GZIP": "gzip"}
-_BY_NUMBER = dict(enumerate(("NONE", "ZLIB", "GZIP")))
+# The numbers are those of TensorFlow's TFRecordCompressionType.
+_COMPRESSIONS = {"NONE": None, "ZLIB": "zlib", "GZIP": "gzip", 0: None, 1: "zlib", 2: "gzip"}
 _BATCHES_AHEAD = 2
 
 
@@ -93,7 +92,7 @@ class RecordInput:
         self._turn: threading.Lock = threading.Lock()
 
     def get_yield_op(self) -> list[Any]:
-        """The next batch, or with `batches=k` a list of its k parts."""
+        """Return the next batch, or with `batches=k` a list of its k parts."""
         with self._turn:
             batch: list[Any] | None = next(self._iterator, None)
         if batch is None:
@@ -119,14 +118,14 @@ class RecordInput:
 def _patterns(pattern: Any) -> Any:
     if not isinstance(pattern, str) or os.path.exists(pattern):
         return pattern
-    return re.split(r",(?![^{]*\})", pattern)  # not at a comma within braces
+    return re.split(r",(?![^{]*\})", pattern)  # A comma within braces does not split.
 
 
 def _compression(given: Any) -> str | None:
-    name = _BY_NUMBER.get(given, given) if isinstance(given, int) else given or ""
-    if not isinstance(name, str) or name.upper() not in _COMPRESSIONS:
+    key = (given.upper() if isinstance(given, str) else given) or "NONE"
+    if not isinstance(key, str | int) or key not in _COMPRESSIONS:
         raise ValueError(f"compression_type must be None, 'ZLIB' or 'GZIP', not {given!r}")
-    return _COMPRESSIONS[name.upper()]
+    return _COMPRESSIONS[key]
 
 
 def _divided(parts: int | None, batch: list[bytes]) -> list[Any]:

@@ -19,12 +19,10 @@ from loader.stores import scheme_of
 from loader.util.progress_bar import progress_bar
 
 Urls = Annotated[list[str], typer.Argument(help="Paths, URLs, folders or patterns; or a .toml.")]
-Format = Annotated[str | None, typer.Option("--format", help="If the name does not tell.")]
-Compression = Annotated[
-    str | None, typer.Option("--compression", help="If the name does not tell.")
-]
+Format = Annotated[str | None, typer.Option(help="If the name does not tell.")]
+Compression = Annotated[str | None, typer.Option(help="If the name does not tell.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Seed = Annotated[int, typer.Option("--seed", help="Of the shuffle.")]
+Seed = Annotated[int, typer.Option(help="Of the shuffle.")]
 
 
 def is_config(urls: list[str]) -> bool:
@@ -40,12 +38,12 @@ def stream_of(urls: list[str], **options: Any) -> Stream:
 
 
 def listed(stream: Stream) -> Stream:
-    """The stream with its files listed once and for all."""
+    """Return the stream with its files listed once and for all."""
     return stream._with(wait_for(stream._plan.listed))
 
 
 def files_of(stream: Stream) -> Files:
-    return cast(Files, source_of(stream._plan))  # a config, too, begins with a `read`
+    return cast(Files, source_of(stream._plan))  # A config begins with a `read` too.
 
 
 def whole_shards(stream: Stream) -> Files:

@@ -1,7 +1,6 @@
 """`loader shuffle-report`: whether a shuffle really mixes the labels."""
 
 import json
-from array import array
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import partial
@@ -20,7 +19,7 @@ from loader.plan import chained, steps_of
 from loader.stages.shuffle import Shuffle, last_shuffle
 from loader.util import extras
 
-_WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # the most clumping for each verdict
+_WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # Each is the most clumping for its verdict.
 _PERFECT_TRIES = 8
 
 
@@ -41,13 +40,13 @@ def shuffle_report(
     as_json: common.AsJson = False,
 ) -> None:
     """Show the label mix over successive batches, beside that of a perfect shuffle."""
-    if plot:  # before the long read
+    if plot:  # Fail before the long read.
         extras.imported("matplotlib")
         if not plot.parent.is_dir():
             raise ValueError(f"there is no folder {plot.parent} for the plot")
     stream = common.listed(common.stream_of(urls, format=format, compression=compression))
     files = common.files_of(stream)
-    # A config's stages, for one pass and as far as its batch.
+    # Run a config's stages for one pass, and only as far as its batch.
     steps = takewhile(lambda s: not s.traits.gives_batches, steps_of(stream._plan))
     stream = Stream(chained(files, [step for step in steps if not step.traits.repeats]))
     stream = stream.map(partial(_label_of, label))
@@ -67,20 +66,18 @@ def shuffle_report(
     if plot:
         draw(mix, title, plot)
     if as_json:
-        counts = dict(zip(mix.names, np.bincount(mix.labels).tolist(), strict=True))
-        common.say_json(
-            {
-                "records": len(mix.labels),
-                "labels": counts,
-                "buffer_size": shuffle and shuffle.buffer_size,
-                "batch_size": batch_size,
-                "clumping": clumping,
-                "labels_per_batch": mix.labels_per_batch(),
-                "perfect_labels_per_batch": perfect.labels_per_batch(),
-                "verdict": verdict,
-                "advice": advice,
-            }
-        )
+        facts = {
+            "records": len(mix.labels),
+            "labels": dict(zip(mix.names, np.bincount(mix.labels).tolist(), strict=True)),
+            "buffer_size": shuffle and shuffle.buffer_size,
+            "batch_size": batch_size,
+            "clumping": clumping,
+            "labels_per_batch": mix.labels_per_batch(),
+            "perfect_labels_per_batch": perfect.labels_per_batch(),
+            "verdict": verdict,
+            "advice": advice,
+        }
+        common.say_json(facts)
     else:
         lines = [
             f"{len(mix.labels):,} records, {len(mix.names):,} label(s), {title}\n",
@@ -113,7 +110,7 @@ def _label_of(name: str, record: Any) -> str:
 
 def _numbered(labels: Iterable[str], batch_size: int) -> LabelMix:
     numbers: dict[str, int] = {}
-    found = np.array(array("q", (numbers.setdefault(label, len(numbers)) for label in labels)))
+    found = np.fromiter((numbers.setdefault(label, len(numbers)) for label in labels), np.int64)
     if len(found) < 2:
         raise ValueError(f"there are {len(found)} record(s), too few to report on")
     counts, names = np.bincount(found).tolist(), list(numbers)
@@ -141,15 +138,11 @@ def _advice(
         return advice
     if not shuffle:
         return [*advice, "Add a shuffle stage."]
-    files, pieces, cycle = (
-        common.files_of(stream),
-        stream.num_shards,
-        shuffle.max_buffer_input_shards,
-    )
-    records = len(mix.labels)
+    files, pieces = common.files_of(stream), stream.num_shards
+    cycle = shuffle.max_buffer_input_shards
     advice.append(
         f"Labels come in runs that are longer than the buffer. A larger buffer_size helps, and "
-        f"{records:,} is a perfect shuffle."
+        f"{len(mix.labels):,} is a perfect shuffle."
     )
     if pieces > (files.cycle_length or cycle):
         option = "cycle_length" if files.cycle_length else "max_buffer_input_shards"

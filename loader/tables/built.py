@@ -25,12 +25,8 @@ from loader.util.progress_bar import progress_bar
 _FORMAT = 1
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
-
-
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
-    """The listed files, their names, and their versions if a change would show in those."""
+    """Return the listed files, their names, and their versions if a change would show in those."""
 
     async def identify(shard: Shard) -> tuple[str, str | None]:
         file = files.file(stores, shard, None)
@@ -48,17 +44,21 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Of several ranks, one builds while the others wait."""
+    """Lock the folder, so that one rank builds while the others wait."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold the descriptor too
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold the descriptor too.
         os.close(descriptor)
 
 
-def built(files: Files, cache: Path, title: str) -> Table:
+def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) -> Table:
+    if cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
+    else:
+        cache = Path(cache_dir).expanduser()
     listed, names, versions = wait_for(lambda: _identified(files))
     settings = listed.signature(), listed.compression, asdict(listed.format_options)
     folder = cache.absolute() / f"table-{_FORMAT}-{seeds.digest([names, settings])}"

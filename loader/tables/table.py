@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,9 +24,9 @@ _pickled: set["Table"] = set()
 
 def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
     """Write an Arrow file. Memory holds one batch."""
-    with closing(Spool(folder)) as spool:
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        spool, features = Spool(scratch, pa.schema([])), FeatureLog()
         waiting: list[pa.RecordBatch] = []
-        features = FeatureLog()
 
         def flush() -> None:
             if waiting:
@@ -62,11 +62,11 @@ class Table:
         self.schema, self._batches, self._path = schema, batches, path
         self._starts = np.cumsum([0, *map(len, batches)])
         self._is_temporary = False
-        self.row_features: RowFeatures | None = None  # only if its shards disagree
+        self.row_features: RowFeatures | None = None  # It is set only if the shards disagree.
 
     @property
     def is_of_files(self) -> bool:
-        """Whether `load_dataset` has built it. The others hold what the program has made."""
+        """Tell whether `load_dataset` has built it. The others hold what the program has made."""
         return self._path is not None and not self._is_temporary
 
     @classmethod
@@ -100,18 +100,17 @@ class Table:
         return 1 + sum(batch.nbytes for batch in self._batches[:8]) // max(1, self._starts[:9][-1])
 
     def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
-        """Touches only the batches that hold these rows."""
+        """Return these rows, touching only the batches that hold them."""
         if not len(rows):
             return pa.RecordBatch.from_pylist([], self.schema).select(names)
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
         holders = np.searchsorted(self._starts, ascending, side="right") - 1
         numbers, firsts = np.unique(holders, return_index=True)
+        runs = np.split(ascending, firsts[1:])
         parts = [
-            ArrowBlock(self._batches[number].select(names)).take(wanted - self._starts[number])
-            for number, wanted in zip(
-                numbers.tolist(), np.split(ascending, firsts[1:]), strict=True
-            )
+            ArrowBlock(self._batches[number].select(names)).take(run - self._starts[number])
+            for number, run in zip(numbers.tolist(), runs, strict=True)
         ]
         block = concat(parts)
         return batch_of(block.permuted(np.argsort(order)) if len(rows) > 1 else block, packs=False)
@@ -119,6 +118,6 @@ class Table:
     def __reduce__(self) -> Any:
         if self._is_temporary:
             _pickled.add(self)
-        return (
-            (Table.mapped, (self._path,)) if self._path else (Table, (self.schema, self._batches))
-        )
+        if self._path:
+            return Table.mapped, (self._path,)
+        return Table, (self.schema, self._batches)

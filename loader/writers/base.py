@@ -14,7 +14,7 @@ class Encoded(NamedTuple):
 
 
 class Writer(ABC):
-    end_bytes: ClassVar[int] = 0  # zeros after the last record
+    end_bytes: ClassVar[int] = 0  # This many zeros follow the last record.
 
     def __init__(self, compression: str | None) -> None:
         self.compression = compression
@@ -22,7 +22,7 @@ class Writer(ABC):
     @abstractmethod
     def encode(self, record: Any, number: int) -> Encoded: ...
 
-    def write(self, records: Iterable[Encoded], file: BinaryIO, scratch: Path) -> None:
+    def write(self, records: Iterable[Encoded], file: BinaryIO, folder: Path) -> None:
         packer = compressor(self.compression)
         for record in records:
             file.write(packer.compress(record.content))
