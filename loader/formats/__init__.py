@@ -1,4 +1,4 @@
-"""Bytes in, records out, with no I/O. A new format is one file and one line here."""
+"""Bytes in, records out, with no I/O. A new format is one file and one record here."""
 
 import re
 from typing import NamedTuple
@@ -20,24 +20,37 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
     parser: type[Parser] | None = None
     recovering_parser: type[Parser] | None = None  # for on_error="skip"
-    is_text: bool = False
     reader: str | None = None  # by name, as pyarrow is slow to import
+    endings: tuple[str, ...] = ()  # of names that announce it with no dot before them
+    is_text: bool = False
+    is_whole_file: bool = False  # a file is one record, which a metadata file may describe
     has_row_groups: bool = False  # it splits by those, and its reader takes the cuts
+    only_if_alone: bool = False  # beside other data, it is taken for illustrations or a copy
+    counts_as: str | None = None  # the format with which it may share a split on the Hub
+    priority: int = 0  # the highest wins among equally common formats in such a split
 
 
 FORMATS = {
-    "webdataset": Format(TarParser.extensions, TarParser, RecoveringTarParser),
-    "tfrecord": Format(TFRecordParser.extensions, TFRecordParser),
-    "jsonl": Format(JsonLinesParser.extensions, JsonLinesParser, is_text=True),
-    "json": Format(JsonParser.extensions, JsonParser, is_text=True),
-    "csv": Format(CsvParser.extensions, CsvParser, is_text=True),
-    "text": Format(TextParser.extensions, TextParser, is_text=True),
-    "files": Format((), WholeFileParser),
-    "parquet": Format(
-        ("parquet", "parq", "pq"), reader="parquet_reader:read_parquet", has_row_groups=True
+    "webdataset": Format(("tar",), TarParser, RecoveringTarParser),
+    "tfrecord": Format(
+        ("tfrecord", "tfrecords", "tfrec"), TFRecordParser, endings=("tfrecord", "tfrecords")
     ),
-    "arrow": Format(("arrow", "arrows", "feather", "ipc"), reader="arrow_reader:read_arrow"),
+    "jsonl": Format(("jsonl", "ndjson", "jsonlines"), JsonLinesParser, is_text=True, priority=1),
+    "json": Format(("json",), JsonParser, is_text=True, counts_as="jsonl"),
+    "csv": Format(("csv", "tsv"), CsvParser, is_text=True),
+    "text": Format(("txt", "text"), TextParser, is_text=True),
+    "files": Format((), WholeFileParser, is_whole_file=True, only_if_alone=True),
+    "parquet": Format(
+        ("parquet", "parq", "pq"),
+        reader="parquet_reader:read_parquet",
+        has_row_groups=True,
+        priority=2,
+    ),
+    "arrow": Format(
+        ("arrow", "arrows", "feather", "ipc"), reader="arrow_reader:read_arrow", only_if_alone=True
+    ),
 }
+MEDIA_FORMAT, PIPE_FORMAT = "files", "webdataset"  # unless the user names another
 
 
 def parser_for(format: str, shard: str, path: str, options: FormatOptions) -> Parser:
@@ -51,10 +64,10 @@ _BY_EXTENSION = {each: name for name, format in FORMATS.items() for each in form
 
 
 def format_of(path: str) -> str | None:
-    """The format that a file's name announces."""
+    """Return the format that a file's name announces."""
     name, _ = split_suffix(path)
     if name[-1:].isdigit():
         name = re.sub(r"([-_.]\d+(-of-\d+)?)$", "", name)
     if "." in name and (found := _BY_EXTENSION.get(name.rpartition(".")[2])):
         return found
-    return "tfrecord" if re.search(r"tfrecords?$", name) else None
+    return next((key for key, format in FORMATS.items() if name.endswith(format.endings)), None)

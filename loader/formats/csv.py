@@ -58,7 +58,6 @@ def _split(
 
 class CsvParser(LineParser):
     has_boundaries = False  # a newline may stand between quotes
-    extensions = ("csv", "tsv")
     slice_bytes = 32 << 10
 
     def __init__(self, shard: str, path: str, options: FormatOptions) -> None:

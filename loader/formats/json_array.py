@@ -22,7 +22,6 @@ def _first_byte(head: bytes) -> bytes:
 class JsonParser(JsonLinesParser):
     """In an array, a record ends just after its value, before the comma."""
 
-    extensions = ("json",)
     objects_only = True
 
     def __init__(self, shard: str, path: str, options: FormatOptions) -> None:

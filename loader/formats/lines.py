@@ -8,7 +8,7 @@ import re
 from abc import abstractmethod
 from contextlib import suppress
 from itertools import accumulate, compress, count
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
@@ -81,7 +81,6 @@ class LineParser(Parser):
 
 
 class TextParser(LineParser):
-    extensions = ("txt", "text")
     has_fields = False
     slice_bytes = 128 << 10
 
@@ -104,7 +103,6 @@ def _containers_in(value: Any) -> list[Any]:
 
 
 class JsonLinesParser(LineParser):
-    extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson", "jsonlines")
     objects_only = False
     slice_bytes = 512 << 10
 

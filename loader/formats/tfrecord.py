@@ -51,7 +51,6 @@ def framed(payload: bytes) -> bytes:
 
 
 class TFRecordParser(Parser):
-    extensions = ("tfrecord", "tfrecords", "tfrec")
     has_fields = False
     slice_bytes = 512 << 10
     has_boundaries = guesses_boundaries = True

@@ -6,7 +6,6 @@ from loader.formats.parser import Parser
 class WholeFileParser(Parser):
     """Its record is the bytes. The reader adds what the listing knows about the file."""
 
-    extensions = ()
     unit = "file"
     slice_bytes = 64 << 20
 

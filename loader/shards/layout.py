@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from loader.decoders import media_kind
+from loader.formats import FORMATS, MEDIA_FORMAT
 from loader.formats.compression import split_suffix
 from loader.shards.listing import announced_format, is_bookkeeping, is_metadata
 from loader.stores import globs
@@ -27,9 +28,10 @@ _KEYWORD_RULES = (
     rf"(^|/|{_SEPARATOR})(%s)({_SEPARATOR}[^/]*)?/",  # in a folder's name
     rf"(^|/|{_SEPARATOR})(%s){_SEPARATOR}[^/]*$",  # in the file's name
 )
-# Data that `datasets` reads and we do not. It must not be passed over for a stray CSV file.
+# `datasets` reads these and we do not. They must not be passed over for a stray CSV file.
 _OTHER_DATA = re.compile(r".*\.(pdf|zip|h5|xml)")
-# Settings in a card that change the rows.
+_OTHER = "other"
+# These settings in a card would change the rows.
 _UNSUPPORTED = ("field", "names", "column_names", "header", "skiprows", "sample_by", "filters")
 
 
@@ -38,7 +40,7 @@ class CardError(Exception):
 
 
 def configs_of(card: str) -> dict[str, Mapping[str, Any]]:
-    """The configs in a README's YAML header, by name."""
+    """Return the configs in a README's YAML header, by name."""
     header = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", card, re.DOTALL)
     try:
         configs = ((header and yaml.safe_load(header[1])) or {}).get("configs") or []
@@ -52,10 +54,8 @@ def configs_of(card: str) -> dict[str, Mapping[str, Any]]:
 def choose_config(configs: Mapping[str, Mapping[str, Any]], name: str | None) -> Mapping[str, Any]:
     configs = configs or {"default": {}}
     if name is None:
-        defaults = [
-            key for key, config in configs.items() if key == "default" or config.get("default")
-        ]
-        name = next(iter(configs)) if len(configs) == 1 else next(iter(defaults), None)
+        defaults = (key for key in configs if key == "default" or configs[key].get("default"))
+        name = next(iter(configs)) if len(configs) == 1 else next(defaults, None)
     if name is None or name not in configs:
         problem = "pass a config's name" if name is None else f"there is no config {name!r}"
         raise ValueError(f"{problem}; the data set has {', '.join(configs)}")
@@ -65,7 +65,7 @@ def choose_config(configs: Mapping[str, Mapping[str, Any]], name: str | None) ->
 
 
 def patterns_by_split(data_files: Any) -> dict[str, list[Any]]:
-    """From one pattern, a list, a dict by split, or a card's list of {split, path}."""
+    """Accept one pattern, a list, a dict by split, or a card's list of {split, path}."""
 
     def several(value: Any) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]
@@ -81,7 +81,7 @@ def patterns_by_split(data_files: Any) -> dict[str, list[Any]]:
 
 
 def splits_of(paths: Collection[str], data_files: Any, data_dir: str) -> Splits:
-    """Only `paths` can come out, whatever the patterns say."""
+    """Divide `paths` among the splits. No pattern can bring in another path."""
     if data_files is None:
         return _guessed(paths, normpath(data_dir).strip("./"))
     splits: Splits = {}
@@ -131,21 +131,26 @@ def _guessed(paths: Collection[str], folder: str) -> Splits:
     return {split: [prefix + name for name in found] for split, found in splits.items()}
 
 
+def _kind_of(path: str) -> str | None:
+    if _OTHER_DATA.fullmatch(split_suffix(path)[0]):
+        return _OTHER
+    format = announced_format(path)
+    return format and (FORMATS[format].counts_as or format)
+
+
 def readable(paths: list[str]) -> list[str]:
-    """The files of a split's commonest kind. Parquet wins a tie."""
-
-    def kind(path: str) -> str | None:
-        name, _ = split_suffix(path)
-        found = "other" if _OTHER_DATA.fullmatch(name) else announced_format(path)
-        return "jsonl" if found == "json" else found
-
-    if "files" in map(kind, paths):
+    """Return the files of a split's commonest kind. A format's priority breaks a tie."""
+    kinds = {path: _kind_of(path) for path in paths}
+    metadata = []
+    if MEDIA_FORMAT in kinds.values():
         metadata, paths = [*filter(is_metadata, paths)], [*filterfalse(is_metadata, paths)]
-    counts = Counter(filter(None, map(kind, paths)))
-    best = max(counts, key=lambda k: (counts[k], k == "parquet", k == "jsonl", k), default="other")
-    if best == "other":
+    counts = Counter(filter(None, map(kinds.get, paths)))
+    priorities = Counter({kind: format.priority for kind, format in FORMATS.items()})
+    best = max(counts, key=lambda kind: (counts[kind], priorities[kind], kind), default=_OTHER)
+    if best == _OTHER:
         raise CardError(
             "its files are not WebDataset, Parquet, Arrow, JSON, CSV, text, TFRecord or media; "
             "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
         )
-    return [path for path in paths if kind(path) == best] + (metadata if best == "files" else [])
+    chosen = [path for path in paths if kinds[path] == best]
+    return chosen + metadata if FORMATS[best].is_whole_file else chosen

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from loader.decoders import media_kind
 from loader.errors import FetchError, FormatError
-from loader.formats import FORMATS, format_of
+from loader.formats import FORMATS, MEDIA_FORMAT, PIPE_FORMAT, format_of
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 
@@ -22,9 +22,8 @@ LOOK_UPS_AT_ONCE = 16
 _NOT_DATA = re.compile(
     r"[._].*|(readme|licen[cs]e)(\.\w+)?|(config|dataset_infos?)\.json", re.IGNORECASE
 )
-_METADATA = ("/metadata.csv", "/metadata.jsonl", "/metadata.parquet")
-# Beside other data, these are taken for its illustrations or for copies of it.
-_ONLY_IF_ALONE = ("arrow", "files")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_ONLY_IF_ALONE = [name for name, format in FORMATS.items() if format.only_if_alone]
 _COMPANION = re.compile(r"/(metadata\.(csv|jsonl|parquet)|state\.json)$")
 
 
@@ -34,6 +33,10 @@ class Shard(Struct, frozen=True, gc=False):
     pieces: int = 1  # that `reshard` makes of it
     fields: Mapping[str, Any] | None = None  # of a file that is one record
 
+    @property
+    def is_whole_file(self) -> bool:
+        return FORMATS[self.format].is_whole_file
+
 
 def is_bookkeeping(path: str) -> bool:
     name = path.rpartition("/")[2]
@@ -42,11 +45,11 @@ def is_bookkeeping(path: str) -> bool:
 
 
 def is_metadata(path: str) -> bool:
-    return path.endswith(_METADATA) or f"/{path}" in _METADATA
+    return path.rpartition("/")[2] in _METADATA
 
 
 def announced_format(path: str) -> str | None:
-    return format_of(path) or ("files" if media_kind(path) else None)
+    return format_of(path) or (MEDIA_FORMAT if media_kind(path) else None)
 
 
 async def list_shards(
@@ -55,7 +58,7 @@ async def list_shards(
     format: str | None,
     most_names: int = MAX_BRACE_EXPANSION,
 ) -> list[Shard]:
-    """An `Address` has come from a listing, and is never read as a pattern or a command."""
+    """List a pattern's shards. An `Address` is never read as a pattern or a command."""
     if isinstance(pattern, Address):
         return [Shard(pattern, format or _format_of(pattern))]
     store = stores[scheme_of(pattern)]
@@ -71,13 +74,12 @@ async def list_shards(
             name, shown = store.address(url).name, store.address(pattern).name
             part = "" if name == shown else f" {name}, which is part of"
             raise FetchError(f"no shard matches{part} {shown}")
-        for file in found:
-            shards.append(Shard(file, known or _format_of(file)))
+        shards += [Shard(file, known or _format_of(file)) for file in found]
     return shards
 
 
 def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
-    """A command's text cannot be shown, so its place in the list names it."""
+    """Name a command by its place in the list, since its text cannot be shown."""
     if shard.address.scheme != "pipe":
         return shard
     return replace(shard, address=replace(shard.address, name=f"pipe:#{number}"))
@@ -95,7 +97,7 @@ def _expand_braces(pattern: str, shown: str, most: int) -> list[str]:
 
 
 def _format_of(file: Address) -> str:
-    if found := "webdataset" if file.scheme == "pipe" else announced_format(file.path):
+    if found := PIPE_FORMAT if file.scheme == "pipe" else announced_format(file.path):
         return found
     choices = ", ".join(FORMATS)
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
@@ -110,11 +112,11 @@ async def size_of(stores: Stores, shard: Shard) -> int | None:
 
 
 def _format_of_folder(formats: Mapping[str, str | None], folder: str) -> str | None:
-    """`formats` has what each path announces."""
+    """Choose a folder's format from those that its paths announce."""
     counts = Counter(filter(None, formats.values()))
     lesser = [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]
     if lesser and all(_COMPANION.search(path) for path in formats if formats[path] in counts):
-        return lesser[0]
+        return min(lesser, key=lambda name: FORMATS[name].is_whole_file)  # a table comes first
     if len(counts) > 1:
         kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
         cause = f"holds files of several formats ({kinds}); choose with a glob or format="
@@ -125,15 +127,16 @@ def _format_of_folder(formats: Mapping[str, str | None], folder: str) -> str | N
 def _data_files(
     files: list[Address], format: str | None, folder: str
 ) -> tuple[list[Address], str | None]:
-    """The shards among everything that a folder holds, and their format."""
+    """Return the shards among everything that a folder holds, and their format."""
     files = [file for file in files if not is_bookkeeping(file.path)]
     formats = {file.path: announced_format(file.path) for file in files}
     format = format or _format_of_folder(formats, folder)
     if not format or format not in formats.values():
         return files, format
     shards, strays = [], []
+    has_metadata = FORMATS[format].is_whole_file
     for file in files:
-        if formats[file.path] == format or (format == "files" and is_metadata(file.path)):
+        if formats[file.path] == format or (has_metadata and is_metadata(file.path)):
             shards.append(file)
         elif formats[file.path] in (None, *_ONLY_IF_ALONE):
             strays.append(file.name)

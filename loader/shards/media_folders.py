@@ -20,7 +20,7 @@ _NAME_COLUMN = "file_name"
 
 
 def classes_of(paths: Iterable[str]) -> list[str]:
-    """The names of the folders that hold the files, if there are several, all equally deep."""
+    """Return the names of the files' folders, if there are several, all equally deep."""
     folders = {posixpath.dirname(path) for path in paths}
     names = sorted(set(map(posixpath.basename, folders)))
     return names if len(names) > 1 and len({f.count("/") for f in folders}) == 1 else []
@@ -31,7 +31,7 @@ async def described(
     classes: Sequence[str] | None,
     rows_of: Callable[[Shard], Awaitable[list[Any]]],
 ) -> list[Shard]:
-    """These shards without their metadata files, and with fields for each file that is a record."""
+    """Drop the metadata files, and give fields to each file that is a record."""
     rows: dict[str, Mapping[str, Any]] = {}
     kept = []
     for shard in shards:
@@ -39,10 +39,9 @@ async def described(
             rows |= _by_path(shard, await rows_of(replace(shard, format=path.rpartition(".")[2])))
         else:
             kept.append(shard)
-    if not (paths := [shard.address.path for shard in kept if shard.format == "files"]):
-        raise FormatError(
-            "there is metadata, but no file that it describes", shards[0].address.name
-        )
+    if not (paths := [shard.address.path for shard in kept if shard.is_whole_file]):
+        cause = "there is metadata, but no file that it describes"
+        raise FormatError(cause, shards[0].address.name)
     blank = {name: None for row in rows.values() for name in row}
     if hidden := blank and blank.keys() & set(map(_field_of, paths)):
         cause = f"the metadata column {min(hidden)!r} is hidden by the file itself; rename it"
@@ -53,16 +52,12 @@ async def described(
 
     def fields(path: str) -> dict[str, Any]:
         folder = posixpath.basename(posixpath.dirname(path))
-        label = {"label": numbers[folder], "label_name": folder} if folder in numbers else {}
-        label = {} if "label" in blank else label
-        return {
-            "__key__": posixpath.splitext(path[root:])[0],
-            **label,
-            **blank,
-            **rows.get(path, {}),
-        }
+        found: dict[str, Any] = {"__key__": posixpath.splitext(path[root:])[0]}
+        if folder in numbers and "label" not in blank:
+            found.update(label=numbers[folder], label_name=folder)
+        return {**found, **blank, **rows.get(path, {})}
 
-    return [replace(s, fields=fields(s.address.path)) if s.format == "files" else s for s in kept]
+    return [replace(s, fields=fields(s.address.path)) if s.is_whole_file else s for s in kept]
 
 
 def _field_of(path: str) -> str:
@@ -98,11 +93,6 @@ async def as_records(shard: Shard, options: FormatOptions, contents: Chunks) -> 
     field = _field_of(address.path)
     async with aclosing(contents):
         async for chunk in contents:
-            content = {"bytes": chunk.block.rows()[0], "path": path}
-            record = {
-                "__key__": None,
-                "__url__": address.name,
-                **copy.deepcopy(fields),
-                field: content,
-            }
+            record = {"__key__": None, "__url__": address.name, **copy.deepcopy(fields)}
+            record[field] = {"bytes": chunk.block.rows()[0], "path": path}
             yield Chunk(ListBlock([options.of_sample(record)]), chunk.trail, chunk.nbytes)
