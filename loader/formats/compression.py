@@ -6,68 +6,66 @@ import zlib
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-
-class _Member(Protocol):
-    """One compressed stream, as the standard library's decompressors present it."""
-
-    @property
-    def eof(self) -> bool: ...
-    @property
-    def needs_input(self) -> bool: ...
-    @property
-    def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
-
-
-def _gzip(most_history: int) -> _Member:
-    from isal import igzip_lib
-
-    return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-
-
-def _zlib(most_history: int) -> _Member:
-    from isal import igzip_lib
-
-    return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+from isal import igzip_lib
 
 
 def _zstd_module() -> ModuleType:
     return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
-def _zstd(most_history: int) -> _Member:
+def _zstd_compressor() -> Any:
     zstd = _zstd_module()
-    window = {zstd.DecompressionParameter.window_log_max: min(31, most_history.bit_length() - 1)}
-    member: _Member = zstd.ZstdDecompressor(options=window)
-    return member
+    return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: True})
 
 
-def _bz2(most_history: int) -> _Member:
-    import bz2
-
-    return bz2.BZ2Decompressor()
-
-
-def _xz(most_history: int) -> _Member:
-    import lzma
-
-    return lzma.LZMADecompressor(memlimit=most_history)
+def _zstd_decompressor(limit: int) -> Any:
+    zstd = _zstd_module()
+    window = {zstd.DecompressionParameter.window_log_max: min(31, limit.bit_length() - 1)}
+    return zstd.ZstdDecompressor(options=window)
 
 
 class _Codec(NamedTuple):
-    new_member: Callable[[int], _Member]
+    """Its compressors and decompressors have the interfaces of those in the `bz2` module."""
+
     magic: bytes  # a regular expression
     suffixes: tuple[str, ...]
+    compressor: Callable[[], Any]
+    decompressor: Callable[[int], Any]  # for one member, given the most history that it may hold
 
 
 _CODECS = {
-    "gzip": _Codec(_gzip, rb"\x1f\x8b\x08", ("gz", "gzip", "tgz")),
-    "zlib": _Codec(_zlib, rb"\x78[\x01\x5e\x9c\xda]", ("zlib", "zz")),
-    "zstd": _Codec(_zstd, rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", ("zst", "zstd", "tzst")),
-    "bz2": _Codec(_bz2, rb"BZh[1-9]", ("bz2", "tbz2", "tbz")),
-    "xz": _Codec(_xz, rb"\xfd7zXZ\x00", ("xz", "txz")),
+    "gzip": _Codec(
+        rb"\x1f\x8b\x08",
+        ("gz", "gzip", "tgz"),
+        lambda: zlib.compressobj(wbits=zlib.MAX_WBITS + 16),
+        lambda _: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
+    ),
+    "zlib": _Codec(
+        rb"\x78[\x01\x5e\x9c\xda]",
+        ("zlib", "zz"),
+        zlib.compressobj,
+        lambda _: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
+    ),
+    "zstd": _Codec(
+        rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+        ("zst", "zstd", "tzst"),
+        _zstd_compressor,
+        _zstd_decompressor,
+    ),
+    "bz2": _Codec(
+        rb"BZh[1-9]",
+        ("bz2", "tbz2", "tbz"),
+        lambda: import_module("bz2").BZ2Compressor(),
+        lambda _: import_module("bz2").BZ2Decompressor(),
+    ),
+    "xz": _Codec(
+        rb"\xfd7zXZ\x00",
+        ("xz", "txz"),
+        lambda: import_module("lzma").LZMACompressor(),
+        lambda limit: import_module("lzma").LZMADecompressor(memlimit=limit),
+    ),
 }
 _BY_SUFFIX = {suffix: name for name, codec in _CODECS.items() for suffix in codec.suffixes}
 NONE = "none"
@@ -77,17 +75,12 @@ _USUAL_HISTORY = 128 << 20  # what a decompressor may hold, however small the bu
 
 
 def split_suffix(path: str) -> tuple[str, str | None]:
-    """A file's lower-case name without its compression suffix, and that compression."""
+    """Return a file's lower-case name without its compression suffix, and that compression."""
     name = path.rpartition("/")[2].lower()
     stem, _, suffix = name.rpartition(".")
     if stem and suffix in _BY_SUFFIX:
         return (f"{stem}.tar" if suffix.startswith("t") else stem), _BY_SUFFIX[suffix]
     return name, None
-
-
-class _Compressor(Protocol):
-    def compress(self, data: bytes, /) -> bytes: ...
-    def flush(self) -> bytes: ...
 
 
 class _Stored:
@@ -98,18 +91,8 @@ class _Stored:
         return b""
 
 
-def compressor(compression: str | None) -> _Compressor:
-    makers: dict[str | None, Callable[[], _Compressor]] = {
-        None: _Stored,
-        "gzip": lambda: zlib.compressobj(wbits=zlib.MAX_WBITS + 16),
-        "zlib": zlib.compressobj,
-        "zstd": lambda: (zstd := _zstd_module()).ZstdCompressor(
-            options={zstd.CompressionParameter.checksum_flag: True}
-        ),
-        "bz2": lambda: import_module("bz2").BZ2Compressor(),
-        "xz": lambda: import_module("lzma").LZMACompressor(),
-    }
-    return makers[compression]()
+def compressor(compression: str | None) -> Any:
+    return _CODECS[compression].compressor() if compression else _Stored()
 
 
 def sniff(head: bytes) -> str:
@@ -128,9 +111,9 @@ class Inflater:
     """`feed` it a fragment, `read` until it is `hungry` again, and `finish` at the end."""
 
     def __init__(self, compression: str, budget: int) -> None:
-        self._name, self._new_member = compression, _CODECS[compression].new_member
+        self._name, self._new_member = compression, _CODECS[compression].decompressor
         self._most_history = max(budget, _USUAL_HISTORY)
-        self._member: _Member | None = None
+        self._member: Any = None
         self._input = b""
         self._fragment_start = self._fed = 0
         self.hungry = True
@@ -157,7 +140,7 @@ class Inflater:
                 return b""
             self._member = self._new_member(self._most_history)
         try:
-            output = self._member.decompress(data, max_bytes)
+            output: bytes = self._member.decompress(data, max_bytes)
         except MemoryError:
             raise
         except Exception as error:  # each library has a class of its own
