@@ -20,7 +20,7 @@ codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 
 class Content:
-    """`compression` None is found from the first bytes, by the first read that starts at 0."""
+    """A shard's content. If `compression` is None, the first read that starts at 0 finds it."""
 
     def __init__(
         self,
@@ -37,60 +37,49 @@ class Content:
         self._budget, self._encoding = window.budget, encoding
 
     def read(self, start: int) -> Bytes:
-        return (
-            _as_utf8(self._read(0), self._encoding, start) if self._encoding else self._read(start)
-        )
-
-    async def _stored(self) -> Bytes:
-        """From the start. A pointer is found before any of it can pass for a record."""
-        head = b""
-        async with aclosing(self._file.read(0)) as fragments:
-            async for fragment in fragments:
-                head += fragment
-                if len(head) >= len(LFS_POINTER) or not LFS_POINTER.startswith(head):
-                    break
-            refuse_a_pointer(head, self._file.address.name)
-            async with aclosing(_chained(head, None, fragments)) as all_fragments:
-                async for fragment in all_fragments:
-                    yield fragment
+        if self._encoding:
+            return _as_utf8(self._read(0), self._encoding, start)
+        return self._read(start)
 
     async def _read(self, start: int) -> Bytes:
-        stored = self._file.read(start) if start and self.compression == NONE else self._stored()
-        async with aclosing(stored):
-            fragments = stored if self.compression else await self._sniffed(stored)
+        offset = start if self.compression == NONE else 0
+        async with aclosing(self._file.read(offset)) as stored:
+            fragments = stored if offset else await self._peeked(stored)
             if self.compression != NONE:
                 fragments = self._decompressed(fragments, start)
             async with aclosing(fragments):
                 async for fragment in fragments:
                     yield fragment
 
-    async def _sniffed(self, stored: Bytes) -> Bytes:
-        """Find the compression, and return all that `stored` had to give, its error included."""
+    async def _peeked(self, stored: Bytes) -> Bytes:
+        """Refuse a pointer and find the compression. Return all of `stored`, its error included."""
         head, failure = b"", None
         try:
             async for fragment in stored:
                 head += fragment
-                if len(head) >= (MAGIC_BYTES if sniff(head) == NONE else HEAD_BYTES):
+                if LFS_POINTER.startswith(head):
+                    continue  # A pointer must be found before any of it can pass for a record.
+                enough = MAGIC_BYTES if sniff(head) == NONE else HEAD_BYTES
+                if self.compression or len(head) >= enough:
                     break
         except FetchError as error:
             failure = error
-        self.compression = NONE if self._is_plain(head[:HEAD_BYTES]) else sniff(head)
+        refuse_a_pointer(head, self._file.address.name)
+        if not self.compression:
+            self.compression = NONE if self._is_plain(head[:HEAD_BYTES]) else sniff(head)
         return _chained(head, failure, stored)
 
     async def _decompressed(self, stored: Bytes, start: int) -> Bytes:
-        """A decompressor that meets damage drops the good output of the same call.
+        """Inflate from `start` on. On damage, read again and go through that stretch byte by byte.
 
-        So on damage, read again and go through that stretch byte by byte. This yields every
-        good record, however the bytes were cut, and finds the exact offset.
+        A decompressor that meets damage drops the good output of the same call. The second pass
+        yields every good record, however the bytes were cut, and finds the exact offset.
         """
         careful_from = None
         while True:
-            offset = 0
+            fragments, offset = self._inflate(stored, careful_from), 0
             try:
-                async with (
-                    aclosing(stored),
-                    aclosing(self._inflate(stored, careful_from)) as fragments,
-                ):
+                async with aclosing(stored), aclosing(fragments):
                     async for fragment in fragments:
                         if offset + len(fragment) > start:
                             yield fragment[max(0, start - offset) :]
@@ -129,7 +118,7 @@ class Content:
 
 
 async def _as_utf8(fragments: Bytes, encoding: str, start: int) -> Bytes:
-    """Offsets are those of the result. What does not decode becomes 0xFF, for parsers."""
+    """Transcode. `start` counts in the result. What does not decode becomes 0xFF, for parsers."""
     decoder, offset = codecs.getincrementaldecoder(encoding)(_MARK), 0
     async with aclosing(fragments):
         while True:
@@ -146,9 +135,10 @@ async def _as_utf8(fragments: Bytes, encoding: str, start: int) -> Bytes:
 
 
 async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Bytes:
-    if head:
-        yield head
-    if failure:
-        raise failure
-    async for fragment in rest:
-        yield fragment
+    async with aclosing(rest):
+        if head:
+            yield head
+        if failure:
+            raise failure
+        async for fragment in rest:
+            yield fragment
