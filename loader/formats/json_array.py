@@ -7,7 +7,7 @@ from typing import Any
 
 from loader.errors import FormatError
 from loader.formats.lines import JsonLinesParser
-from loader.formats.parser import LONG_RECORD, FormatOptions
+from loader.formats.parser import LONG_RECORD
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _decode = json.JSONDecoder().raw_decode
@@ -23,10 +23,7 @@ class JsonParser(JsonLinesParser):
     """In an array, a record ends just after its value, before the comma."""
 
     objects_only = True
-
-    def __init__(self, shard: str, path: str, options: FormatOptions) -> None:
-        super().__init__(shard, path, options)
-        self._is_array: bool | None = None
+    _is_array: bool | None = None  # until the first byte has told
 
     @property
     def needs_head(self) -> bool:
@@ -57,58 +54,58 @@ class JsonParser(JsonLinesParser):
             (text, decoded), failure = codecs.utf_8_decode(data, "strict", final), None
         except UnicodeDecodeError as error:
             text, decoded, failure = data[: error.start].decode(), len(data), error
-        size, rest = len(data), data[decoded:]
+        start, stop, rest = self.offset, self.offset + len(data), data[decoded:]
         del data  # or a long element would be held as bytes, as text and as a value
         self.hold(b"")
-        at, used = self._elements(text, final and not failure)
+        used = self._elements(text, final and not failure)
         if failure:
-            raise self.not_utf8(failure, self.offset + failure.start, self.number + 1)
-        if size - used > self.options.max_record_bytes:
-            raise self.error(self.too_long(size - used), self.offset + used, self.number + 1)
-        text = text[at:]
+            raise self.not_utf8(failure, start + failure.start, self.number + 1)
+        if stop - self.offset > self.options.max_record_bytes:
+            raise self.error(self.too_long(stop - self.offset), self.offset, self.number + 1)
+        text = text[used:]
         self.hold(text.encode(), rest)
-        self.offset += used
         return 0
 
-    def _elements(self, text: str, final: bool) -> tuple[int, int]:
-        """Return the characters and the bytes used."""
+    def _elements(self, text: str, final: bool) -> int:
+        """Add the whole elements, move `offset` past them, and return the characters used."""
         records, ends, numbers = self.out
-        at = used = 0
+        at = 0
         while not self._is_closed:
+            offset, number = self.offset, self.number + 1
             try:
-                end, record = self._next_element(text, at, final)
+                end, record = self._next_element(text, at)
             except json.JSONDecodeError as error:
                 is_open = error.pos >= len(text) - _LONGEST_TOKEN or "Unterminated" in error.msg
                 if is_open and not final:
-                    return at, used
-                cause = (
-                    error.msg.removesuffix(" at")
-                    + "; the file ends here, so it may be cut" * is_open
-                )
-                offset = self.offset + used + _size(text, at, error.pos)
-                raise self.invalid(cause, offset, self.number + 1) from None
+                    return at
+                cause = error.msg.removesuffix(" at")
+                if is_open:
+                    cause += "; the file ends here, so it may be cut"
+                raise self.invalid(cause, offset + _size(text, at, error.pos), number) from None
             except RecursionError:
-                raise self.too_deep(self.offset + used, self.number + 1) from None
+                raise self.too_deep(offset, number) from None
             except ValueError as error:
-                raise self.invalid(str(error), self.offset + used, self.number + 1) from None
+                raise self.invalid(str(error), offset, number) from None
             size = _size(text, at, end)
             if not self._is_closed:
                 if size > self.options.max_record_bytes:
-                    raise self.error(self.too_long(size), self.offset + used, self.number + 1)
-                place = self.offset + used, self.number + 1
+                    raise self.error(self.too_long(size), offset, number)
                 brackets = text.count("[", at, end) + text.count("{", at, end)
-                self.check_nesting(record, brackets, *place)
-                records.append(self.selected(record, *place) if self.options.columns else record)
-                self.number += 1
-                ends.append(self.offset + used + size)
-                numbers.append(self.number)
-            at, used = end, used + size
+                self.check_nesting(record, brackets, offset, number)
+                if self.options.columns:
+                    record = self.selected(record, offset, number)
+                records.append(record)
+                ends.append(offset + size)
+                numbers.append(number)
+                self.number = number
+            at, self.offset = end, offset + size
         if text[at:].strip(" \t\r\n"):
             cause = "more follows it; for an array on each line, pass format='jsonl'"
-            raise self.invalid(cause, self.offset + used, self.number + 1)
-        return len(text), used + len(text) - at
+            raise self.invalid(cause, self.offset, self.number + 1)
+        self.offset += len(text) - at
+        return len(text)
 
-    def _next_element(self, text: str, at: int, final: bool) -> tuple[int, Any]:
+    def _next_element(self, text: str, at: int) -> tuple[int, Any]:
         at = _skip(text, at) if self.number else _skip(text, text.index("[") + 1)
         if text[at : at + 1] == "]":
             self._is_closed = True
@@ -124,7 +121,7 @@ class JsonParser(JsonLinesParser):
 
 
 def _size(text: str, start: int, stop: int) -> int:
-    """In bytes, with no copy of a long text."""
+    """Return the size in bytes, with no copy of a long text."""
     if text.isascii():
         return stop - start
     if stop - start <= LONG_RECORD:
