@@ -33,7 +33,7 @@ class _Fed(io.RawIOBase):
 
 
 def _kind_and_body_length(metadata: bytes) -> tuple[int, int]:
-    """Fields 1 and 3 of the flatbuffer table `Message`."""
+    """Return fields 1 and 3 of the flatbuffer table `Message`."""
     [table] = struct.unpack_from("<I", metadata)
     slots = table - struct.unpack_from("<i", metadata, table)[0]
 
@@ -52,7 +52,7 @@ def _has_dictionary(kind: pa.DataType) -> bool:
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Arrow cannot gather rows from a column of views."""
+    """Replace views, since Arrow cannot gather rows from a column of them."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
     if pa.types.is_string_view(kind):
@@ -64,12 +64,8 @@ class ArrowDecoder:
     def __init__(
         self, shard: str, columns: Sequence[str] | None, folder: str | None, max_bytes: int
     ) -> None:
-        self._shard, self._columns, self._folder, self._max_bytes = (
-            shard,
-            columns,
-            folder,
-            max_bytes,
-        )
+        self._shard, self._folder = shard, folder
+        self._columns, self._max_bytes = columns, max_bytes
         self.offset = 0  # of the buffer's start
         self._buffer = bytearray()
         self._fed, self._held = _Fed(), b""  # dictionaries are read with the batch after them
@@ -87,7 +83,7 @@ class ArrowDecoder:
         self._buffer += data
 
     def batches(self) -> Iterator[tuple[int, ArrowBlock | None]]:
-        """Each whole batch with its offset, and None for the schema."""
+        """Yield each whole batch with its offset, and None for the schema."""
         while not self._has_ended:
             try:
                 if not (found := self._next_message()):
@@ -149,16 +145,13 @@ class ArrowDecoder:
             self._reader = pa.ipc.open_stream(self._fed, options=options)
             schema = with_features(self._reader.schema, self._folder)
             fields = selected(schema, self._columns, self._shard)
-            self._schema = pa.schema(
-                field.with_type(_without_views(field.type)) for field in fields
-            )
+            self._schema = pa.schema(each.with_type(_without_views(each.type)) for each in fields)
             self.can_jump = not any(map(_has_dictionary, schema.types))
             return None
         batch = self._reader.read_next_batch()
         batch.validate(full=True)
-        return ArrowBlock(
-            batch.select(self._columns or range(batch.num_columns)).cast(self._schema)
-        )
+        batch = batch.select(self._columns) if self._columns else batch
+        return ArrowBlock(batch.cast(self._schema))
 
     def finish(self) -> None:
         if not self._has_ended or (self._is_file and self._buffer != _MAGIC):

@@ -10,14 +10,10 @@ import numpy as np
 
 from loader.records.chunk import Indices
 
-# A field's number, shifted, with the wire type of all that has a length.
+# A tag is a field's number, shifted, with the wire type of all that has a length.
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
 _BYTES, _FLOATS, _INTEGERS = _FIRST, _SECOND, _THIRD
 _LONGEST_LENGTH, _LONGEST_INTEGER, _LONGEST_NAME = 5, 10, 256  # in bytes
-
-
-class Unusual(ValueError):
-    pass
 
 
 class Column(NamedTuple):
@@ -27,11 +23,11 @@ class Column(NamedTuple):
 
 def _refuse(condition: Any) -> None:
     if np.count_nonzero(condition):  # several times as fast as `any` on short arrays
-        raise Unusual
+        raise ValueError("not the usual spelling of an Example")
 
 
 def _gaps(totals: Indices) -> Indices:
-    """Undoes `cumsum`."""
+    """Undo `cumsum`."""
     gaps = totals.copy()
     gaps[1:] -= totals[:-1]
     return gaps
@@ -49,7 +45,7 @@ class _Wire:
         return self.raw.take(offsets).astype(np.int64)
 
     def field(self, at: Indices, tag: Any) -> tuple[Indices, Indices]:
-        """Where the content of the field at `at` starts, and where it claims to stop."""
+        """Return where the content of the field at `at` starts, and where it claims to stop."""
         _refuse(self.raw.take(at) != tag)
         length = byte = self._bytes_at(at + 1)
         start, shift = at + 2, 7
@@ -86,7 +82,7 @@ class _Wire:
         return Column(np.frombuffer(b"".join(parts), "<f4").astype(np.float32), counts)
 
     def _integers(self, starts: Indices, stops: Indices) -> Column:
-        """Each has seven bits to a byte, and the eighth is set in all but its last."""
+        """Decode varints: each has seven bits to a byte, and the eighth set in all but its last."""
         lengths = stops - starts
         _refuse(self.raw.take(stops - 1) >> 7)
         _refuse(lengths == 0)
@@ -101,7 +97,7 @@ class _Wire:
 
 
 def columns_of(records: list[bytes]) -> dict[str, Column]:
-    """By name, sorted. The records may have their features in any order."""
+    """Return the columns, sorted by name. The records may have their features in any order."""
     _refuse(not records)
     wire = _Wire(records)
     at = wire.sole_field(wire.starts, _FIRST, wire.stops)

@@ -15,7 +15,8 @@ from loader.records.chunk import ListBlock
 from loader.records.collate import collate, column_of
 from loader.util import arguments
 
-_KEYS = ("dtype", "shape", "default")
+# Each key of a spec has a counterpart in TensorFlow's FixedLenFeature and its kin.
+_KEYS = {"dtype": "dtype", "shape": "shape", "default": "default_value"}
 _ALIASES = {"string": "bytes", "int": "int64", "float": "float32"}
 _NUMBERS = ("int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "float32", "float64")
 
@@ -32,11 +33,8 @@ class _Spec:
 
     @classmethod
     def of(cls, name: str, given: Any) -> "_Spec":
-        if hasattr(given, "_fields"):  # TensorFlow's FixedLenFeature and its kin
-            fields = given._asdict()
-            given = {key: fields.get(key) for key in _KEYS} | {
-                "default": fields.get("default_value")
-            }
+        if hasattr(given, "_fields"):
+            given = {key: given._asdict().get(field) for key, field in _KEYS.items()}
         given = given if isinstance(given, Mapping) else {"dtype": given}
         for key in given:
             arguments.choice(f"a key of features[{name!r}]", key, _KEYS)
@@ -83,11 +81,8 @@ class _Spec:
         found = _kind_of(values)
         if found == "bytes" and self.dtype not in _NUMBERS:
             return np.array([v.decode() for v in values] if self.dtype == "str" else values, object)
-        if (
-            self.dtype not in _NUMBERS
-            or found == "bytes"
-            or ("int" in found) != ("int" in self.dtype)
-        ):
+        are_numbers = found != "bytes" and self.dtype in _NUMBERS
+        if not are_numbers or ("int" in found) != ("int" in self.dtype):
             raise ValueError(f"it holds {found}, not {self.dtype}")
         array = values.astype(self.dtype)
         if "int" in found and found != self.dtype and (array != values).any():

@@ -18,6 +18,7 @@ def _message() -> Any:
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    top = file.message_type
 
     def define(parent: Any, name: str, *, repeated: bool = False, **fields: Any) -> Any:
         message = parent.add(name=name)
@@ -28,33 +29,28 @@ def _message() -> Any:
         return message
 
     def define_map(name: str, of: str) -> None:
-        holder = define(file.message_type, name, repeated=True, named="NamedEntry")
+        holder = define(top, name, repeated=True, named="NamedEntry")
         entry = define(holder.nested_type, "NamedEntry", key=kinds.TYPE_STRING, value=of)
         entry.options.map_entry = True
 
-    define(file.message_type, "Bytes", repeated=True, value=kinds.TYPE_BYTES)
-    define(file.message_type, "Floats", repeated=True, value=kinds.TYPE_FLOAT)
-    define(file.message_type, "Integers", repeated=True, value=kinds.TYPE_INT64)
-    lists: dict[str, Any] = {
-        "bytes_list": "Bytes",
-        "float_list": "Floats",
-        "int64_list": "Integers",
-    }
-    feature = define(file.message_type, "Feature", **lists)
+    define(top, "Bytes", repeated=True, value=kinds.TYPE_BYTES)
+    define(top, "Floats", repeated=True, value=kinds.TYPE_FLOAT)
+    define(top, "Integers", repeated=True, value=kinds.TYPE_INT64)
+    feature = define(top, "Feature", bytes_list="Bytes", float_list="Floats", int64_list="Integers")
     feature.oneof_decl.add(name="kind")
     for field in feature.field:
         field.oneof_index = 0
-    define(file.message_type, "Steps", repeated=True, step="Feature")
+    define(top, "Steps", repeated=True, step="Feature")
     define_map("Features", "Feature")
     define_map("FeatureLists", "Steps")
-    define(file.message_type, "Example", context="Features", lists="FeatureLists")
+    define(top, "Example", context="Features", lists="FeatureLists")
     pool = descriptor_pool.DescriptorPool()  # our own, as TensorFlow may be imported too
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
 def parse(data: bytes) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """The features by name, and the feature lists, each with its features in `step`."""
+    """Return the features by name, and the feature lists, each with its features in `step`."""
     from google.protobuf.message import DecodeError
 
     try:
@@ -67,7 +63,7 @@ def parse(data: bytes) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
 
 
 def values_of(feature: Any) -> Any:
-    """An array of numbers, a list of bytes, or None for a feature of no kind."""
+    """Return an array of numbers, a list of bytes, or None for a feature of no kind."""
     if not (kind := feature.WhichOneof("kind")):
         return None
     values = getattr(feature, kind).value[:]
@@ -75,25 +71,21 @@ def values_of(feature: Any) -> Any:
 
 
 def serialized(record: Mapping[str, Any]) -> bytes:
-    """An Example. Arrays are flattened, floats get 32 bits, and None is left out."""
+    """Return an Example. Arrays are flattened, floats get 32 bits, and None is left out."""
     example = _message()()
     for name, value in record.items():
         if value is None:
             continue
         feature = example.context.named[name]
         items = list(value) if isinstance(value, list | tuple) else [value]
-        if items and all(isinstance(item, str | bytes) for item in items):
-            feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
-        elif items:
-            numbers = np.asarray(value).ravel()
-            if numbers.dtype.kind not in "biuf":
-                raise TypeError(
-                    f"an Example holds numbers, strings and lists of them, not {name!r}"
-                )
-            if numbers.dtype.kind == "f":
-                feature.float_list.value.extend(numbers.tolist())
-            else:
-                feature.int64_list.value.extend(map(int, numbers.tolist()))
-        else:
+        if not items:
             feature.SetInParent()
+        elif all(isinstance(item, str | bytes) for item in items):
+            feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
+        elif (numbers := np.asarray(value).ravel()).dtype.kind == "f":
+            feature.float_list.value.extend(numbers.tolist())
+        elif numbers.dtype.kind in "biu":
+            feature.int64_list.value.extend(map(int, numbers.tolist()))
+        else:
+            raise TypeError(f"an Example holds numbers, strings and lists of them, not {name!r}")
     return bytes(example.SerializeToString(deterministic=True))

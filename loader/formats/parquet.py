@@ -28,7 +28,7 @@ _MOST_BLOCK_ROWS, _SCAN_ROWS = 4 * CHUNK_RECORDS, 16
 
 
 def footer_length(shard: str, tail: bytes, size: int) -> int:
-    """How many final bytes of the file its metadata takes up."""
+    """Return how many final bytes of the file its metadata takes up."""
     refuse_a_pointer(tail[-size:], shard)
     position = f"byte {max(0, size - _TRAILER_BYTES)}"
     if size < _TRAILER_BYTES + len(_MAGIC) or not tail.endswith(_MAGIC):
@@ -54,6 +54,7 @@ class _FetchedBytes(io.RawIOBase):
 
     def __init__(self, fragments: Sequence[Fragment], size: int) -> None:
         self._fragments, self._size, self._at = fragments, size, 0
+        self.was_read = False
 
     def readable(self) -> bool:
         return True
@@ -66,20 +67,12 @@ class _FetchedBytes(io.RawIOBase):
         return self._at
 
     def read(self, count: int = -1) -> Any:
-        start, data = self._fragments[
-            bisect_right(self._fragments, self._at, key=lambda p: p[0]) - 1
-        ]
+        self.was_read = True
+        index = bisect_right(self._fragments, self._at, key=lambda fragment: fragment[0])
+        start, data = self._fragments[index - 1]
         part = data[self._at - start : self._at - start + count]
         self._at += len(part)
         return part
-
-
-class _Unfetched(_FetchedBytes):
-    was_read = False
-
-    def read(self, count: int = -1) -> Any:
-        self.was_read = True
-        return b""
 
 
 class ParquetShard:
@@ -118,7 +111,7 @@ class ParquetShard:
             raise FormatError(cause, self._shard, position) from None
 
     def rows_of(self, cuts: Iterable[tuple[int, int]]) -> Span:
-        """The rows of a piece. It is cut between row groups, unless there are too few."""
+        """Return the rows of a piece. It is cut between row groups, unless there are too few."""
         low, high = 0, self.first_rows[-1]
         for part, parts in cuts:
             rows: Sequence[int] = self.edges
@@ -134,8 +127,8 @@ class ParquetShard:
         return pq.ParquetFile(source, metadata=self._metadata, **options).reader
 
     def _check_columns(self, group: int) -> None:
-        """`column()` aborts the process on some damage, for which a reader raises as it starts."""
-        source = _Unfetched([], self._size)
+        """Start a reader, which raises for damage on which `column()` would abort the process."""
+        source = _FetchedBytes([(0, memoryview(b""))], self._size)
         reader = self._open(source, buffer_size=64)
         try:
             next(reader.iter_batches(1, [group], self._leaves, False), None)
@@ -163,7 +156,7 @@ class ParquetShard:
             self.spans(group)
 
     def _start_of(self, column: pq.ColumnChunkMetaData) -> int:
-        """Some writers give 0 for the dictionary's offset when there is none."""
+        """Return a column's first byte. Some writers give 0 for a missing dictionary's offset."""
         return int(min(column.dictionary_page_offset or self._size, column.data_page_offset))
 
     def _block_rows(self, group: int, source: _FetchedBytes, block_bytes: int) -> int:

@@ -13,14 +13,14 @@ _LEEWAY = 8
 # A larger dictionary has only long values, and a second look would hold it several times.
 _LARGEST_SEARCHED = 16 << 20
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
-# In Thrift: the page's type, its size, its stored size, perhaps a checksum, and its entries.
+# Thrift gives the page's type, its size, its stored size, perhaps a checksum, and its entries.
 _DICTIONARY_PAGE = re.compile(
     rb"\x15\x04\x15(N)(?:\x15N){1,2}[\x3c\x4c]\x15(N)".replace(b"N", rb"[\x80-\xff]*[\0-\x7f]")
 )
 
 
 def fixed_size(column: pq.ColumnChunkMetaData, length: int) -> int:
-    """Of numbers, or of values that all have this `length`."""
+    """Return the size of numbers, or of values that all have this `length`."""
     return int(column.num_values * _WIDTHS.get(column.physical_type, length))
 
 
@@ -30,7 +30,7 @@ def strings_size(
     harmless: int,
     scan: Callable[[bool], Iterator[pa.RecordBatch]],
 ) -> int:
-    """`scan` gives a few rows at a time, as dictionaries if asked. A `harmless` size needs none."""
+    """Estimate the size. Unless it is `harmless`, `scan` a few rows, perhaps as dictionaries."""
     count, size = int(column.num_values), int(column.total_uncompressed_size)
     if "DELTA_BYTE_ARRAY" in column.encodings:  # a value may repeat the one before it
         values = _first_values(scan(False))

@@ -16,7 +16,7 @@ _MOST_KNOWN_HEADERS = 8192
 
 
 def _masked(crc: Any) -> Any:
-    """Of an integer or an array."""
+    """Mask a checksum, or an array of them."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -25,7 +25,7 @@ def _masked_crc(data: bytes) -> int:
 
 
 def _words(data: bytes) -> Any:
-    """The four bytes at every offset."""
+    """Return the four bytes at every offset."""
     return np.ndarray(len(data) - 3, "<u4", data, strides=1)
 
 
@@ -54,6 +54,7 @@ class TFRecordParser(Parser):
     has_fields = False
     slice_bytes = 512 << 10
     has_boundaries = guesses_boundaries = True
+    _is_lost = False  # after a skipped header, until the next sound one
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -62,16 +63,12 @@ class TFRecordParser(Parser):
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
         if len(data) < _HEADER_BYTES:
             return None
-        # At every offset: a length below 2**40, with a checksum that is not mere padding.
+        # A header has a length below 2**40, and a checksum that is not mere padding.
         words = _words(data)
         for at in np.flatnonzero((words[4:-4] < 256) & (words[8:] != 0)).tolist():
             if self.recognises(data[at : at + _HEADER_BYTES]):
                 return Boundary(at, at)
         return None
-
-    def jump(self, offset: int, number: int) -> None:
-        super().jump(offset, number)
-        self._is_lost = False  # after a skipped header, until the next sound one
 
     def _damaged(self, cause: str, at: int) -> None:
         self.number += 1
