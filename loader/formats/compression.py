@@ -8,7 +8,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from isal import igzip_lib
+
+def _isal_decompressor(flag: str) -> Any:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(getattr(igzip_lib, flag))
 
 
 def _zstd_module() -> ModuleType:
@@ -40,13 +44,13 @@ _CODECS = {
         rb"\x1f\x8b\x08",
         ("gz", "gzip", "tgz"),
         lambda: zlib.compressobj(wbits=zlib.MAX_WBITS + 16),
-        lambda _: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
+        lambda _: _isal_decompressor("DECOMP_GZIP"),
     ),
     "zlib": _Codec(
         rb"\x78[\x01\x5e\x9c\xda]",
         ("zlib", "zz"),
         zlib.compressobj,
-        lambda _: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
+        lambda _: _isal_decompressor("DECOMP_ZLIB"),
     ),
     "zstd": _Codec(
         rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
