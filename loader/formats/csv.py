@@ -39,7 +39,7 @@ class _Column(NamedTuple):
 def _split(
     lines: list[str], first: int, delimiter: str, quotechar: str | None
 ) -> Iterator[tuple[int, int, list[str] | str]]:
-    """The lines of each row, and its cells or its fault. A faulty row loses only its first line."""
+    """Yield each row's lines, and its cells or fault. A faulty row loses only its first line."""
     quoting: Final = csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE
     while (start := first) < len(lines):
         rest = map(lines.__getitem__, range(start, len(lines)))
@@ -83,9 +83,8 @@ class CsvParser(LineParser):
                 return used
             used = super().parse(data, final)
             if len(data) - used > self.options.max_record_bytes and not self.again:
-                raise self.error(
-                    self.too_long(len(data) - used), self.offset + used, self.number + 1
-                )
+                cause = self.too_long(len(data) - used)
+                raise self.error(cause, self.offset + used, self.number + 1)
         except FormatError as error:
             if error.skippable:
                 self._settle_types()
@@ -130,7 +129,7 @@ class CsvParser(LineParser):
             header = next((line for line in lines[title:] if line.strip()), None)
             if header is None:
                 return len(lines)
-            self._delimiter = doubts.sniff_delimiter(header.decode(errors="replace")) or ","
+            self._delimiter = doubts.sniff_delimiter(header.decode(errors="replace"))
         texts, misread = self._decoded(lines, offsets)
         limit = self.options.max_record_bytes
         for first, stop, cells in _split(texts, title, self._delimiter, self.options.quotechar):
@@ -151,7 +150,7 @@ class CsvParser(LineParser):
     def _decoded(
         self, lines: list[bytes], offsets: list[int]
     ) -> tuple[list[str], dict[int, FormatError]]:
-        """A line that is not UTF-8 has an error, and text too, since its quotes still count."""
+        """Decode the lines. One that is not UTF-8 has an error, and text for its quotes' sake."""
         texts, misread = [], {}
         for index, line in enumerate(lines):
             try:
@@ -219,10 +218,8 @@ class CsvParser(LineParser):
         sample, self._sample, columns = self._sample, [], []
         places = {name: place for place, name in enumerate(self._header)}
         for name in self.options.columns or self._header:
-            cells, declared = (
-                [row.cells[places[name]] for row in sample],
-                self.options.types.get(name),
-            )
+            cells = [row.cells[places[name]] for row in sample]
+            declared = self.options.types.get(name)
             kind = declared or csv_types.infer(cells, self.options.decimal)
             if kind == "str" and not declared:
                 self._refuse_doubts(name, cells)
@@ -233,7 +230,7 @@ class CsvParser(LineParser):
             self._emit(row)
 
     def _refuse_a_title(self) -> None:
-        """If most rows are too wide, the fault is in the header, and skipping would lose all."""
+        """Raise if most rows are too wide: the header is at fault, and skipping would lose all."""
         if len(self._wide_rows) > max(1, len(self._sample)):
             self.skipped.clear()
             raise self._wide_rows[0].unskippable()
@@ -255,7 +252,8 @@ class CsvParser(LineParser):
                     f"{reprlib.repr(cells[place])} does not fit column {name!r}, of type {kind}; "
                     f"to read the column as text, pass types={{{name!r}: str}}"
                 )
-                cause += "; for numbers with commas, pass decimal=" * ("," in cells[place])
+                if "," in cells[place]:
+                    cause += "; for numbers with commas, pass decimal="
                 return self.damaged(self.error(cause, row.offset, row.line))
         self.out.records.append(record)
         self.out.ends.append(row.end)

@@ -1,4 +1,4 @@
-"""What a CSV file's first rows leave in doubt. Each function gives the cause, or None."""
+"""What a CSV file's first rows leave in doubt. Each check gives the cause, or None."""
 
 import csv
 import re
@@ -9,17 +9,17 @@ TITLE_ADVICE = "if a title stands above the header, pass skip_rows= with the cou
 _looks_numeric = re.compile(r"-?\d+(?:[.,]\d+)?|-?\d{1,3}(?:[.,\s]\d{3})+(?:[.,]\d+)?").fullmatch
 
 
-def sniff_delimiter(line: str) -> str | None:
+def sniff_delimiter(line: str) -> str:
     try:
         return csv.Sniffer().sniff(line[:4096].rstrip("\r\n"), delimiters=",;\t|").delimiter
     except csv.Error:
-        return None
+        return ","
 
 
 def hidden_table(cells: Sequence[str]) -> str | None:
-    """For a file that seems to have one column."""
-    delimiter = sniff_delimiter(cells[-1]) if cells else None
-    if not delimiter or delimiter == ",":
+    """Look for another delimiter in a file that seems to have one column."""
+    delimiter = sniff_delimiter(cells[-1]) if cells else ","
+    if delimiter == ",":
         return None
     alike = sum(cell.count(delimiter) == cells[-1].count(delimiter) for cell in cells)
     if alike <= max(1, len(cells) // 2):
@@ -31,7 +31,7 @@ def hidden_table(cells: Sequence[str]) -> str | None:
 
 
 def numbers_with_commas(name: str, cells: Sequence[str]) -> str | None:
-    """For a column that would be read as text."""
+    """Look for numbers with commas in a column that would be read as text."""
     filled = [text for cell in cells if (text := cell.strip())]
     example = next((text for text in filled if "," in text), None)
     if example is None or not all(map(_looks_numeric, filled)):

@@ -19,7 +19,7 @@ class RowCutter:
         self._cell = re.compile(cell + rb"(?P<end>%b|\r\n?|\n|\Z)" % d).match
 
     def find(self, data: bytes, at: int) -> list[re.Match[bytes]]:
-        """The cells of the row at `at`, as far as `data` goes. An unsound row has none."""
+        """Return the cells of the row at `at`, as far as `data` goes. An unsound row has none."""
         cells = []
         while cell := self._cell(data, at):
             cells.append(cell)
@@ -29,7 +29,7 @@ class RowCutter:
         return []
 
     def text(self, cell: re.Match[bytes]) -> str:
-        """Raise ValueError if it is not closed, or not UTF-8."""
+        """Return a cell's text. Raise ValueError if it is not closed, or not UTF-8."""
         data, quote = cell.string, self._quote
         if cell.start("plain") >= 0:
             return str(memoryview(data)[slice(*cell.span("plain"))], "utf-8")
@@ -37,7 +37,7 @@ class RowCutter:
             raise ValueError("the quote is not closed")
         (start, stop), text = cell.span("quoted"), ""
         decode = codecs.getincrementaldecoder("utf-8")().decode
-        # In steps, since `replace` makes a copy, while `+=` in a `for` loop soon works in place.
+        # Go in steps, as `replace` makes a copy, while `+=` in a `for` loop soon works in place.
         step = max(_SHORTEST_STEP, (stop - start) // _STEPS)
         for edge in range(start + step, stop + step, step):
             end = min(edge, stop)

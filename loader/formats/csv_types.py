@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# No leading zero or plus sign: "007" and "+4420" are codes, not numbers.
+# A number has no leading zero or plus sign, since "007" and "+4420" are codes.
 _WHOLE = r"-?(?:0|[1-9][0-9]*)"
 _is_integer = re.compile(_WHOLE).fullmatch
 _is_float = re.compile(
@@ -39,7 +39,7 @@ TYPES = ("str", *_DECLARED)
 
 
 def _normaliser(decimal: str | None) -> Callable[[str], str]:
-    """With the decimal mark known, the other mark or a space can only group thousands."""
+    """Take the other mark or a space to group thousands, once the decimal mark is known."""
     if not decimal:
         return str.strip
     group = "." if decimal == "," else ","
@@ -67,7 +67,7 @@ def infer(cells: Iterable[str], decimal: str | None) -> str:
 
 
 def converter(kind: str, decimal: str | None, *, declared: bool) -> Callable[[str], Any]:
-    """A function from a cell to its value, which raises ValueError on a misfit."""
+    """Return a function from a cell to its value, which raises ValueError on a misfit."""
     if kind == "str":
         return str
     convert, normalised = (_DECLARED if declared else _INFERRED)[kind], _normaliser(decimal)

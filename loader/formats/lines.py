@@ -38,7 +38,7 @@ class LineParser(Parser):
 
     @abstractmethod
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
-        """Line `i` spans `offsets[i]` to `offsets[i + 1]`. Return the count of lines used."""
+        """Return the count of lines used. Line `i` spans `offsets[i]` to `offsets[i + 1]`."""
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
@@ -115,10 +115,9 @@ class JsonLinesParser(LineParser):
             self._add(values, done, lines, offsets)
             done += len(values)
             if done < len(lines) and lines[done].strip():  # it has been refused
+                number = self.number + done + 1
                 try:
-                    value = self._as_python_reads_it(
-                        lines[done], offsets[done], self.number + done + 1
-                    )
+                    value = self._as_python_reads_it(lines[done], offsets[done], number)
                 except FormatError as error:
                     self.damaged(error)
                 else:
@@ -127,7 +126,7 @@ class JsonLinesParser(LineParser):
         return len(lines)
 
     def _add(self, values: list[Any], first: int, lines: list[bytes], offsets: list[int]) -> None:
-        """The values of the lines from `first` on."""
+        """Check and add the values of the lines from `first` on."""
         number, kept = self.number + first + 1, 0
         needs_object = self.objects_only or self.options.columns
         # Only a value that holds containers can be too deep, and the collector tracks all those.
@@ -172,7 +171,7 @@ class JsonLinesParser(LineParser):
         return {name: record[name] for name in columns if name in record} if columns else record
 
     def _as_python_reads_it(self, line: bytes, offset: int, number: int) -> Any:
-        """Python also writes NaN, Infinity and lone surrogates, which strict JSON forbids."""
+        """Accept NaN, Infinity and lone surrogates, which Python writes and JSON forbids."""
         try:
             return json.loads(line.decode().rstrip("\r\n"))
         except UnicodeDecodeError as error:

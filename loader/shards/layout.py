@@ -36,7 +36,7 @@ _UNSUPPORTED = ("field", "names", "column_names", "header", "skiprows", "sample_
 
 
 class CardError(Exception):
-    pass
+    """A data set's card or files cannot be used."""
 
 
 def configs_of(card: str) -> dict[str, Mapping[str, Any]]:

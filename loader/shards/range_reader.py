@@ -35,7 +35,7 @@ class _Range:
         self.stop = size  # until `read` has got to `high`
 
     async def boundary(self, offset: int) -> tuple[int, bytes]:
-        """The boundary after `offset`, and the bytes from `offset` that show it to be one."""
+        """Return the boundary after `offset`, and the bytes from `offset` that prove it."""
         data, length = b"", _FIRST_PROBE
         while offset + len(data) < self._size:
             if len(data) > _RECORDS_SEARCHED * self._parser.options.max_record_bytes + _FIRST_PROBE:
@@ -64,15 +64,16 @@ async def read_range(reading: Reading, cuts: Cuts, size: int, start: Position) -
     parser, (low, high) = reading.parser(), range_of(cuts, size)
     if low == high:
         return
-    # A byte early, so that a line that begins right at a cut comes after it.
-    content = _Range(reading.file, size, parser, high - 1 if high < size else size)
+    # Search from a byte early, so that a line that begins right at a cut comes after it.
+    last = high - 1 if high < size else size
+    content = _Range(reading.file, size, parser, last)
     _, _, offset, number = start or (None, None, 0, 0)
     parser.counts_from_the_start = low == 0
     try:
         first = (await content.boundary(low - 1))[0] if low else 0
         offset = max(offset, first)
         if offset >= high:
-            stop = (await content.boundary(high - 1))[0] if high < size else size
+            stop, _ = await content.boundary(last)
             if stop < first:
                 raise parser.error("the places to split the shard at are out of order", stop)
             if stop <= offset:

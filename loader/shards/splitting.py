@@ -18,7 +18,7 @@ PIECE_BYTES = 64 << 20
 def splits_by_range(
     shard: Shard, compression: str | None, encoding: str | None, *, may_guess: bool
 ) -> bool:
-    """As far as its name tells."""
+    """Return whether a shard can be split, as far as its name tells."""
     format = FORMATS[shard.format]
     if shard.address.scheme == "pipe" or (encoding and format.is_text):
         return False
@@ -39,8 +39,6 @@ async def resharded(
         if not can_split(shard):
             whole.append(shard)
             return shard
-        if pieces and not FORMATS[shard.format].has_row_groups:
-            return replace(shard, pieces=pieces)
         if FORMATS[shard.format].has_row_groups:
             from loader.shards.parquet_reader import read_footer
 
@@ -52,6 +50,8 @@ async def resharded(
                     raise
                 return shard  # its reader will skip it, and count that
             return replace(shard, pieces=min(pieces or groups, groups))
+        if pieces:
+            return replace(shard, pieces=pieces)
         size = await size_of(stores, shard)
         return replace(shard, pieces=max(1, -(-(size or 0) // PIECE_BYTES)))
 

@@ -19,8 +19,8 @@ _ENOUGH_RECORDS, _RECORDS_KEPT = 20, 100
 @dataclass
 class Survey:
     size: int | None
-    records: int | None = None  # in the whole shard
-    is_exact: bool = False
+    records: int | None  # in the whole shard
+    is_exact: bool
     samples: list[Any] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)  # their types, if the format has them
 
@@ -61,17 +61,17 @@ async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
         return Survey(size, footer.first_rows[-1], True, columns=types)
     length = _FIRST_BYTES
     while True:
-        found, count = Survey(size), 0
+        samples: list[Any] = []
+        count = 0
         heads = _Heads.like(files, shards=(shard,), cache=None, length=length)
         try:
             async with aclosing(heads.chunks(Context(0), None)) as chunks:
                 async for chunk in chunks:
-                    found.samples += chunk.block.slice(0, _RECORDS_KEPT - len(found.samples)).rows()
+                    samples += chunk.block.slice(0, _RECORDS_KEPT - len(samples)).rows()
                     count += len(chunk)
-            found.records, found.is_exact = count, True
-            return found
+            return Survey(size, count, True, samples)
         except _Enough:
             if count >= _ENOUGH_RECORDS or length >= _MOST_BYTES:
-                found.records = round(count * size / length) if size and count else None
-                return found
+                estimate = round(count * size / length) if size and count else None
+                return Survey(size, estimate, False, samples)
         length *= 4

@@ -70,7 +70,7 @@ class Stats(dict[str, Any]):
         self.bottleneck, self.advice = _verdict(stages, self.seconds, self.waiting)
 
     def as_dict(self) -> dict[str, Any]:
-        """Items and attributes together, as JSON."""
+        """Return the items and attributes together, as JSON."""
         return {**self, **vars(self), "stages": [stage._asdict() for stage in self.stages]}
 
     def __repr__(self) -> str:
@@ -101,7 +101,7 @@ class _Stage(NamedTuple):
 
     @property
     def load(self) -> float:
-        """The seconds that it would need by itself."""
+        """Return the seconds that it would need by itself."""
         return float(self.total("work") + self.total("load")) / self.processes
 
     @property

@@ -14,7 +14,7 @@ def of_block(block: Block) -> int:
 
 
 def of_value(value: Any, depth: int = _DEEPEST) -> int:
-    """By type, not by attributes: a look at those might run a user's code."""
+    """Estimate by type, since a look at attributes might run a user's code."""
     kind = type(value)
     if kind in (bytes, str, bytearray):
         return len(value)
