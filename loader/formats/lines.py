@@ -8,7 +8,7 @@ import re
 from abc import abstractmethod
 from contextlib import suppress
 from itertools import accumulate, compress, count
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
@@ -38,7 +38,7 @@ class LineParser(Parser):
 
     @abstractmethod
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
-        """Line `i` spans `offsets[i]` to `offsets[i + 1]`. Return the count of lines used."""
+        """Return the count of lines used. Line `i` spans `offsets[i]` to `offsets[i + 1]`."""
 
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
@@ -81,7 +81,6 @@ class LineParser(Parser):
 
 
 class TextParser(LineParser):
-    extensions = ("txt", "text")
     has_fields = False
     slice_bytes = 128 << 10
 
@@ -104,7 +103,6 @@ def _containers_in(value: Any) -> list[Any]:
 
 
 class JsonLinesParser(LineParser):
-    extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson", "jsonlines")
     objects_only = False
     slice_bytes = 512 << 10
 
@@ -117,10 +115,9 @@ class JsonLinesParser(LineParser):
             self._add(values, done, lines, offsets)
             done += len(values)
             if done < len(lines) and lines[done].strip():  # it has been refused
+                number = self.number + done + 1
                 try:
-                    value = self._as_python_reads_it(
-                        lines[done], offsets[done], self.number + done + 1
-                    )
+                    value = self._as_python_reads_it(lines[done], offsets[done], number)
                 except FormatError as error:
                     self.damaged(error)
                 else:
@@ -129,7 +126,7 @@ class JsonLinesParser(LineParser):
         return len(lines)
 
     def _add(self, values: list[Any], first: int, lines: list[bytes], offsets: list[int]) -> None:
-        """The values of the lines from `first` on."""
+        """Check and add the values of the lines from `first` on."""
         number, kept = self.number + first + 1, 0
         needs_object = self.objects_only or self.options.columns
         # Only a value that holds containers can be too deep, and the collector tracks all those.
@@ -174,7 +171,7 @@ class JsonLinesParser(LineParser):
         return {name: record[name] for name in columns if name in record} if columns else record
 
     def _as_python_reads_it(self, line: bytes, offset: int, number: int) -> Any:
-        """Python also writes NaN, Infinity and lone surrogates, which strict JSON forbids."""
+        """Accept NaN, Infinity and lone surrogates, which Python writes and JSON forbids."""
         try:
             return json.loads(line.decode().rstrip("\r\n"))
         except UnicodeDecodeError as error:
