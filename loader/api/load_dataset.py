@@ -10,6 +10,7 @@ from loader.api.sources import read, store_options
 from loader.api.stream import Stream
 from loader.decoders import media_kind
 from loader.errors import FormatError
+from loader.formats import MEDIA_FORMAT
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import is_metadata, list_shards
 from loader.shards.media_folders import classes_of
@@ -60,7 +61,7 @@ def load_dataset(
     else:
         raise ValueError(f"load_dataset({path!r}) needs data_files or data_dir")
     if path in _BUILDERS:
-        options["format"] = "files" if path in _FOLDER_BUILDERS else path
+        options["format"] = MEDIA_FORMAT if path in _FOLDER_BUILDERS else path
     loaded = {}
     for key, urls in _only(split, splits).items():
         files = _with_classes(cast(Files, read(urls, **options)._plan), splits)
@@ -95,7 +96,7 @@ async def _folder_splits(folder: str, builder: str, access: StoreOptions) -> _Sp
 
     kind = _FOLDER_BUILDERS.get(builder)
     async with Stores(access) as stores:
-        shards = await list_shards(stores, folder, "files" if kind else builder)
+        shards = await list_shards(stores, folder, MEDIA_FORMAT if kind else builder)
         root = len(stores[shards[0].address.scheme].address(folder).path.rstrip("/")) + 1
     addresses = {
         shard.address.path[root:]: shard.address

@@ -84,7 +84,7 @@ async def _look(files: Files) -> tuple[list[int | None], list[Survey]]:
 
 
 def _records(files: Files, surveys: list[Survey], total: int | None) -> tuple[int | None, bool]:
-    if files.formats == ["files"]:
+    if all(shard.is_whole_file for shard in files.shards):
         return len(files.shards), True
     if any(each.records is None for each in surveys):
         return None, False

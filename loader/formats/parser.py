@@ -64,7 +64,6 @@ class Boundary(NamedTuple):
 class Parser(ABC):
     """`feed` it bytes, then `finish`. Either may raise; `drain` still gives the good records."""
 
-    extensions: ClassVar[tuple[str, ...]]
     unit = "record"  # what `Parsed.numbers` counts
     has_fields: ClassVar[bool] = True
     slice_bytes: ClassVar[int] = 256 << 10  # parsed in a millisecond or two

@@ -39,7 +39,6 @@ class _RecentKeys:
 
 
 class TarParser(Parser):
-    extensions = ("tar",)
     unit = "sample"
     slice_bytes = 1 << 20
     has_boundaries = guesses_boundaries = True

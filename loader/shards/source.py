@@ -88,7 +88,7 @@ class Files(Sharded):
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
             shards = list(map(numbered_if_a_pipe, shards, count()))
-            if any(shard.format == "files" for shard in shards):
+            if any(shard.is_whole_file for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
             if self.is_resharded:
                 shards = await resharded(
