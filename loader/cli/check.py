@@ -10,6 +10,7 @@ import typer
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.errors import LoaderError
+from loader.formats import FORMATS
 from loader.plan import Context
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import Shard
@@ -35,7 +36,8 @@ def check(
     async def read(shard: Shard) -> tuple[int, dict[str, Any] | None]:
         stream, count = Stream(replace(files, shards=(shard,))), 0
         if decode:
-            stream = stream.parse_example() if shard.format == "tfrecord" else stream.decode()
+            holds_examples = FORMATS[shard.format].holds_examples
+            stream = stream.parse_example() if holds_examples else stream.decode()
         try:
             async with aclosing(stream._plan.chunks(Context(0), None)) as chunks:
                 async for chunk in chunks:

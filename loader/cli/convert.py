@@ -12,6 +12,7 @@ import typer
 from loader.api.dataset import Dataset
 from loader.api.stream import Stream
 from loader.cli import common
+from loader.formats import FORMATS
 from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
 from loader.writers import write, written_format
@@ -58,11 +59,11 @@ def convert(
 
 def _opened_up(stream: Stream, target: str) -> Stream:
     """Decode the values that the source holds as bytes and the target has types for."""
-    formats = common.files_of(stream).formats
-    if formats == ["tfrecord"] and target != "tfrecord":
+    sources, written = [FORMATS[name] for name in common.files_of(stream).formats], FORMATS[target]
+    if all(source.holds_examples for source in sources) and not written.holds_examples:
         examples = stream.parse_example()
-        return examples.map(_unlisted) if target == "webdataset" else examples
-    if formats == ["webdataset"] and target == "jsonl":
+        return examples.map(_unlisted) if written.has_encoded_fields else examples
+    if all(source.has_encoded_fields for source in sources) and written.is_text:
         return stream.decode(None, audio=False, video=False)
     return stream
 

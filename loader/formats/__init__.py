@@ -24,6 +24,8 @@ class Format(NamedTuple):
     endings: tuple[str, ...] = ()  # of names that announce it with no dot before them
     is_text: bool = False
     is_whole_file: bool = False  # a file is one record, which a metadata file may describe
+    holds_examples: bool = False  # its records are usually serialized tf.train.Examples
+    has_encoded_fields: bool = False  # they are bytes, which `decode` reads by their names
     has_row_groups: bool = False  # it splits by those, and its reader takes the cuts
     only_if_alone: bool = False  # beside other data, it is taken for illustrations or a copy
     counts_as: str | None = None  # the format with which it may share a split on the Hub
@@ -31,9 +33,12 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "webdataset": Format(("tar",), TarParser, RecoveringTarParser),
+    "webdataset": Format(("tar",), TarParser, RecoveringTarParser, has_encoded_fields=True),
     "tfrecord": Format(
-        ("tfrecord", "tfrecords", "tfrec"), TFRecordParser, endings=("tfrecord", "tfrecords")
+        ("tfrecord", "tfrecords", "tfrec"),
+        TFRecordParser,
+        endings=("tfrecord", "tfrecords"),
+        holds_examples=True,
     ),
     "jsonl": Format(("jsonl", "ndjson", "jsonlines"), JsonLinesParser, is_text=True, priority=1),
     "json": Format(("json",), JsonParser, is_text=True, counts_as="jsonl"),
