@@ -1,9 +1,10 @@
 """`to_torch`: a stream as an IterableDataset.
 
-DataLoader workers hold copies of it. So that they and the parent agree, the epoch and a few
-marks live in shared memory.
+DataLoader workers hold copies of it. What they and the parent must agree on is in shared memory.
 """
 
+import copy
+import ctypes
 import pickle
 from collections.abc import Iterator
 from functools import partial
@@ -25,25 +26,39 @@ from loader.runtime.runs import Runs
 from loader.stats.report import Stats
 from loader.util import arguments
 
-# Places in the shared memory. Then, for each worker: the last load that it has used up.
-_EPOCH, _EPOCH_IS_UNUSED, _LOADS, _READ_BY_WORKERS, _WORKERS = range(5)
 _MOST_WORKERS = 1024
+
+
+class Record(ctypes.Structure):
+    """What the parent shares with the workers that it has started since its latest load."""
+
+    _fields_ = (
+        ("epoch", ctypes.c_int64),
+        ("epoch_is_unused", ctypes.c_bool),  # no iteration has begun since `set_epoch`
+        ("read_by_workers", ctypes.c_bool),  # the latest iteration is theirs
+        ("is_outdated", ctypes.c_bool),  # the parent has loaded a state, and has a new record
+        ("has_started", ctypes.c_bool * _MOST_WORKERS),  # that worker has used the state up
+    )
+
+
+def _shared(record: Record) -> Any:
+    """Copy the record into a tensor, which torch can also share with a spawned worker."""
+    return torch.frombuffer(bytearray(record), dtype=torch.uint8).share_memory_()
 
 
 class SharedRuns(Runs):
     def __init__(self, runs: Runs) -> None:
-        self.__dict__.update(runs.__dict__)
-        self.marks = torch.zeros(_WORKERS + _MOST_WORKERS, dtype=torch.int64, device="cpu")
-        self.marks.share_memory_()
-        self.board = Board()
-        self.marks[_EPOCH] = self.epoch
-        self.marks[_LOADS] = self._loads = int(bool(self.loaded))
-        self._moved_on = False  # the loaded state is of the epoch before the one that is set
-        self._is_loaded_here = False  # by StatefulDataLoader, in a worker
+        super().__init__(runs.plan, runs.placement, runs.epoch)
+        self._take_over(runs)
+        self.memory, self.board = _shared(Record(epoch=self.epoch)), Board()
         self.note_a_run()  # here, as workers may run it out of our sight
         # Here, or each worker would warn in each epoch. But Accelerate may yet share the stream.
         if not (self.placement or self._has_warned or frameworks.accelerate_processes()):
             self._has_warned = warn_if_one_of_many()
+
+    @property
+    def _record(self) -> Record:
+        return Record.from_buffer(self.memory.numpy())
 
     def consumer(self) -> Consumer:
         consumer, info = super().consumer(), get_worker_info()
@@ -55,55 +70,60 @@ class SharedRuns(Runs):
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
-        self.marks[_EPOCH], self.marks[_EPOCH_IS_UNUSED], self._moved_on = epoch, 1, False
+        self._record.epoch, self._record.epoch_is_unused = epoch, True
+        self.loaded = self.loaded and self.loaded._replace(next_epoch=epoch)
 
     def load(self, saved: Any) -> None:
-        # StatefulDataLoader loads its state only as it starts: after the loop's `set_epoch`.
-        in_worker = get_worker_info() is not None
-        wanted = int(self.marks[_EPOCH])
         super().load(saved)
-        self._moved_on = (
-            in_worker or bool(self.marks[_EPOCH_IS_UNUSED])
-        ) and wanted == self.epoch + 1
-        self._is_loaded_here = in_worker
+        assert self.loaded
+        record, in_worker = self._record, get_worker_info() is not None
+        # StatefulDataLoader loads its state only as it starts: after the loop's `set_epoch`.
+        has_moved_on = (in_worker or record.epoch_is_unused) and record.epoch == self.epoch + 1
+        epoch = self.epoch + 1 if has_moved_on else self.epoch
+        self.loaded = self.loaded._replace(next_epoch=epoch, in_worker=in_worker)
         if not in_worker:
-            self._loads += 1
-            self.marks[_LOADS], self.marks[_READ_BY_WORKERS] = self._loads, 0
-            self.marks[_EPOCH] = self.epoch + self._moved_on
+            record.is_outdated = True
+            self.memory = _shared(Record(epoch=epoch, epoch_is_unused=record.epoch_is_unused))
 
     def start(self) -> Iteration:
-        if info := get_worker_info():
-            self._follow_the_parent(info.id)
-        elif self.marks[_WORKERS] == self._loads:
-            self.loaded = None
-        if self._moved_on:
-            super().set_epoch(self.epoch + 1)
-        self.marks[_READ_BY_WORKERS], self.marks[_EPOCH_IS_UNUSED] = info is not None, 0
-        self._moved_on = self._is_loaded_here = False
+        info = get_worker_info()
+        epoch = self._follow_the_parent(info.id) if info else self._follow_the_workers()
+        super().set_epoch(epoch)
+        self._record.read_by_workers, self._record.epoch_is_unused = info is not None, False
         iteration = super().start()
         if info:
             iteration.on_news = partial(self.board.post, info.id, info.num_workers)
         return iteration
 
-    def _follow_the_parent(self, worker: int) -> None:
-        if self.marks[_LOADS] != self._loads:
+    def _follow_the_parent(self, worker: int) -> int:
+        """Drop a state that this worker has used up before, and return the epoch to read."""
+        record = self._record
+        if record.is_outdated:
             raise StateError(
                 "a state was loaded after these persistent workers had started, and cannot reach "
                 "them; make a new DataLoader"
             )
-        if not self._is_loaded_here:
-            if self.marks[_WORKERS + worker] == self._loads:
-                self.loaded = None
-            super().set_epoch(int(self.marks[_EPOCH]) - self._moved_on)
-        self.marks[_WORKERS + worker] = self._loads
+        is_used_up, record.has_started[worker] = record.has_started[worker], True
+        if self.loaded and self.loaded.in_worker:
+            return self.loaded.next_epoch
+        if is_used_up:
+            self.loaded = None
+        return int(record.epoch)
+
+    def _follow_the_workers(self) -> int:
+        """Drop a state that the workers have used up, and return the epoch to read."""
+        epoch = self.loaded.next_epoch if self.loaded else self.epoch
+        if self._record.has_started[0]:
+            self.loaded = None
+        return epoch
 
     def stats(self) -> Stats:
-        if self.marks[_READ_BY_WORKERS] and not get_worker_info():
+        if self._record.read_by_workers and not get_worker_info():
             return Stats(self.board.snapshots() or [self._next().snapshot()])
         return super().stats()
 
     def latest(self) -> Iteration:
-        if self.marks[_READ_BY_WORKERS] and not get_worker_info():
+        if self._record.read_by_workers and not get_worker_info():
             raise StateError(
                 "DataLoader workers have read this stream, and this process cannot know how far; "
                 "use torchdata's StatefulDataLoader and its state_dict(), or stream.parallel(n) "
@@ -118,7 +138,7 @@ def _failing(error: Exception) -> Iterator[Any]:
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
-    """It shares its epoch and its state with the stream that it came from."""
+    """A dataset that shares its epoch and its state with the stream that it came from."""
 
     def __init__(self, runs: SharedRuns) -> None:
         self._runs = runs
@@ -140,15 +160,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._runs.load(state)
 
     def __getstate__(self) -> tuple[bytes, Any, Board]:
-        """For a spawned worker, which has no process group, and may get lambdas."""
-        fields = self._runs.__getstate__()
-        if placement := self._runs.placement:
-            fields["placement"] = Placement(*placement.now(), None)
-        marks, board = fields.pop("marks"), fields.pop("board")
-        return cloudpickle.dumps(fields), marks, board
+        """Pickle it for a spawned worker, which has no process group, and may get lambdas."""
+        runs = copy.copy(self._runs)
+        if runs.placement:
+            runs.placement = Placement(*runs.placement.now(), None)
+        del runs.memory, runs.board  # only torch's own pickler keeps them shared
+        return cloudpickle.dumps(runs), self._runs.memory, self._runs.board
 
     def __setstate__(self, state: tuple[bytes, Any, Board]) -> None:
-        self._runs = SharedRuns.__new__(SharedRuns)
-        fields, marks, board = state
+        pickled, memory, board = state
         board.memory.share_memory_()
-        self._runs.__dict__.update(pickle.loads(fields), marks=marks.share_memory_(), board=board)
+        self._runs = pickle.loads(pickled)
+        self._runs.memory, self._runs.board = memory.share_memory_(), board

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from loader.plan.dealing import Consumer
 from loader.plan.stage import Stage
@@ -17,18 +17,32 @@ from loader.runtime.usage import Usage
 from loader.stats.report import Stats
 
 
+class Loaded(NamedTuple):
+    """A state that waits for the next iteration."""
+
+    checkpoint: Checkpoint
+    listed: Stage  # the plan as it was at the load
+    prepared: Iteration | None  # by the load, which has found where it starts
+    next_epoch: int  # the state's own, unless the loop over a torch DataLoader has moved on
+    in_worker: bool = False  # StatefulDataLoader has loaded it into this worker alone
+
+
 class Runs:
     def __init__(self, plan: Stage, placement: Placement | None, epoch: int) -> None:
         self.plan, self.placement, self.epoch = plan, placement, epoch
         self.deterministic = True  # for stages to come, as `with_options` has set it
-        self.loaded: Checkpoint | None = None
-        self._listed = plan  # as it was when a state was loaded
-        self._prepared: Iteration | None = None  # by the load, which has found where it starts
+        self.loaded: Loaded | None = None
         self._latest: Iteration | None = None
         self._has_warned = False
         self.usage = Usage()
         self._parts: list[Usage] = []  # of the streams that this one was made from
         self._runs_ahead: str | None = None  # why a framework's iteration has no exact state
+
+    def _take_over(self, other: "Runs") -> None:
+        """Go on from where `other` is, which has the same plan, placement and epoch."""
+        self.deterministic, self.loaded = other.deterministic, other.loaded
+        self._latest, self._runs_ahead = other._latest, other._runs_ahead
+        self.usage, self._parts, self._has_warned = other.usage, other._parts, other._has_warned
 
     def made_from(self, others: Iterable["Runs"]) -> None:
         for runs in others:
@@ -49,11 +63,12 @@ class Runs:
         return Consumer(*self.placement.now()) if self.placement else Consumer()
 
     def _next(self) -> Iteration:
-        plan = self._listed if self.loaded else self.plan
-        layout = Layout.of(plan, self.consumer())
-        if self.loaded and self._prepared and self._prepared.layout == layout:
-            return self._prepared
-        return Iteration(plan, self.epoch, layout, self.loaded)
+        if not (loaded := self.loaded):
+            return Iteration(self.plan, self.epoch, Layout.of(self.plan, self.consumer()), None)
+        layout = Layout.of(loaded.listed, self.consumer())
+        if loaded.prepared and loaded.prepared.layout == layout:
+            return loaded.prepared
+        return Iteration(loaded.listed, self.epoch, layout, loaded.checkpoint)
 
     def latest(self) -> Iteration:
         return self._latest or self._next()
@@ -93,7 +108,7 @@ class Runs:
         return self.begin()
 
     def begin(self) -> Iteration:
-        self._latest, self.loaded, self._prepared = self._next(), None, None
+        self._latest, self.loaded = self._next(), None
         return self._latest
 
     def set_epoch(self, epoch: int) -> None:
@@ -119,9 +134,10 @@ class Runs:
         else:
             prepared = Iteration(listed, loaded.epoch, Layout.of(listed, self.consumer()), loaded)
             wait_for(prepared.start)
-        self._prepared = prepared
-        self.epoch, self.loaded, self._listed, self._latest = loaded.epoch, loaded, listed, None
+        self.loaded = Loaded(loaded, listed, prepared, loaded.epoch)
+        self.epoch, self._latest = loaded.epoch, None
         self.usage.idle_call = "load_state_dict"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_latest": None, "_prepared": None}
+        loaded = self.loaded and self.loaded._replace(prepared=None)
+        return {**self.__dict__, "_latest": None, "loaded": loaded}
