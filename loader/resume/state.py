@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from loader.resume.fingerprint import Fingerprint
 from loader.util import seeds
 
 FORMAT = 3
+DAMAGED = "the state is damaged or was edited: its checksum is wrong"
 
 
 class Layout(NamedTuple):
@@ -76,18 +78,14 @@ class State:
 
     @classmethod
     def from_dict(cls, saved: Any) -> "State":
-        """The checksum lets the stages trust their positions."""
+        """Read a saved state. Its checksum lets the stages trust their positions."""
         if not isinstance(saved, Mapping) or "format" not in saved:
             raise StateError(
                 "not a state: pass the dict that a stream's state_dict() returned, and load that "
                 "of to_dataloader() into to_dataloader()"
             )
-        if saved["format"] not in range(1, FORMAT + 1):
-            raise StateError(
-                f"the state has format {saved['format']!r} and this release reads up to {FORMAT}; "
-                "upgrade shardloader"
-            )
-        try:
+        check_format(saved["format"], FORMAT)
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
             body = json.loads(json.dumps(dict(saved)))
             if body.pop("checksum") == seeds.digest(body):
                 consumer, *parallel = body.get("layout", Layout())
@@ -100,9 +98,15 @@ class State:
                     Written(*body["written"]) if "written" in body else None,
                     body["format"],
                 )
-        except (KeyError, TypeError, ValueError, RecursionError):
-            pass
-        raise StateError("the state is damaged or was edited: its checksum is wrong")
+        raise StateError(DAMAGED)
+
+
+def check_format(found: Any, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise StateError(
+            f"the state has format {found!r} and this release reads up to {newest}; "
+            "upgrade shardloader"
+        )
 
 
 def require_determinism(plan: Stage) -> None:

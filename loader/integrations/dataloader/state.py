@@ -6,10 +6,12 @@ of each value. A single string that is the same on every rank suits it, and ever
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loader.errors import StateError
 from loader.resume.checkpoint import Checkpoint
+from loader.resume.state import DAMAGED, check_format
 from loader.util import seeds
 
 KEY = "shardloader"
@@ -28,6 +30,10 @@ class JobState(NamedTuple):
     ranks: list[RankState]
     warning: str | None = None  # for whoever loads it
 
+    @classmethod
+    def at_start_of(cls, epoch: int) -> "JobState":
+        return cls([RankState(epoch)])
+
     def to_dict(self) -> dict[str, str]:
         body = {"format": _FORMAT, "ranks": [rank._asdict() for rank in self.ranks]}
         body["warning"] = self.warning
@@ -43,18 +49,12 @@ class JobState(NamedTuple):
             each = saved if isinstance(saved, list | tuple) else [saved]
             streams = [dict(state.get("dataset_state", state)) for state in each]
             return cls([RankState(states[0].epoch, stream=stream) for stream in streams])
-        try:
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
             body = json.loads(saved[KEY])
-            if body["format"] != _FORMAT:
-                raise StateError(
-                    f"the state has format {body['format']!r} and this release reads up to "
-                    f"{_FORMAT}; upgrade shardloader"
-                )
+            check_format(body["format"], _FORMAT)
             if body.pop("checksum") == seeds.digest(body):
                 return cls([RankState(**rank) for rank in body["ranks"]], body["warning"])
-        except (AttributeError, KeyError, TypeError, ValueError):
-            pass
-        raise StateError("the state is damaged or was edited: its checksum is wrong")
+        raise StateError(DAMAGED)
 
     def of_rank(self, rank: int, ranks: int) -> tuple[RankState, Any]:
         """This rank's place on a layout that may be new, and what its stream has to load."""
