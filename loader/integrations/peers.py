@@ -4,6 +4,7 @@ import atexit
 import os
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -29,7 +30,7 @@ class Peers:
     """With no process group, or if `is_alone`, this process is the only one."""
 
     def __init__(self, group: Any, *, is_alone: bool = False) -> None:
-        self._distributed = None if is_alone else ranks.process_group()
+        self._distributed: Any = None if is_alone else ranks.process_group()
         self.rank, self.size = 0, 1
         if distributed := self._distributed:
             self._group = distributed.group.WORLD if group is None else group
@@ -41,19 +42,16 @@ class Peers:
 
     @property
     def name(self) -> str:
-        assert self._distributed
         members = self._distributed.get_process_group_ranks(self._group)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # torchrun's store outlives ranks
         return seeds.digest([self._group.group_name, members, attempt])
 
     def store(self, purpose: str) -> Any:
         """A part of the job's key-value store that only this group uses."""
-        assert self._distributed
         whole = self._distributed.distributed_c10d._get_default_store()
         return self._distributed.PrefixStore(f"shardloader/{self.name}/{purpose}", whole)
 
     def _gloo(self) -> Any:
-        assert self._distributed
         if self._group not in _gloo_groups:
             # `new_group` would need every rank of the job to call it, and in the same order.
             store = self.store("gloo")
@@ -100,10 +98,8 @@ class Peers:
 
     def report_a_failure(self) -> None:
         """In place of a vote, which the others would otherwise wait for."""
-        try:
+        with suppress(LoaderError):  # our own error is the one to tell
             self._reduced([1, 0, 0, 0, 0, 0], "MAX")
-        except LoaderError:
-            return  # our own error is the one to tell
 
     def total(self, *numbers: int) -> list[int]:
         return self._reduced(numbers, "SUM")

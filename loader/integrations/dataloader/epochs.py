@@ -39,6 +39,7 @@ class Place(NamedTuple):
     own: LazyState | None = None
     before_last: LazyState | None = None
     loaded: JobState | None = None  # until a `for` has begun from it
+    has_moved: bool = False  # in this epoch, since it was set or loaded
     serial: int = 0  # grows with each step and each `for`, alike on all ranks that are in step
 
 
@@ -53,12 +54,11 @@ class DataLoader:
         self._runs, self._prepare, self._options = runs, prepare, options
         self._place = Place(runs.epoch)
         self._next_epoch: int | None = None  # where `set_epoch` or a loaded state has decided it
-        self._has_moved = False  # in the place's epoch, since it was set or loaded
         self._serial = 0
         self._feed: Feed | None = None
         self._pass: object | None = None
         self._exchange: exchange.Exchange | None = None
-        self._last_whole = JobState([RankState(runs.epoch)])  # known without the other ranks
+        self._last_whole = JobState.at_start_of(runs.epoch)  # known without the other ranks
         self._is_read_ahead = False
         self.dropped = self.padded = 0
         self.is_padding = False
@@ -66,7 +66,7 @@ class DataLoader:
     @property
     def epoch(self) -> int:
         """That of the latest `for`; after `set_epoch` or a load, that of the next."""
-        return self._place.epoch if self._pass or self._next_epoch is None else self._next_epoch
+        return self._now().epoch
 
     def set_epoch(self, n: int) -> None:
         """Make the next `for` epoch `n`. A loaded state of that epoch is kept."""
@@ -81,8 +81,8 @@ class DataLoader:
     def _upcoming(self) -> Place:
         """Where the next `for` begins."""
         place, epoch = self._place, self._next_epoch
-        epoch = place.epoch + self._has_moved if epoch is None else epoch
-        if epoch == place.epoch and not self._has_moved:
+        epoch = place.epoch + place.has_moved if epoch is None else epoch
+        if epoch == place.epoch and not place.has_moved:
             return place
         if not self._options.steps or epoch <= place.epoch:
             return Place(epoch)
@@ -95,13 +95,12 @@ class DataLoader:
 
     def _open(self, place: Place) -> Feed:
         runs = self._runs
-        saved = place.loaded.of_rank(*self._ranks())[1] if place.loaded else None
-        if saved and not runs.loaded:
-            runs.load(saved)
-        elif place.own:
+        if place.own:
             runs.load(place.own())
-        elif not saved:
+        elif not (place.loaded and any(rank.stream for rank in place.loaded.ranks)):
             runs.epoch, runs.loaded = place.epoch, None
+        elif not runs.loaded:  # an earlier `for` has used up what `load_state_dict` gave it
+            runs.load(place.loaded.of_rank(*self._ranks())[1])
         runs.note_a_run()
         return Feed(runs, self._prepare)
 
@@ -110,9 +109,9 @@ class DataLoader:
             self._feed = None
             feed.close()
 
-    def _move(self, place: Place, **changes: Any) -> None:
+    def _move(self, place: Place, *, has_moved: bool = True, **changes: Any) -> None:
         self._serial += 1
-        self._place = place._replace(serial=self._serial, **changes)
+        self._place = place._replace(serial=self._serial, has_moved=has_moved, **changes)
 
     def _begin(self) -> Steps:
         options, place, is_alone = self._options, self._upcoming(), self._ranks()[1] == 1
@@ -132,9 +131,9 @@ class DataLoader:
             kinds = [stage.label for stage in self._runs.plan.lineage() if stage.signature()]
             self._exchange = exchange.Exchange(everyone, seeds.digest(kinds))
         if not place.own:
-            self._last_whole = place.loaded or JobState([RankState(place.epoch)])
-        self._move(place, own=place.own or self._feed.start, loaded=None)
-        self._next_epoch, self._has_moved = None, False
+            self._last_whole = self._state_at(place)
+        self._move(place, own=place.own or self._feed.start, loaded=None, has_moved=False)
+        self._next_epoch = None
         self.dropped = self.padded = 0
         before_last = place.before_last
         return Steps(
@@ -159,15 +158,15 @@ class DataLoader:
                 if drawn:
                     own, before_last = drawn.state, own if steps.pads else None
                 self._move(self._place, step=steps.step, own=own, before_last=before_last)
-                self._has_moved, self.is_padding = True, not drawn
+                self.is_padding = not drawn
                 self.padded += self.is_padding
                 yield batch
                 if self._pass is not this_pass:
                     raise LoaderError("a later for, or a loaded state, has replaced this iterator")
             self._move(self._place, is_over=True)
             if not self._options.steps and self._options.uneven != "ignore":
-                self._last_whole = JobState([RankState(steps.epoch + 1)])
-            self._has_moved, self.dropped, self.is_padding = True, steps.dropped, False
+                self._last_whole = JobState.at_start_of(steps.epoch + 1)
+            self.dropped, self.is_padding = steps.dropped, False
         except BaseException as error:
             if self._pass is this_pass and not isinstance(error, GeneratorExit):
                 self._close()
@@ -212,7 +211,7 @@ class DataLoader:
     def _state_at(self, place: Place, *, is_emergency: bool = False) -> JobState:
         """A framework's checkpoint must be written in any case, if need be with an older state."""
         if not place.own:
-            return place.loaded or JobState([RankState(place.epoch)])
+            return place.loaded or JobState.at_start_of(place.epoch)
         try:
             self._last_whole = self._gathered(place, is_emergency or exchange.is_emergency())
         except LoaderError as error:
@@ -258,7 +257,7 @@ class DataLoader:
 
     def _return_to(self, place: Place) -> None:
         self._close()
-        self._place, self._pass, self._has_moved = place, None, False
+        self._place, self._pass = place, None
         self._next_epoch = place.epoch + 1 if place.is_over else None
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from loader.errors import LoaderError
 from loader.integrations.dataloader.feed import Drawn, Feed, Preparer
@@ -13,11 +13,6 @@ from loader.integrations.peers import Peers
 _NOTHING = object()
 _NOTABLE_LOSS = 0.05
 _STEPS_IN_AN_EPOCH = 1 << 32
-
-
-class Step(NamedTuple):
-    batch: Any
-    drawn: Drawn | None  # None is padding
 
 
 @dataclass
@@ -33,7 +28,8 @@ class Steps:
     earlier_batch: Callable[[], Any] | None  # the last before a resume, to pad with
     dropped: int = 0
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[tuple[Any, Drawn | None]]:
+        """Yield each batch with what was drawn for it, which is None for padding."""
         last: Any = _NOTHING
         agreed = 0  # steps for which every rank is known to have a batch
         draw_ahead = self.feed.draw_one_ahead if self.has_a_device else self.feed.draw_several_ahead
@@ -74,7 +70,7 @@ class Steps:
             if self.has_a_device:
                 draw_ahead()
             self.step, agreed = self.step + 1, agreed - 1
-            yield Step(batch, drawn)
+            yield batch, drawn
 
     def _drop_the_rest(self, has_drawn: bool) -> None:
         try:
