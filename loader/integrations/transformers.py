@@ -4,10 +4,11 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+from unittest.mock import patch
 
 from loader.api.stream import Stream
 from loader.errors import StateError
@@ -77,7 +78,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         if resume_from_checkpoint is True:
             self._checkpoint = _utils.get_last_checkpoint(self.args.output_dir)
         # The Trainer must not replay batches: the state has taken the stream past them.
-        with _set(self.args, "ignore_data_skip", True):
+        with patch.object(self.args, "ignore_data_skip", True):
             return super().train(self._checkpoint or resume_from_checkpoint, *args, **kwargs)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
@@ -99,11 +100,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
                 with appearing_whole(folder / STATE_FILE) as file:
                     file.write(json.dumps(state.to_dict()).encode())
         # Adding up the ranks' FLOPs would hang a rank that saves alone.
-        with (
-            _set(self, "store_flos", lambda: None)
-            if batches and not is_scheduled
-            else nullcontext()
-        ):
+        may_be_alone = batches and not is_scheduled
+        with patch.object(self, "store_flos", lambda: None) if may_be_alone else nullcontext():
             super()._save_checkpoint(model, trial)
 
     def _scored(self, examples: Stream, workers: int) -> Any:
@@ -132,8 +130,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             return super().evaluation_loop(dataloader, *args, **kwargs)
         # Averaged over the ranks, the tokens of a padding batch would count in the others' loss.
         with (
-            _set(self, "gather_function", dataloader.gather),
-            _set(self.args, "average_tokens_across_devices", False),
+            patch.object(self, "gather_function", dataloader.gather),
+            patch.object(self.args, "average_tokens_across_devices", False),
         ):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         return output._replace(num_samples=dataloader.examples)
@@ -167,13 +165,3 @@ def _load(batches: DataLoader, path: Path) -> None:
     except StateError as error:
         error.add_note(f"to go on with the data from its beginning, remove {path}")
         raise
-
-
-@contextmanager
-def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
