@@ -120,6 +120,10 @@ class ShardFile(ABC):
 class Store(ABC):
     def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
         self.options, self.threads, self.tally = options, threads, tally
+        self._set_up()
+
+    def _set_up(self) -> None:  # noqa: B027
+        """Make what this kind of store keeps between reads."""
 
     @classmethod
     @abstractmethod

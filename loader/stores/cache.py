@@ -68,9 +68,8 @@ class _CachedFile(ShardFile):
         if entry and not self._identified:
             await self._remote.identify()
             self._identified = True
-        return (
-            entry if entry and self._remote.tagged and self._remote.is_at(entry.version) else None
-        )
+        is_current = entry and self._remote.tagged and self._remote.is_at(entry.version)
+        return entry if is_current else None
 
     async def _from_disk(self, entry: Entry, start: int, stop: int | None) -> Bytes:
         offset = start if start >= 0 else max(0, entry.size + start)

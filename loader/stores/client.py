@@ -180,17 +180,13 @@ class Client:
         raise Interrupted(status_line(response))
 
     async def fetch(
-        self,
-        resource: Resource,
-        name: str,
-        parse: Callable[[aiohttp.ClientResponse, bytes], T],
-        method: str = "GET",
+        self, resource: Resource, name: str, parse: Callable[[aiohttp.ClientResponse, bytes], T]
     ) -> T:
         """Get a small answer, such as a page of a listing, with the usual retries."""
         attempts = Attempts(self._options, name)
         while True:
             try:
-                async with self.request(resource, method=method) as response:
+                async with self.request(resource) as response:
                     return parse(response, await self._body(response))
             except FAILURES as error:
                 attempts.note(error)

@@ -6,15 +6,14 @@ with the first one's. That works with weak ETags and with servers that ignore If
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
 
-from loader.stats.tally import Tally
 from loader.stores import range_headers
-from loader.stores.base import Address, Bytes, ShardFile, Store, StoreOptions
+from loader.stores.base import Address, Bytes, ShardFile, Store
 from loader.stores.client import (
     FAILURES,
     Attempts,
@@ -25,7 +24,6 @@ from loader.stores.client import (
     status_line,
 )
 from loader.stores.ranges import briefly, read_in_ranges
-from loader.util.tasks import Threads
 
 # Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
 _SIGNING = re.compile(
@@ -48,9 +46,8 @@ def _site(scheme: str, host: str) -> str:
 
 
 class HttpStore(Store):
-    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
-        super().__init__(options, threads, tally)
-        self.client = Client(options)
+    def _set_up(self) -> None:
+        self.client = Client(self.options)
 
     @classmethod
     def address(cls, url: str) -> Address:
@@ -89,14 +86,12 @@ class HttpFile(ShardFile):
         if self.address.tag:
             self.pin(self.address.tag, self.address.size)
             return
-        try:
+        with suppress(*FAILURES):  # a presigned URL is good for GET alone
             async with self._store.client.request(self._resource, method="HEAD") as response:
                 size = response.content_length
                 if response.content_type != "text/html" and (size != 0 or await self._is_empty()):
                     self._pin_to(response, size)
                     return
-        except FAILURES:  # a presigned URL is good for GET alone
-            pass
         await super().identify()
 
     async def _is_empty(self) -> bool:
@@ -144,7 +139,9 @@ class HttpFile(ShardFile):
             fragment = await next_fragment(response)
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
-            self._accept(response, fragment if offset == 0 else b"", size)
+            if offset == 0 and _is_web_page(response, fragment):
+                raise Refused("the server sent an HTML page, not data; is a login needed?")
+            self._pin_to(response, size)
             tail = (self.size or 0) + start
             knows_ranges = sent or response.headers.get("Accept-Ranges") == "bytes"
             if start < 0 and offset < tail and knows_ranges:  # but none counted from the end
@@ -210,12 +207,6 @@ class HttpFile(ShardFile):
             raise self.changed()
         if sent and stop is None:
             self.size = offset
-
-    def _accept(self, response: aiohttp.ClientResponse, head: bytes, size: int | None) -> None:
-        """Check that it is this file. `head` is its first bytes, if they were sent."""
-        if _is_web_page(response, head):
-            raise Refused("the server sent an HTML page, not data; is a login needed?")
-        self._pin_to(response, size)
 
     def _pin_to(self, response: aiohttp.ClientResponse, size: int | None) -> None:
         tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")

@@ -4,7 +4,8 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -13,15 +14,14 @@ import aiohttp
 from yarl import URL
 
 from loader.errors import FetchError
-from loader.stats.tally import Tally
 from loader.stores import globs, hub_urls
-from loader.stores.base import Address, Listing, ShardFile, StoreOptions
+from loader.stores.base import Address, Listing, ShardFile
 from loader.stores.client import Interrupted, Refused, Resource, exact_url, origin, status_line
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.hub_urls import Repository
-from loader.util.tasks import Threads
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
+_CHECK_THE_TOKEN = "that your token is valid and may read it (`hf auth login`)"
 _NO_ENTRY = "there is no such file or folder"
 
 
@@ -34,8 +34,8 @@ def _saved_token() -> str | None:
 
 
 class HubStore(HttpStore):
-    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
-        super().__init__(options, threads, tally)
+    def _set_up(self) -> None:
+        super()._set_up()
         self._authorization: dict[str, str] | None = None
         self._logging_in = asyncio.Lock()
         self._trees: dict[tuple[Repository, str, bool], dict[str, Address | None]] = {}
@@ -110,16 +110,18 @@ def _address(repository: Repository, path: str, url: str, **listed: Any) -> Addr
     return Address("hf", url, repository.shown(path), identity, **listed)
 
 
-def _json(response: aiohttp.ClientResponse, body: bytes, read: Callable[[Any], Any]) -> Any:
+@contextmanager
+def _expecting_the_api(response: aiohttp.ClientResponse) -> Iterator[None]:
     try:
-        return read(json.loads(body))
+        yield
     except (ValueError, KeyError, TypeError, AttributeError):
         kind = "an HTML page" if response.content_type == "text/html" else response.content_type
         raise Interrupted(f"the answer is not what the Hub's API gives, but {kind}") from None
 
 
 def _commit_of(response: aiohttp.ClientResponse, body: bytes) -> str:
-    return str(_json(response, body, lambda info: quote(info["sha"], safe="")))
+    with _expecting_the_api(response):
+        return quote(json.loads(body)["sha"], safe="")
 
 
 def _entries(
@@ -131,11 +133,8 @@ def _entries(
         tag, redirects = (large or entry)["oid"], bool(large or entry.get("xetHash"))
         return _address(repository, path, url, tag=tag, size=entry["size"], redirects=redirects)
 
-    entries = _json(
-        response,
-        body,
-        lambda page: {e["path"]: file(e) if e["type"] == "file" else None for e in page},
-    )
+    with _expecting_the_api(response):
+        entries = {e["path"]: file(e) if e["type"] == "file" else None for e in json.loads(body)}
     # Read from the header itself, since aiohttp's `links` would rewrite the cursor's escapes.
     link = re.search(r'<([^>]+)>\s*;\s*rel="?next', ",".join(response.headers.getall("Link", [])))
     return entries, link and urljoin(str(response.url), link[1])
@@ -165,21 +164,15 @@ class _HubResource(Resource):
         code, status = response.headers.get("X-Error-Code"), response.status
         has_token = "Authorization" in response.request_info.headers
         if code == "GatedRepo":
-            advice = "the repository is gated: accept its terms on its page on the Hub"
-            advice += (
-                ", with the account that your token is for" if has_token else f", then {_LOG_IN}"
-            )
+            how = "with the account that your token is for" if has_token else f"then {_LOG_IN}"
+            advice = f"the repository is gated: accept its terms on its page on the Hub, {how}"
         elif code == "RevisionNotFound":
             advice = "the repository has no such revision; check the branch, tag or commit"
         elif code == "EntryNotFound":
             advice = _NO_ENTRY
         elif code == "RepoNotFound" or status == 401:
-            advice = "the repository does not exist, or is private: check its name, and "
-            advice += (
-                "that your token is valid and may read it (`hf auth login`)"
-                if has_token
-                else _LOG_IN
-            )
+            how = _CHECK_THE_TOKEN if has_token else _LOG_IN
+            advice = f"the repository does not exist, or is private: check its name, and {how}"
         elif code and status != 429 and status < 500:
             advice = f"{code}: {response.headers.get('X-Error-Message', '')}"
         else:

@@ -113,10 +113,9 @@ class LocalFile(ShardFile):
     async def _in_short_reads(self, start: int, stop: int | None) -> Bytes:
         while True:
             until = min(start + self.window.short_read_bytes, sys.maxsize if stop is None else stop)
-            async with aclosing(
-                briefly(self.window, self._read(start, until), until - start)
-            ) as read:
-                async for fragment in read:
+            fragments = briefly(self.window, self._read(start, until), until - start)
+            async with aclosing(fragments):
+                async for fragment in fragments:
                     yield fragment
             if (start := until) == stop or until >= (self.size or 0):
                 return

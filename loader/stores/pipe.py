@@ -54,9 +54,8 @@ class _Output(ShardFile):
             )
             offset, fragment = 0, await self._head(reader, process)
             while fragment:
-                if wanted := fragment[
-                    max(0, start - offset) : None if stop is None else stop - offset
-                ]:
+                wanted = fragment[max(0, start - offset) : None if stop is None else stop - offset]
+                if wanted:
                     yield wanted
                 offset += len(fragment)
                 if stop is not None and offset >= stop:

@@ -19,12 +19,10 @@ from msgspec.structs import replace
 from yarl import URL
 
 from loader.errors import FetchError
-from loader.stats.tally import Tally
 from loader.stores import globs
-from loader.stores.base import Address, Listing, ShardFile, StoreOptions
+from loader.stores.base import Address, Listing, ShardFile
 from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_url, status_line
 from loader.stores.http import HttpFile, HttpStore
-from loader.util.tasks import Threads
 
 _Sizes = dict[str, int | None]  # by key
 
@@ -65,8 +63,8 @@ def _field(body: bytes, name: str) -> str:
 
 
 class S3Store(HttpStore):
-    def __init__(self, options: StoreOptions, threads: Threads, tally: Tally) -> None:
-        super().__init__(options, threads, tally)
+    def _set_up(self) -> None:
+        super()._set_up()
         self.account: _Account | None = None
         self.stale = True
         self.regions: dict[str, str] = {}  # by bucket, as redirects have told
