@@ -1,6 +1,6 @@
 """Where bytes come from. A new store is one file and one line in `_STORES`."""
 
-import importlib
+import pkgutil
 import re
 from contextlib import AsyncExitStack
 
@@ -11,12 +11,12 @@ from loader.util.tasks import Threads
 
 # Imported on first use: a job on local files does not pay for aiohttp.
 _STORES = {
-    "file": "local.LocalStore",
-    "http": "http.HttpStore",
-    "https": "http.HttpStore",
-    "s3": "s3.S3Store",
-    "hf": "hub.HubStore",
-    "pipe": "pipe.PipeStore",
+    "file": "local:LocalStore",
+    "http": "http:HttpStore",
+    "https": "http:HttpStore",
+    "s3": "s3:S3Store",
+    "hf": "hub:HubStore",
+    "pipe": "pipe:PipeStore",
 }
 _THREADS = 8
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
@@ -46,8 +46,7 @@ class Stores(AsyncExitStack):
 
     def __getitem__(self, scheme: str) -> Store:
         if scheme not in self._open:
-            module, name = _STORES[scheme].split(".")
-            kind: type[Store] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            kind: type[Store] = pkgutil.resolve_name(f"{__name__}.{_STORES[scheme]}")
             store = self._open[scheme] = kind(self._options, self.threads, self._tally)
             self.push_async_callback(store.aclose)
         return self._open[scheme]
