@@ -15,7 +15,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
     """A rank that has run out repeats a batch, and `gather` leaves that batch's results out."""
 
     def __init__(self, batches: DataLoader, accelerator: Any, batch_size: int) -> None:
-        """Each of `batches` is a count of examples, and their inputs."""
+        """Wrap a loader whose batches are each a count of examples, and their inputs."""
         self._batches, self._accelerator, self._batch_size = batches, accelerator, batch_size
         self.gradient_state = accelerator.gradient_state
         self.examples = self._own = 0

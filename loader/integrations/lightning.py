@@ -84,11 +84,11 @@ class _Training:
         return Batches(self._batches())
 
     def state_dict(self) -> dict[str, Any]:
-        """Lightning warns of a loader without these. It would skip its state after an epoch."""
+        """Return nothing. Lightning warns without this, yet would skip it after an epoch."""
         return {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The DataModule has the state."""
+        """Do nothing, since the DataModule has the state."""
 
 
 class _SizedTraining(_Training):

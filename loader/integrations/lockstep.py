@@ -12,7 +12,7 @@ _END = object()
 
 
 class Lockstep:
-    """The counts are this rank's, for the latest pass."""
+    """Batches in step with the other ranks. The counts are this rank's, for the latest pass."""
 
     def __init__(self, batches: Iterable[Any], mode: str, group: Any) -> None:
         self._batches, self._mode, self._group = batches, mode, group

@@ -27,7 +27,7 @@ class Vote(NamedTuple):
 
 
 class Peers:
-    """With no process group, or if `is_alone`, this process is the only one."""
+    """The ranks of a group. With no process group, or if `is_alone`, there is only this one."""
 
     def __init__(self, group: Any, *, is_alone: bool = False) -> None:
         self._distributed: Any = None if is_alone else ranks.process_group()
@@ -47,7 +47,7 @@ class Peers:
         return seeds.digest([self._group.group_name, members, attempt])
 
     def store(self, purpose: str) -> Any:
-        """A part of the job's key-value store that only this group uses."""
+        """Return a part of the job's key-value store that only this group uses."""
         whole = self._distributed.distributed_c10d._get_default_store()
         return self._distributed.PrefixStore(f"shardloader/{self.name}/{purpose}", whole)
 
@@ -82,7 +82,7 @@ class Peers:
         has_had: bool,
         meanwhile: Callable[[], None] | None = None,
     ) -> Vote:
-        """`meanwhile` is useful work for the time in which the others' answers are on their way."""
+        """Agree on a step, and call `meanwhile` while the others' answers are on their way."""
         ours = 0, step, -step, in_hand and self.rank + 1, -in_hand, not (in_hand or has_had)
         failed, highest, lowest, donor, fewest, some_never_had = self._reduced(
             ours, "MAX", meanwhile
@@ -97,7 +97,7 @@ class Peers:
         return Vote(donor - 1 if donor else None, -fewest, bool(some_never_had))
 
     def report_a_failure(self) -> None:
-        """In place of a vote, which the others would otherwise wait for."""
+        """Send a failure in place of a vote, which the others would otherwise wait for."""
         with suppress(LoaderError):  # our own error is the one to tell
             self._reduced([1, 0, 0, 0, 0, 0], "MAX")
 
@@ -105,7 +105,7 @@ class Peers:
         return self._reduced(numbers, "SUM")
 
     def borrow(self, batch: Any, donor: int) -> Any:
-        """Every rank gets the donor's batch."""
+        """Return the donor's batch on every rank."""
         import torch
 
         pickled = pickle.dumps(batch) if self.rank == donor else b""

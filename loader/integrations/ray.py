@@ -21,7 +21,7 @@ class _Actor:
         self._turn = asyncio.Condition()
 
     async def parcel(self, number: int) -> Parcel | None:
-        """Calls to an async actor may start in any order."""
+        """Return a parcel in its turn, since calls to an async actor may start in any order."""
         async with self._turn:
             await self._turn.wait_for(lambda: self._served == number)
             parcel = await anext(self._parcels, None)

@@ -25,7 +25,7 @@ STATE_FILE = "shardloader.json"
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
-    """Lets a Trainer take streams of examples: `class T(TrainerMixin, transformers.Trainer)`.
+    """A mixin for streams of examples: `class T(TrainerMixin, transformers.Trainer)`.
 
     `dataloader_options` are passed to `to_dataloader` for training, whose loader is `batches`.
     """
@@ -50,7 +50,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         return batches.parallel(workers) if workers and not has_workers(batches._plan) else batches
 
     def _collator(self, description: str) -> Callable[[list[Any]], Any]:
-        """It runs in this process: in a worker, it would have to import transformers."""
+        """Return a collator for this process, since a worker would have to import transformers."""
         collate = self._get_collator_with_removed_columns(self.data_collator, description)
         return lambda examples: self._prepare_input(collate(examples))
 
@@ -138,7 +138,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
 
 
 class _Epochs:
-    """It has no `set_epoch`, since the Trainer counts from 0 again after a resume."""
+    """A loader without `set_epoch`, since the Trainer counts from 0 again after a resume."""
 
     def __init__(self, batches: DataLoader) -> None:
         self._batches = batches

@@ -19,7 +19,7 @@ ACCELERATE_READS_AHEAD = (
 
 
 def _callers(*modules: str) -> list[Any]:
-    """The objects whose methods, from these modules, have led to this call."""
+    """Return the objects whose methods, from these modules, have led to this call."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return [f.f_locals.get("self") for f in frames if f.f_globals.get("__name__") in modules]
 
@@ -29,19 +29,19 @@ def is_in_lightning() -> bool:
 
 
 def prepared_loader() -> Any:
-    """The DataLoader from `Accelerator.prepare` that is calling us, if one is."""
+    """Return the DataLoader from `Accelerator.prepare` that is calling us, if one is."""
     callers = _callers("accelerate.data_loader")
     return next((each for each in callers if hasattr(each, "use_stateful_dataloader")), None)
 
 
 def accelerate_processes() -> int:
-    """0 if the program has not set Accelerate up. This never imports it."""
+    """Count Accelerate's processes without importing it. There are 0 if it is not set up."""
     module = sys.modules.get("accelerate.state")
     return int(module.PartialState._shared_state.get("num_processes", 0)) if module else 0
 
 
 def check_prepared(loader: Any, ranks: int, is_deterministic: bool) -> None:
-    """Accelerate divides a dataset among its processes, and takes it that all have the same."""
+    """Refuse a stream that differs among the processes, since Accelerate divides it as one."""
     each_reads_all = type(loader).__name__ != "DataLoaderDispatcher"
     if accelerate_processes() > 1 and (ranks > 1 or (each_reads_all and not is_deterministic)):
         found = "is distributed already" if ranks > 1 else "has another order in each of them"

@@ -24,7 +24,7 @@ class Rank(NamedTuple):
 
 
 def process_group() -> Any:
-    """torch.distributed, if the program has set it up. This never imports torch."""
+    """Return torch.distributed, if the program has set it up. This never imports torch."""
     distributed = sys.modules.get("torch.distributed")
     is_ready = distributed and distributed.is_available() and distributed.is_initialized()
     return distributed if is_ready else None
@@ -41,7 +41,7 @@ def _number(name: str) -> int | None:
 
 
 def _is_slurm_shell() -> bool:
-    """A batch script or an interactive shell is one process, however many tasks it has room for."""
+    """Detect a batch script or a shell, which is one process however many tasks it may run."""
     step = _number("SLURM_STEP_ID")
     if "SLURM_JOB_ID" in os.environ and (step is None or step >= _FIRST_SPECIAL_SLURM_STEP):
         return True
@@ -56,7 +56,7 @@ def _is_slurm_shell() -> bool:
 
 
 def _awaits_a_process_group() -> bool:
-    """Lightning's launcher sets no RANK. That of a later node is known once its group is set up."""
+    """Detect Lightning's launcher, which sets no RANK: a later node learns it from its group."""
     return not os.environ.get("RANK") and _number("LOCAL_RANK") is not None
 
 
@@ -102,7 +102,7 @@ class Placement:
         return placement
 
     def now(self) -> Rank:
-        """A process group may have been set up since the stream was built."""
+        """Return the rank now, as a process group may have been set up since `distribute`."""
         rank, size = self.rank, self.world_size
         if rank is None or size is None:
             found = _from_torch() or self.found or from_environment()

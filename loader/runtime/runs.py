@@ -50,7 +50,7 @@ class Runs:
             self._parts += [*runs._parts, runs.usage]
 
     def note_an_inner_run(self) -> None:
-        """It runs within an `interleave` or a `flat_map`."""
+        """Note that the stream runs within an `interleave` or a `flat_map`."""
         for usage in (*self._parts, self.usage):
             usage.has_run_as_a_part = True
 
@@ -99,7 +99,7 @@ class Runs:
             self._runs_ahead = frameworks.LIGHTNING_READS_AHEAD
 
     def start(self) -> Iteration:
-        """For an iteration that the user's program, or its framework, has asked for."""
+        """Begin an iteration that the user's program, or its framework, has asked for."""
         self._runs_ahead = None
         self.notice_a_framework()
         if not (self.placement or self._has_warned):

@@ -19,7 +19,7 @@ class Usage:
         return self.has_run_as_a_part and not self.has_run
 
     def note_a_larger_run(self, epoch: int) -> None:
-        """`epoch` is that of the larger pipeline, which its user may have set too."""
+        """Note a run of a larger pipeline at `epoch`, which its user may have set there too."""
         self.has_run_as_a_part = True
         call, self.idle_call = self.idle_call, None
         if call and not self.has_run and not (call == "set_epoch" and epoch == self.epoch):

@@ -19,7 +19,7 @@ Bytes: TypeAlias = AsyncGenerator[bytes, None]
 
 
 class Address(Struct, frozen=True, gc=False):
-    """A Struct, like all that exists once for each shard: the collector need not visit it."""
+    """A file's names. As there is one for each shard, it is a Struct that the collector skips."""
 
     scheme: str
     url: str  # may hold secrets
@@ -58,7 +58,7 @@ class StoreOptions:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Sources that agree in this can share their connections and credentials."""
+        """Return what sources must agree in to share their connections and credentials."""
         return self.read_timeout, self.retries, *self.headers.items(), self.token, self.anonymous
 
 
@@ -75,7 +75,7 @@ class ShardFile(ABC):
 
     @cached_property
     def window(self) -> Window:
-        """The source that reads it sets its own."""
+        """Return a default window. The source that reads the file sets its own."""
         return Window()
 
     @abstractmethod
@@ -93,7 +93,7 @@ class ShardFile(ABC):
 
     @property
     def cache_key(self) -> str | None:
-        """The source, without what changes from one signature to the next. None: do not cache."""
+        """Name the source without what changes between signatures. None means not to cache."""
         return None
 
     def pin(self, tag: str, size: int | None) -> None:
@@ -107,7 +107,7 @@ class ShardFile(ABC):
             self.size = size
 
     def is_at(self, version: str) -> bool:
-        """Not every response tells the size, so it is compared where both have it."""
+        """Compare versions, and their sizes only where both have one: not every response does."""
         pairs = zip((self.version or "?:").split(":"), version.split(":"), strict=False)
         return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
 
@@ -132,11 +132,11 @@ class Store(ABC):
 
     @classmethod
     def is_literal(cls, url: str) -> bool:
-        """Whether braces in `url` are part of a file's real name."""
+        """Tell whether braces in `url` are part of a file's real name."""
         return False
 
     async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
-        """The files that a name, folder or glob stands for, sorted."""
+        """Return the files that a name, folder or glob stands for, sorted."""
         return Listing([self.address(url)])
 
     @abstractmethod

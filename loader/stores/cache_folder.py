@@ -54,7 +54,7 @@ class CacheFolder:
         return self.path / f"{hashed[:32]}.{suffix}"
 
     def open(self, key: str) -> Entry | None:
-        """The whole entry for a source, if there is one. It counts as used."""
+        """Return the whole entry for a source, if there is one, and mark it as used."""
         try:
             file = self._name(key, "shard").open("rb")
         except OSError:

@@ -47,7 +47,7 @@ FAILURES = (Refused, Interrupted, aiohttp.ClientError, OSError, ValueError)
 
 
 def exact_url(text: str) -> URL:
-    """yarl would rewrite escapes, which breaks signatures. Only what cannot be sent is quoted."""
+    """Quote only what cannot be sent, since yarl would rewrite escapes and break signatures."""
     parts = urlsplit(text)
     target = parts.path + (f"?{parts.query}" if parts.query else "")
     quoted = quote(target, safe="%/:?[]@!$&'()*+,;=~|", errors="surrogateescape")
@@ -78,7 +78,7 @@ class Resource:
     async def credentials(
         self, method: str, url: URL, headers: dict[str, str]
     ) -> Mapping[str, str]:
-        """Further headers, for a request to the resource's own origin."""
+        """Return further headers for a request to the resource's own origin."""
         return self._headers
 
     def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
@@ -145,7 +145,7 @@ class Client:
         raise Refused("too many redirects")
 
     async def next_fragment(self, response: aiohttp.ClientResponse) -> bytes:
-        """What has arrived of the body, once any has. It is empty at the end."""
+        """Return what has arrived of the body, once any has. It is empty at the end."""
         body = response.content
         # Once a connection has broken, aiohttp withholds the good bytes that came before.
         if body.exception() and (arrived := body._read_nowait(-1)):
@@ -194,7 +194,7 @@ class Client:
 
 
 def asked_pause(headers: Mapping[str, str]) -> float:
-    """The seconds that the Hub's RateLimit or a Retry-After header asks us to wait."""
+    """Return the seconds that the Hub's RateLimit or a Retry-After header asks us to wait."""
     if limit := re.search(r"\br=0\s*;\s*t=(\d{1,9})", headers.get("RateLimit", "")):
         return int(limit[1]) + 1
     retry_after = headers.get("Retry-After", "").strip()

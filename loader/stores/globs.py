@@ -9,7 +9,7 @@ _FLAGS = glob.GLOBSTAR | glob.FORCEUNIX
 
 
 def fixed_prefix(pattern: str) -> str:
-    """What comes before the first wildcard."""
+    """Return what comes before the first wildcard."""
     return re.split(r"[*?\[]", pattern, maxsplit=1)[0]
 
 
@@ -24,7 +24,7 @@ def matching(paths: Iterable[str], pattern: str) -> list[str]:
 
 
 def select(paths: Iterable[str], pattern: str) -> tuple[list[str], bool]:
-    """The paths that a name, folder or glob means, and whether non-shards may be among them."""
+    """Return the paths of a name, folder or glob, and whether non-shards may be among them."""
     known = set(paths)
     if pattern in known:
         return [pattern], False

@@ -34,7 +34,7 @@ _SIGNING = re.compile(
 
 
 class _GoOnFrom(Exception):
-    """Nothing failed, but another request is needed. Carries the offset to ask for."""
+    """Nothing failed, but another request is needed. It carries the offset to ask for."""
 
 
 @lru_cache  # `urlsplit` on each of 100,000 shards would take most of a second
@@ -95,7 +95,7 @@ class HttpFile(ShardFile):
         await super().identify()
 
     async def _is_empty(self) -> bool:
-        """Some servers answer HEAD with the length of that answer, not of the file."""
+        """Read a byte to find out, since some servers answer HEAD with that answer's length."""
         probe = HttpFile(self.address, None, self._store, self._resource)
         return not [fragment async for fragment in probe.read(0, 1)]
 
@@ -192,7 +192,7 @@ class HttpFile(ShardFile):
     def _check_end(
         self, sent: range_headers.Sent | None, start: int, offset: int, stop: int | None
     ) -> None:
-        """A body has ended at `offset`, before `stop`. Return only if that is the file's end.
+        """Raise unless a body that has ended at `offset`, before `stop`, has ended the file.
 
         Without a size, a bounded read finds the end itself, by asking until nothing comes.
         """

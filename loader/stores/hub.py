@@ -64,7 +64,7 @@ class HubStore(HttpStore):
     async def tree(
         self, repository: Repository, folder: str = "", recursive: bool = True
     ) -> Mapping[str, Address | None]:
-        """The entries of a folder by path, with None for each folder among them."""
+        """Return the entries of a folder by path, with None for each folder among them."""
         if (repository, folder, recursive) not in self._trees:
             commit = await self._commit(repository)
             entries: dict[str, Address | None] = {}

@@ -46,7 +46,7 @@ def is_file_page(url: str) -> bool:
 
 
 def parse(url: str) -> tuple[Repository, str]:
-    """The repository, and the path or pattern in it."""
+    """Return the repository, and the path or pattern in it."""
     page = _page(url)
     if not (match := page or _HF.fullmatch(url)):
         raise ValueError("a Hub URL is hf://datasets/owner/name[@revision]/path")

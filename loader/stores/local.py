@@ -83,7 +83,7 @@ class LocalStore(Store):
         return memoryview(bytearray(LARGEST_FRAGMENT))
 
     def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
-        """What Linux can give without waiting for the disk, which is not worth a thread."""
+        """Read what Linux can give without waiting for the disk, which is not worth a thread."""
         if hasattr(os, "RWF_NOWAIT"):
             with suppress(OSError):  # a read that waits will tell if it is a real error
                 count = os.preadv(file.fileno(), [self._scratch[:length]], offset, os.RWF_NOWAIT)

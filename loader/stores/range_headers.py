@@ -15,7 +15,7 @@ class Sent(NamedTuple):
 
 
 def span(first: int, stop: int | None, size: int | None) -> str:
-    """Within the file, if its size is known. A negative `first` counts from the end."""
+    """Write a range, within `size` if that is known. A negative `first` counts from the end."""
     if size:
         stop = size if first < 0 else stop and min(stop, size)
         first = max(0, size + first) if first < 0 else first
@@ -23,7 +23,7 @@ def span(first: int, stop: int | None, size: int | None) -> str:
 
 
 def sent(response: aiohttp.ClientResponse) -> Sent | None:
-    """None is for the whole file. Some servers send a range with the status 200."""
+    """Return the range sent, or None for the whole file. Some servers send a range as a 200."""
     found = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", response.headers.get("Content-Range", ""))
     if not found:
         if response.status == 206:
@@ -41,7 +41,7 @@ def size_in_refusal(response: aiohttp.ClientResponse) -> int | None:
 
 
 def may_be_cut(response: aiohttp.ClientResponse, asked: str | None) -> bool:
-    """Whether it claims to be the whole file, but is just as long as the range that was asked."""
+    """Tell whether it claims to be the whole file, but is just as long as the range asked for."""
     first, _, last = (asked or "").partition("-")
     if not last or response.status != 200 or "Content-Range" in response.headers:
         return False

@@ -21,12 +21,12 @@ Download = Callable[[int, int, bool], Bytes]
 
 
 def briefly(window: Window, fragments: Bytes, length: int) -> Bytes:
-    """Among very many shards, one that waits for its reader must hold no socket or file."""
+    """Read so that, among very many shards, one that waits holds no socket or file."""
     return _at_once(window.short_reads, fragments, length) if window.short_reads else fragments
 
 
 async def _at_once(permits: asyncio.Semaphore, fragments: Bytes, length: int) -> Bytes:
-    """A permit is never held while waiting for the reader, so permits cannot deadlock."""
+    """Read under a permit, and release it before yielding, so that permits cannot deadlock."""
     async with aclosing(fragments):
         held: deque[bytes] = deque()
         failure = None
@@ -48,7 +48,7 @@ async def _at_once(permits: asyncio.Semaphore, fragments: Bytes, length: int) ->
 async def read_in_ranges(
     file: ShardFile, download: Download, window: Window, start: int, stop: int | None
 ) -> Bytes:
-    """The range being read waits for its reader. Those after it are fetched into memory."""
+    """Yield one range at its reader's pace, and fetch those after it into memory."""
     offset = start
     ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
 
@@ -59,7 +59,7 @@ async def read_in_ranges(
         return min(math.inf if file.size is None else file.size, stop or math.inf)
 
     def length_alone() -> int:
-        """Of a range with none ahead: no more than the reader has shown that it wants."""
+        """Size a range with none ahead: no more than the reader has shown that it wants."""
         if window.short_reads:
             return window.short_read_bytes
         if window.connections > 1:

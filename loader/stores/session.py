@@ -19,7 +19,7 @@ def _new_socket(info: Any) -> socket.socket:
 
 
 def _disown_sockets() -> None:
-    """A forked child would hold its parent's connections open for as long as it lives."""
+    """Let go of the parent's connections, which a forked child would hold open for life."""
     # The numbers stay taken, since the inherited objects may still close them.
     if inherited := [number for number in (s.fileno() for s in _sockets) if number >= 0]:
         with open(os.devnull, "rb") as null:
@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
 
 class _Connector(aiohttp.TCPConnector):
     async def _wrap_create_connection(self, *arguments: Any, **options: Any) -> Any:
-        """aiohttp has no setting for the loop's own limit on a TLS handshake."""
+        """Lift the loop's own limit on a TLS handshake, for which aiohttp has no setting."""
         if options.get("ssl"):
             options["ssl_handshake_timeout"] = _NEVER_SECONDS
         return await super()._wrap_create_connection(*arguments, **options)

@@ -10,7 +10,7 @@ _STEPS = 40
 
 @asynccontextmanager
 async def timeout(seconds: float) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`, but the time passes in steps, and a late step counts only once."""
+    """Time out like `asyncio.timeout`, but in steps, of which a late one counts only once."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + seconds
     timer: asyncio.TimerHandle

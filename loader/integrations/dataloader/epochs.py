@@ -65,7 +65,7 @@ class DataLoader:
 
     @property
     def epoch(self) -> int:
-        """That of the latest `for`; after `set_epoch` or a load, that of the next."""
+        """Return the epoch of the latest `for`; after `set_epoch` or a load, of the next."""
         return self._now().epoch
 
     def set_epoch(self, n: int) -> None:
@@ -79,7 +79,7 @@ class DataLoader:
             )
 
     def _upcoming(self) -> Place:
-        """Where the next `for` begins."""
+        """Return the place where the next `for` begins."""
         place, epoch = self._place, self._next_epoch
         epoch = place.epoch + place.has_moved if epoch is None else epoch
         if epoch == place.epoch and not place.has_moved:
@@ -149,7 +149,7 @@ class DataLoader:
         )
 
     def _batches(self) -> Generator[Any, None, None]:
-        """Nothing happens before the first `next`, as Lightning calls `iter` only to test it."""
+        """Yield one epoch. It begins at `next`, as Lightning calls `iter` only to test it."""
         self._pass = this_pass = object()
         try:
             steps = self._begin()
@@ -193,14 +193,14 @@ class DataLoader:
         return True
 
     def stats(self) -> Stats:
-        """Those of this rank's stream. They count the batches that have been drawn ahead."""
+        """Return the stats of this rank's stream, which count the batches drawn ahead."""
         return self._runs.stats()
 
     def _now(self) -> Place:
         return self._place if self._pass or self._next_epoch is None else self._upcoming()
 
     def state_dict(self) -> dict[str, str]:
-        """Where all ranks are. Every rank must call it at the same step, and gets the same."""
+        """Return where all ranks are. All must call it at the same step, and get the same."""
         require_determinism(self._runs.plan)
         state = self._state_at(self._now())
         if self._is_read_ahead:
@@ -209,7 +209,7 @@ class DataLoader:
         return state.to_dict()
 
     def _state_at(self, place: Place, *, is_emergency: bool = False) -> JobState:
-        """A framework's checkpoint must be written in any case, if need be with an older state."""
+        """Return the state at a place, or an older one, since a checkpoint must be written."""
         if not place.own:
             return place.loaded or JobState.at_start_of(place.epoch)
         try:
@@ -262,7 +262,7 @@ class DataLoader:
 
 
 class Batches:
-    """A generator would end quietly after an error, and a short epoch would pass for a whole."""
+    """An iterator that keeps raising its error, so that a short epoch cannot pass for a whole."""
 
     def __init__(self, batches: Generator[Any, None, None]) -> None:
         self._batches = batches

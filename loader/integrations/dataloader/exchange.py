@@ -23,7 +23,7 @@ _loaders: Counter[tuple[str, str]] = Counter()
 
 
 def is_emergency() -> bool:
-    """Whether an error or a signal is being handled, so that the other ranks may never come."""
+    """Tell whether an error or a signal is being handled, so that other ranks may never come."""
     handlers = {getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()}
     frames = traceback.walk_stack(sys._getframe())
     return sys.exception() is not None or any(frame.f_code in handlers for frame, _ in frames)
@@ -31,7 +31,7 @@ def is_emergency() -> bool:
 
 class Exchange:
     def __init__(self, peers: Peers, pipeline: str) -> None:
-        """Loaders of like pipelines are told apart by the order in which they first run."""
+        """Tell loaders of like pipelines apart by the order in which they first run."""
         _loaders[peers.name, pipeline] += 1
         self._store = peers.store(f"state/{pipeline}/{_loaders[peers.name, pipeline]}")
         self._peers = peers
@@ -40,7 +40,7 @@ class Exchange:
         self._latest: tuple[str, list[Any]] | None = None
 
     def gather(self, moment: str | None, own: Any, seconds: float) -> list[Any] | None:
-        """The ranks' values, or None if some have not come in time.
+        """Return the ranks' values, or None if some have not come in time.
 
         Ranks in step name the `moment`, so one that is late still gets what the others have left.
         Otherwise calls are matched in their order, and a rank that gives up takes its value back.

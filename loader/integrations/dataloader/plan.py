@@ -20,7 +20,7 @@ def placed(placement: Placement | None, group: object) -> Placement:
 
 
 def endless(plan: Stage) -> Stage:
-    """The repeat goes before the workers and a final queue, so that they outlive each pass."""
+    """Add a repeat before the workers and a final queue, so that they outlive each pass."""
     if plan.is_endless:
         return plan
     steps = steps_of(plan)

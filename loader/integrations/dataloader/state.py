@@ -41,7 +41,7 @@ class JobState(NamedTuple):
 
     @classmethod
     def from_dict(cls, saved: Any) -> "JobState":
-        """It also takes what a stream takes, so that a run can move to `to_dataloader`."""
+        """Read a job's state, or a stream's, so that a run can move to `to_dataloader`."""
         if not isinstance(saved, Mapping) or KEY not in saved:
             states = Checkpoint.of(saved).states
             if any(state.layout.consumer.workers > 1 for state in states):
@@ -57,7 +57,7 @@ class JobState(NamedTuple):
         raise StateError(DAMAGED)
 
     def of_rank(self, rank: int, ranks: int) -> tuple[RankState, Any]:
-        """This rank's place on a layout that may be new, and what its stream has to load."""
+        """Return this rank's place on a layout that may be new, and what its stream must load."""
         own = [each for each in self.ranks if each.stream and _rank_in(each) == (rank, ranks)]
         streams = [each.stream for each in self.ranks if each.stream]
         if not own:

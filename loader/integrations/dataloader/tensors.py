@@ -12,7 +12,7 @@ _PLAIN = {int, float, bool, str, bytes, type(None)}
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """The same nest of dicts, lists and tuples, with `function` applied to what they hold."""
+    """Return the same nest of dicts, lists and tuples, with `function` applied to its leaves."""
     if isinstance(value, Mapping):
         items = {name: mapped(function, item) for name, item in value.items()}
         if type(value) is dict or not isinstance(value, MutableMapping):
@@ -29,7 +29,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _as_tensor(value: Any) -> Any:
-    """Torch has no type for text, dates or objects, so such arrays stay as they are."""
+    """Convert an array, unless it holds text, dates or objects, for which torch has no type."""
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
         return value
     array = np.asarray(value)
@@ -44,7 +44,7 @@ def _pinned(value: Any) -> Any:
 
 
 class Transfer:
-    """Called with a batch, it begins the copy. Its result is called to get the batch."""
+    """A callable that begins to copy a batch. Its result is called to get the batch."""
 
     def __init__(self, device: Any, pin_memory: bool) -> None:
         self.device = None if device is None else torch.device(device)
