@@ -4,6 +4,7 @@ import atexit
 import os
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -26,10 +27,10 @@ class Vote(NamedTuple):
 
 
 class Peers:
-    """With no process group, or if `is_alone`, this process is the only one."""
+    """The ranks of a group. With no process group, or if `is_alone`, there is only this one."""
 
     def __init__(self, group: Any, *, is_alone: bool = False) -> None:
-        self._distributed = None if is_alone else ranks.process_group()
+        self._distributed: Any = None if is_alone else ranks.process_group()
         self.rank, self.size = 0, 1
         if distributed := self._distributed:
             self._group = distributed.group.WORLD if group is None else group
@@ -41,19 +42,16 @@ class Peers:
 
     @property
     def name(self) -> str:
-        assert self._distributed
         members = self._distributed.get_process_group_ranks(self._group)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # torchrun's store outlives ranks
         return seeds.digest([self._group.group_name, members, attempt])
 
     def store(self, purpose: str) -> Any:
-        """A part of the job's key-value store that only this group uses."""
-        assert self._distributed
+        """Return a part of the job's key-value store that only this group uses."""
         whole = self._distributed.distributed_c10d._get_default_store()
         return self._distributed.PrefixStore(f"shardloader/{self.name}/{purpose}", whole)
 
     def _gloo(self) -> Any:
-        assert self._distributed
         if self._group not in _gloo_groups:
             # `new_group` would need every rank of the job to call it, and in the same order.
             store = self.store("gloo")
@@ -84,7 +82,7 @@ class Peers:
         has_had: bool,
         meanwhile: Callable[[], None] | None = None,
     ) -> Vote:
-        """`meanwhile` is useful work for the time in which the others' answers are on their way."""
+        """Agree on a step, and call `meanwhile` while the others' answers are on their way."""
         ours = 0, step, -step, in_hand and self.rank + 1, -in_hand, not (in_hand or has_had)
         failed, highest, lowest, donor, fewest, some_never_had = self._reduced(
             ours, "MAX", meanwhile
@@ -99,17 +97,15 @@ class Peers:
         return Vote(donor - 1 if donor else None, -fewest, bool(some_never_had))
 
     def report_a_failure(self) -> None:
-        """In place of a vote, which the others would otherwise wait for."""
-        try:
+        """Send a failure in place of a vote, which the others would otherwise wait for."""
+        with suppress(LoaderError):  # our own error is the one to tell
             self._reduced([1, 0, 0, 0, 0, 0], "MAX")
-        except LoaderError:
-            return  # our own error is the one to tell
 
     def total(self, *numbers: int) -> list[int]:
         return self._reduced(numbers, "SUM")
 
     def borrow(self, batch: Any, donor: int) -> Any:
-        """Every rank gets the donor's batch."""
+        """Return the donor's batch on every rank."""
         import torch
 
         pickled = pickle.dumps(batch) if self.rank == donor else b""

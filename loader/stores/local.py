@@ -83,7 +83,7 @@ class LocalStore(Store):
         return memoryview(bytearray(LARGEST_FRAGMENT))
 
     def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
-        """What Linux can give without waiting for the disk, which is not worth a thread."""
+        """Read what Linux can give without waiting for the disk, which is not worth a thread."""
         if hasattr(os, "RWF_NOWAIT"):
             with suppress(OSError):  # a read that waits will tell if it is a real error
                 count = os.preadv(file.fileno(), [self._scratch[:length]], offset, os.RWF_NOWAIT)
@@ -113,10 +113,9 @@ class LocalFile(ShardFile):
     async def _in_short_reads(self, start: int, stop: int | None) -> Bytes:
         while True:
             until = min(start + self.window.short_read_bytes, sys.maxsize if stop is None else stop)
-            async with aclosing(
-                briefly(self.window, self._read(start, until), until - start)
-            ) as read:
-                async for fragment in read:
+            fragments = briefly(self.window, self._read(start, until), until - start)
+            async with aclosing(fragments):
+                async for fragment in fragments:
                     yield fragment
             if (start := until) == stop or until >= (self.size or 0):
                 return
