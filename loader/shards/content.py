@@ -10,7 +10,7 @@ from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sni
 from loader.formats.parser import LFS_POINTER, refuse_a_pointer
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.window import Window
-from loader.util.tasks import Threads
+from loader.util.tasks import TimedThreads
 
 HEAD_BYTES = 512  # enough for any format to recognise itself
 _WORTH_A_THREAD = 16 << 10
@@ -27,7 +27,7 @@ class Content:
         file: ShardFile,
         compression: str | None,
         is_plain: Callable[[bytes], bool],
-        threads: Threads,
+        threads: TimedThreads,
         window: Window,
         encoding: str | None = None,
     ) -> None:

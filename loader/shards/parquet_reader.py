@@ -42,7 +42,9 @@ class _Tailed:
         data[held : held + len(rest)] = rest
         return first, data[: held + len(rest)]
 
-    async def shard(self, threads: tasks.Threads, columns: Sequence[str] | None) -> ParquetShard:
+    async def shard(
+        self, threads: tasks.Threads | tasks.TimedThreads, columns: Sequence[str] | None
+    ) -> ParquetShard:
         address, size = self._file.address, self._size
         length = footer_length(address.name, self._tail, size)
         footer = (await self.fetch((size - length, size)))[1][-length:]

@@ -14,7 +14,7 @@ from loader.shards.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
-from loader.util.tasks import CORES, Threads
+from loader.util.tasks import CORES, Threads, TimedThreads
 
 if TYPE_CHECKING:
     from loader.formats.parquet import ParquetShard
@@ -50,7 +50,7 @@ class Reading:
     format: str
     compression: str | None
     options: FormatOptions
-    threads: Threads
+    threads: TimedThreads
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
     footers: dict[Hashable, Footer]

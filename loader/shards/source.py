@@ -28,6 +28,7 @@ from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
 from loader.stores.window import Window
+from loader.util.tasks import TimedThreads
 
 # With more shards open than this, they read in short bursts, and open fewer ahead.
 _MANY_SHARDS, _FEWER_AHEAD = 128, 4
@@ -76,17 +77,20 @@ class Files(Sharded):
     def by_default(self, deterministic: bool) -> Self:
         return replace(self, in_order=deterministic) if self.follows_the_default else self
 
-    def _stores(self, context: Context) -> AbstractAsyncContextManager[Stores]:
-        access = self.store_options
-        return context.resources.shared(access.identity, partial(Stores, access, context.tally))
+    def _stores(self, context: Context, **commits: str) -> AbstractAsyncContextManager[Stores]:
+        """Sources share their listings too, unless they are held to different Hub commits."""
+        options = replace(self.store_options, commits=commits)
+        key = options.identity, *commits.items()
+        return context.resources.shared(key, partial(Stores, options, context.tally))
 
     async def listed_in(self, context: Context) -> Self:
         if self.shards:
             return self
         shards: list[Shard] = []
-        async with self._stores(context) as stores:
+        async with self._stores(context, **self.store_options.commits) as stores:
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
+            self.store_options.commits.update(stores.options.commits)
             shards = list(map(numbered_if_a_pipe, shards, count()))
             if any(shard.is_whole_file for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
@@ -211,7 +215,7 @@ class Files(Sharded):
         cycle = max(1, min(self._cycle_length(context), len(pieces)))
         window, ahead = self._window(context, cycle, len(pieces), pools)
         tally, parsing = context.tally, self.meter(context)
-        threads = pools.cpu.reporting_to(partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
+        threads = TimedThreads(pools.cpu, partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
         options = RingOptions(
             cycle_length=cycle,

@@ -41,12 +41,12 @@ class Stores(AsyncExitStack):
     def __init__(self, options: StoreOptions, tally: Tally | None = None) -> None:
         super().__init__()
         self.threads = self.enter_context(Threads(_THREADS))
-        self._options, self._tally = options, tally or Tally()
+        self.options, self._tally = options, tally or Tally()
         self._open: dict[str, Store] = {}
 
     def __getitem__(self, scheme: str) -> Store:
         if scheme not in self._open:
             kind: type[Store] = pkgutil.resolve_name(f"{__name__}.{_STORES[scheme]}")
-            store = self._open[scheme] = kind(self._options, self.threads, self._tally)
+            store = self._open[scheme] = kind(self.options, self.threads, self._tally)
             self.push_async_callback(store.aclose)
         return self._open[scheme]

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -51,7 +51,7 @@ async def cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
 async def in_parallel(
     function: Callable[[Item], Awaitable[T]], items: Sequence[Item], width: int
 ) -> list[T]:
-    """The results in order, or the first error in order, with `width` calls under way."""
+    """Return the results in order, or the first error in order, with `width` calls under way."""
     slots = asyncio.Semaphore(width)
 
     async def call(item: Item) -> T:
@@ -68,27 +68,12 @@ async def in_parallel(
 class Threads(ThreadPoolExecutor):
     """A private pool: the threads of a loop's default one would stay after we leave."""
 
-    _on_work: Callable[[float], None] | None = None
-
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="loader")
 
-    def reporting_to(self, on_work: Callable[[float], None]) -> "Threads":
-        """The same threads, for a user who wants to know the CPU time of each of its calls."""
-        view = Threads(1)
-        view.submit, view._on_work = self.submit, on_work  # type: ignore[method-assign]
-        return view
-
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` on a thread. If cancelled, wait for a call that has begun."""
-
-        clock = time.thread_time if self._on_work else float
-
-        def timed() -> tuple[T, float]:
-            began = clock()
-            return function(*arguments), clock() - began
-
-        job = self.submit(contextvars.copy_context().run, timed)
+        job = self.submit(contextvars.copy_context().run, function, *arguments)
         future = asyncio.wrap_future(job)
         try:
             await asyncio.wait([future])
@@ -96,7 +81,20 @@ class Threads(ThreadPoolExecutor):
             job.cancel()
             await settle([future])
             raise
-        result, seconds = future.result()
-        if self._on_work:
-            self._on_work(seconds)
+        return future.result()
+
+
+class TimedThreads(NamedTuple):
+    """Shared threads, for a user who wants to know the CPU time of each of its own calls."""
+
+    threads: Threads
+    on_work: Callable[[float], None]
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        def timed() -> tuple[T, float]:
+            began = time.thread_time()
+            return function(*arguments), time.thread_time() - began
+
+        result, seconds = await self.threads.call(timed)
+        self.on_work(seconds)
         return result
