@@ -108,9 +108,8 @@ def parsed(
             parser.drain()
         parser.jump(*start)
     feed(start[0])
-    return [
-        (repr(record), end, number) for record, end, number in zip(*parser.drain(), strict=True)
-    ]
+    block, ends, numbers = parser.drain()
+    return list(zip(map(repr, block.rows()), ends, numbers, strict=True))
 
 
 def fuzz(seed: int) -> str:

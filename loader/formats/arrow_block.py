@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from loader.errors import FormatError
 from loader.records import Block, ColumnBlock, Indices, ListBlock
+from loader.records.fields import dicts
 
 FEATURE = b"shardloader.feature"
 _MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')
@@ -119,12 +120,7 @@ class ArrowBlock(ColumnBlock):
         columns = self._converted(_values)
         if self._tuples or not columns:
             return list(zip(*columns, strict=True))
-        first, *names = self._batch.schema.names
-        rows = [{first: value} for value in columns[0]]
-        for name, values in zip(names, columns[1:], strict=True):  # twice as fast as row by row
-            for row, value in zip(rows, values, strict=True):
-                row[name] = value
-        return rows
+        return dicts(self._batch.schema.names, columns)
 
     def _shaped(self, values: list[Any]) -> Any:
         if self._tuples:
@@ -165,7 +161,7 @@ class ArrowBlock(ColumnBlock):
 
 
 def notes_of(schema: pa.Schema) -> dict[str, str]:
-    """What `with_features` has noted, by column."""
+    """Return what `with_features` has noted, by column."""
     notes = ((field.name, (field.metadata or {}).get(FEATURE)) for field in schema)
     return {name: note.decode() for name, note in notes if note}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from loader.errors import FormatError
+from loader.records import Block, ListBlock
 
 LONG_RECORD = 1 << 20
 LFS_POINTER = b"version https://git-lfs."
@@ -34,12 +35,12 @@ class FormatOptions:
     skips_damage: bool = False
 
     def of_sample(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """Its key, its URL, and those of `columns` that it has."""
+        """Keep its key, its URL, and those of `columns` that it has."""
         kept = ("__key__", "__url__", *(self.columns or sample))
         return {name: sample[name] for name in kept if name in sample}
 
     def signature(self) -> list[Any]:
-        """Those that move the records' ends."""
+        """List those that move the records' ends."""
         settings = [self.encoding, self.skip_rows, self.key_ends_at]
         return [] if settings == [None, None, "first"] else settings
 
@@ -82,18 +83,18 @@ class Parser(ABC):
     @staticmethod
     @abstractmethod
     def recognises(head: bytes) -> bool:
-        """Whether a file that starts so is in this format, though it looks compressed."""
+        """Tell whether a file that starts so is in this format, though it looks compressed."""
 
     @abstractmethod
     def parse(self, data: bytes, final: bool) -> int:
         """Add the records in `data`, which starts at `self.offset`. Return the bytes used."""
 
     def can_split(self, head: bytes) -> bool:
-        """Whether a file that starts so has the boundaries that its format usually has."""
+        """Tell whether a file that starts so has the boundaries that its format usually has."""
         return not head.startswith(LFS_POINTER)
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
-        """A place between records in `data`, which is from anywhere in the file, at `offset`.
+        """Find a place between records in `data`, which is from any `offset` in the file.
 
         More data gives the same place, and a later `offset` never an earlier one.
         """
@@ -101,7 +102,7 @@ class Parser(ABC):
 
     @property
     def needs_head(self) -> bool:
-        """Whether it must see more of the file's start before it can `jump`."""
+        """Tell whether it must see more of the file's start before it can `jump`."""
         return False
 
     def jump(self, offset: int, number: int) -> None:
@@ -142,12 +143,16 @@ class Parser(ABC):
         """Give up the records held back, as damage further on leaves no more bytes to come."""
         self.parse_buffered()
 
-    def drain(self) -> Parsed:
-        parsed, self.out = self.out, Parsed.empty()
-        return parsed
+    def block(self) -> Block:
+        """Return the records that have been found since the last `drain`."""
+        return ListBlock(self.out.records)
+
+    def drain(self) -> tuple[Block, "array[int]", "array[int]"]:
+        block, (_, ends, numbers), self.out = self.block(), self.out, Parsed.empty()
+        return block, ends, numbers
 
     def damaged(self, error: FormatError) -> None:
-        """For damage that the parser can get past."""
+        """Raise or note damage that the parser can get past."""
         if not self.options.skips_damage:
             raise error from None
         self.skipped.append(error.with_traceback(None))

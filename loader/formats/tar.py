@@ -6,14 +6,19 @@ its last file ends, which is before any long-name or PAX header of the next samp
 
 import warnings
 from collections import Counter
+from collections.abc import Iterable
+from operator import lt
 from typing import Any
+
+import numpy as np
 
 from loader.errors import FormatError
 from loader.formats import tar_headers
 from loader.formats.parser import Boundary, Parser
 from loader.formats.tar_alike import alike
-from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA
-from loader.formats.tar_members import Files, Unreadable, Walk
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Column
+from loader.formats.tar_members import File, Run, Unreadable, Walk
+from loader.records import Block, FieldBlock, concat
 
 _END_MARKER_BYTES = 2 * BLOCK
 _MOST_KNOWN_FIELDS = 1000
@@ -21,18 +26,21 @@ _RECENT_KEYS = 2048
 
 
 class _RecentKeys:
-    """Also the first few, which come back last in an archive that is packed field by field."""
+    """It also keeps the first few, which come back last in an archive that is packed field by field."""
 
     def __init__(self) -> None:
         self._keys: list[str] = []
-        self._distinct: set[str] = set()
+        self._distinct: set[str] = set()  # It is not needed for as long as they ascend.
 
     def repeated(self, keys: list[str]) -> str | None:
         if len(self._keys) > 3 * _RECENT_KEYS:
             del self._keys[16:-_RECENT_KEYS]
-            self._distinct = set(self._keys)
+            self._distinct = set(self._keys if self._distinct else ())
         self._keys += keys
-        self._distinct.update(keys)
+        latest = self._keys[-len(keys) - 1 :]
+        if not self._distinct and all(map(lt, latest, latest[1:])):
+            return None
+        self._distinct.update(keys if self._distinct else self._keys)
         if len(self._distinct) == len(self._keys):
             return None
         return Counter(self._keys).most_common(1)[0][0]
@@ -40,15 +48,16 @@ class _RecentKeys:
 
 class TarParser(Parser):
     unit = "sample"
-    slice_bytes = 1 << 20
+    slice_bytes = 2 << 20
     has_boundaries = guesses_boundaries = True
+    reads_in_place = True
 
     @staticmethod
     def recognises(head: bytes) -> bool:
         return len(head) >= BLOCK and tar_headers.checksum_is_right(head[:BLOCK])
 
     def boundary(self, data: bytes, offset: int) -> Boundary | None:
-        """The end of the sample that follows the first file, whose long name may be out of view."""
+        """Find the end of the sample after the first file, whose long name may be out of view."""
         at = -offset % BLOCK
         while at + BLOCK <= len(data):
             kind, size, _ = tar_headers.header_if_any(data[at : at + BLOCK]) or (None, 0, "")
@@ -58,7 +67,6 @@ class TarParser(Parser):
         scout = TarParser(self.shard, self.path, self.options)
         scout.counts_from_the_start = False
         scout.jump(offset + at, 0)
-        scout._keys = None
         try:
             scout.feed(data[at:])
         except FormatError:
@@ -70,6 +78,8 @@ class TarParser(Parser):
         super().jump(offset, number)
         self._start_afresh(offset)
         self._keys: _RecentKeys | None = _RecentKeys()
+        self._blocks: list[Block] = []  # of the samples before those in `out.records`
+        self._new_keys: list[str] = []
 
     def _start_afresh(self, offset: int) -> None:
         self._error_at, self._saw_end_marker = offset, False
@@ -96,41 +106,54 @@ class TarParser(Parser):
             raise self.error(cause, self.offset + at, self.number + 1)
         return at
 
-    def _members(self, data: bytes) -> int:
-        walk, first = self._walk, len(self.out.records)
+    def feed(self, data: bytes) -> None:
+        """Only the members at the edges of `data` go through the buffer, which copies them."""
+        at = 0
+        while self.reads_in_place and (held := self._buffer.tell()):
+            if (stop := at + max(self.wanted, BLOCK) - held) >= len(data):
+                break
+            super().feed(data[at:stop])
+            at = stop
+        if at and not held and self._end_marker_at is None:
+            used = self._members(data, at)
+            self.offset, at = self.offset + used, at + used
+        super().feed(data[at:])
+
+    def _members(self, data: bytes, skip: int = 0) -> int:
+        """Offsets count from `skip`, which is at `self.offset` in the archive."""
+        walk = self._walk
         try:
-            self._add(data, walk.files(data))
-            if walk.error:
-                raise walk.error
+            for found in walk.files(memoryview(data)[skip:]):
+                if isinstance(found, Run):
+                    self._add_run(data, skip, found)
+                else:
+                    self._add_each(data, skip, [found])
         except Unreadable as error:
-            number = self.number + len(self.out.records) - first + 1
-            raise self.error(error.args[0], self.offset + error.args[1], number) from None
-        finally:
-            self._finish_samples(first)
+            raise self.error(error.args[0], self.offset + error.args[1], self.number + 1) from None
         self.wanted = walk.wanted
         if walk.is_at_zeros:
             self._end_marker_at = self.offset + walk.at
         return walk.at
 
-    def _add(self, data: bytes, files: Files) -> None:
+    def _add_run(self, data: bytes, skip: int, run: Run) -> None:
         done = 0
-        run = alike(files.names, self._split) if len(data) <= self._limit else None
-        if run:
-            self._add_each(data, files, range(done := run.first))
-        if run and run.keys[0] != self._sample.get("__key__"):
+        found = alike(run, self._split) if len(data) <= self._limit else None
+        if found:
+            self._add_each(data, skip, run.files(slice(done := found.first)))
+        if found and found.keys[0] != self._sample.get("__key__"):
             self._close_sample()
-            *whole, self._sample = run.samples(data, files, self.shard)
-            width, last_byte, done = len(run.fields), self.offset + BLOCK - 1, run.stop
-            stops = files.stops[run.first + width - 1 : done : width]
-            *ends, self._end = [stop + last_byte & -BLOCK for stop in stops]
-            self._start = self.offset + files.starts[done - width] - BLOCK
-            self.out.records.extend(whole)
-            self.out.ends.fromlist(ends)
-        self._add_each(data, files, range(done, len(files.names)))
+            width, done = len(found.fields), found.stop
+            samples = found.samples(data, run.starts + skip, run.stops + skip, self.shard)
+            stops = run.stops[found.first + width - 1 : done : width]
+            ends = self.offset + (stops + (BLOCK - 1) & -BLOCK)
+            # The last one stays open, as it may yet get another file.
+            self._add_block(samples.slice(0, -1), found.keys[:-1], ends[:-1])
+            [self._sample], self._end = samples.slice(-1, len(samples)).rows(), ends.item(-1)
+            self._start = self.offset + run.starts.item(done - width) - BLOCK
+        self._add_each(data, skip, run.files(slice(done, None)))
 
-    def _add_each(self, data: bytes, files: Files, indices: range) -> None:
-        for index in indices:
-            name, start, stop = files.names[index], files.starts[index], files.stops[index]
+    def _add_each(self, data: bytes, skip: int, files: Iterable[File]) -> None:
+        for name, start, stop in files:
             key, field = self._split(name)
             if not field:
                 continue
@@ -140,21 +163,39 @@ class TarParser(Parser):
                 self._start = self.offset + start - BLOCK
             if (size := self.offset + stop - self._start) > self._limit:
                 raise Unreadable(self.too_long(size), start - BLOCK)
-            if (end := stop + BLOCK - 1 & -BLOCK) > len(data):
+            if (end := stop + BLOCK - 1 & -BLOCK) > len(data) - skip:
                 return
             if field in self._sample:
                 cause = f"{name!r} repeats the field {field!r} of its sample"
                 raise Unreadable(cause, start - BLOCK)
-            self._sample[field], self._end = data[start:stop], self.offset + end
+            self._sample[field], self._end = data[skip + start : skip + stop], self.offset + end
 
     def _close_sample(self) -> None:
-        if self._sample:
-            self.out.records.append(self._sample)
-            self.out.ends.append(self._end)
-            self._sample = {}
+        if sample := self._sample:
+            records, ends, numbers = self.out
+            records.append(self.options.of_sample(sample) if self.options.columns else sample)
+            ends.append(self._end)
+            numbers.append(self.number + 1)
+            self._new_keys.append(sample["__key__"])
+            self._sample, self.number = {}, self.number + 1
+
+    def _add_block(self, samples: Any, keys: list[str], ends: Column) -> None:
+        if self.options.columns:
+            samples = samples.with_layout(self.options.of_sample(samples.layout))
+        self._keep(samples)
+        self.out.ends.frombytes(ends.tobytes())
+        self.out.numbers.frombytes(
+            (np.arange(len(keys), dtype=np.int64) + self.number + 1).tobytes()
+        )
+        self._new_keys += keys
+        self.number += len(keys)
+
+    def _keep(self, samples: Block) -> None:
+        self._blocks += FieldBlock.of_rows(self.out.records[:]), samples
+        self.out.records.clear()
 
     def _split(self, name: str) -> tuple[str, str | None]:
-        """A file's key and field. It has no field if it belongs to no sample."""
+        """Return a file's key and field. It has no field if it belongs to no sample."""
         key, _, extension = name.partition(".")
         if (field := self._fields.get(extension)) and key and key[0] != "_" and key[-1] != "/":
             return key, field
@@ -168,33 +209,26 @@ class TarParser(Parser):
             self._fields.setdefault(extension, extension.lower())
         return folder + slash + stem, self._fields.get(extension) or extension.lower()
 
-    def _finish_samples(self, first: int) -> None:
-        samples, _, numbers = self.out
-        numbers.extend(range(self.number + 1, self.number + 1 + len(samples) - first))
-        self.number += len(samples) - first
-        if self._keys and (key := self._keys.repeated([s["__key__"] for s in samples[first:]])):
+    def block(self) -> Block:
+        blocks = [*self._blocks, FieldBlock.of_rows(self.out.records)]
+        keys, self._new_keys, self._blocks = self._new_keys, [], []
+        if self._keys and (key := self._keys.repeated(keys)):
             self._keys = None
             warnings.warn(
                 f"{self.shard}: the key {key!r} comes back after others, so its files are not "
                 "adjacent and make separate samples; pack them in order, as `tar --sort=name` does",
                 stacklevel=1,
             )
-        if self.options.columns:
-            samples[first:] = map(self.options.of_sample, samples[first:])
-
-    def _close_last_sample(self) -> None:
-        first = len(self.out.records)
-        self._close_sample()
-        self._finish_samples(first)
+        return concat([*filter(len, blocks)] or blocks)
 
     def _padding(self, data: bytes, at: int, marker_at: int, final: bool) -> int:
         """Only zeros may follow the end marker, or records there would be lost unseen."""
         zeros_end = self.offset + len(data) - len(data[at:].lstrip(b"\0"))
         if zeros_end - marker_at >= _END_MARKER_BYTES:
             self._saw_end_marker = True
-            self._close_last_sample()
+            self._close_sample()
         elif final and zeros_end == self.offset + len(data):
-            self._close_last_sample()
+            self._close_sample()
             raise self.error("the archive is cut: it ends inside its end marker", zeros_end)
         if zeros_end < self.offset + len(data):
             cause = "data follows a block of zeros: damaged, or two archives joined with cat"

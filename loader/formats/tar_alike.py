@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Callable
-from operator import eq
+from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
-from loader.formats.tar_members import Files
+import numpy as np
+
+from loader.formats import tar_headers
+from loader.formats.tar_headers import Column
+from loader.formats.tar_members import Run
+from loader.records import FieldBlock
 
 _FEWEST_FILES = 16
-# Among keys with a NUL on each side: one that is empty, hidden, or has a dot in its last part.
-_ODD_MARKS, _DOTTED = ("\0\0", "/\0", "\0_"), re.compile(r"\.[^/\0]*\0")
+# This finds a key that ends with a slash, or has a dot in its last part.
+_ODD_END = re.compile(rb"/\0|\.[^/\0]*\0")
 
 
 class Alike(NamedTuple):
@@ -18,40 +23,38 @@ class Alike(NamedTuple):
     keys: list[str]
     fields: list[str]
 
-    def samples(self, data: bytes, files: Files, shard: str) -> list[dict[str, Any]]:
-        samples: list[dict[str, Any]] = [{"__key__": key, "__url__": shard} for key in self.keys]
+    def samples(self, data: bytes, starts: Column, stops: Column, shard: str) -> FieldBlock:
+        columns: dict[str, Any] = {"__key__": self.keys, "__url__": repeat(shard)}
         for first, field in enumerate(self.fields, self.first):
             ours = slice(first, self.stop, len(self.fields))
-            for sample, a, b in zip(samples, files.starts[ours], files.stops[ours], strict=True):
-                sample[field] = data[a:b]
-        return samples
+            spans = zip(starts[ours].tolist(), stops[ours].tolist(), strict=True)
+            columns[field] = [data[start:stop] for start, stop in spans]
+        return FieldBlock.of_columns(columns, len(self.keys))
 
 
-def alike(names: list[str], split: Callable[[str], tuple[str, str | None]]) -> Alike | None:
-    """All files but those of the first sample and a few at the end, if they repeat one pattern."""
-    if len(names) < _FEWEST_FILES:
+def alike(run: Run, split: Callable[[str], tuple[str, str | None]]) -> Alike | None:
+    """Find all files but the first sample's and a few at the end, if they repeat one pattern."""
+    if len(run.names) < _FEWEST_FILES:
         return None
-    first = _next_key(names, 0, split)
-    width = _next_key(names, first, split) - first
-    if not width or not (count := (len(names) - 1 - first) // width):
+    parts = (split(tar_headers.text(name.tobytes())) for name in run.names)
+    samples = [list(files) for _, files in islice(groupby(parts, lambda part: part[0]), 2)]
+    first, pattern = len(samples[0]), samples[-1]
+    width, fields = len(pattern), [f for _, f in pattern if f and not f.startswith("__")]
+    if (count := (len(run.names) - 1 - first) // width) < 1 or len(set(fields)) < width:
         return None
-    stop, pattern = first + count * width, list(map(split, names[first : first + width]))
-    fields = [field for _, field in pattern if field and not field.startswith("__")]
-    if len(set(fields)) < width:
-        return None
-    stems = set()
-    for place, (key, _) in enumerate(pattern, first):
-        joined, ending = "\0".join(["", *names[place:stop:width], ""]), names[place][len(key) :]
-        stems.add(stem := joined.replace(f"{ending}\0", "\0"))
-        if len(stems) > 1 or len(joined) - len(stem) != count * len(ending):
+    stop, stems = first + count * width, set()
+    names = tar_headers.trimmed(run.names[first:stop])
+    if np.count_nonzero((names[:, :-1] == 0) & (names[:, 1:] != 0)):
+        return None  # A writer has left rubbish after a name's end.
+    for place, (key, _) in enumerate(pattern):
+        joined = names[place::width].tobytes()
+        ending = joined[len(key.encode(errors="surrogateescape")) : joined.index(0) + 1]
+        stems.add(stem := joined.replace(ending, bytes(len(ending))))
+        if len(stems) > 1 or joined.count(ending) != count:
             return None
-    if any(mark in stem for mark in _ODD_MARKS) or ("." in stem and _DOTTED.search(stem)):
+    if (b"." in stem or b"/" in stem) and _ODD_END.search(stem):
         return None
-    keys = stem[1:-1].split("\0")
-    is_regular = len(keys) == count and not any(map(eq, keys, keys[1:]))
-    return Alike(first, stop, keys, fields) if is_regular else None
-
-
-def _next_key(names: list[str], at: int, split: Callable[[str], tuple[str, str | None]]) -> int:
-    others = (i for i in range(at + 1, len(names)) if split(names[i])[0] != split(names[at])[0])
-    return next(others, len(names))
+    initials, keys = stem[:: names.shape[1]], np.frombuffer(stem, f"S{names.shape[1]}")
+    if 0 in initials or b"_" in initials or np.count_nonzero(keys[1:] == keys[:-1]):
+        return None
+    return Alike(first, stop, tar_headers.texts(keys), fields)

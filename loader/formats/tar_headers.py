@@ -67,8 +67,8 @@ def header_if_any(block: bytes) -> Header | None:
         return None
 
 
-def usual_headers(data: bytes) -> tuple[Column, Column, Column, Column]:
-    """The offsets, kinds, sizes and names of all sound headers as the common writers spell them."""
+def usual_headers(data: memoryview) -> tuple[Column, Column, Column, Column]:
+    """Find the offsets, kinds, sizes and names of all sound headers in the usual spelling."""
     blocks = np.frombuffer(data, np.uint8, len(data) // BLOCK * BLOCK).reshape(-1, BLOCK)
     start = _CHECKSUM.start  # six digits and a NUL; the first is 0 unless the name is exotic
     found = ((blocks[:, start] == ord("0")) & (blocks[:, start + 6] == 0)).nonzero()[0]
@@ -89,16 +89,23 @@ def usual_headers(data: bytes) -> tuple[Column, Column, Column, Column]:
     return found * BLOCK, headers[:, _KIND], sizes.astype(np.int64), headers[:, _NAME]
 
 
+def trimmed(names: Column) -> Column:
+    """Cut the rows to the longest name and a NUL."""
+    width = len(names.max(axis=0).tobytes().partition(b"\0")[0])
+    cut = np.zeros((len(names), width + 1), np.uint8)
+    cut[:, :width] = names[:, :width]
+    return cut
+
+
 def texts(names: Column) -> list[str]:
-    width = max(1, len(names.max(axis=0, initial=0).tobytes().partition(b"\0")[0]))
-    raw = names[:, :width].view(f"S{width}")[:, 0].tolist()
+    raw = names.tolist()
     decoded = b"\0".join(raw).decode("utf-8", "surrogateescape").split("\0")
     # There are more if a writer left rubbish after a name's end.
     return decoded if len(decoded) == len(raw) else list(map(text, raw))
 
 
-def have_only_times(data: bytes, starts: Column, stops: Column) -> Column:
-    """Which PAX bodies are just lines like "30 mtime=1700000000.123456789", as most are."""
+def have_only_times(data: memoryview, starts: Column, stops: Column) -> Column:
+    """Tell which PAX bodies are just lines like "30 mtime=1700000000.123456789", as most are."""
     raw, last = np.frombuffer(data, np.uint8), len(data) - 10
     words = np.ndarray(len(data) - 7, "<u8", data, strides=1)
     is_sound: Column = stops < last
@@ -117,7 +124,7 @@ def have_only_times(data: bytes, starts: Column, stops: Column) -> Column:
 
 
 def pax_overrides(body: bytes) -> dict[str, str]:
-    """The path and size that a PAX header gives to the next file."""
+    """Return the path and size that a PAX header gives to the next file."""
     overrides, at = {}, 0
     while at < len(body) and body[at]:
         length, space, _ = body[at : at + 20].partition(b" ")

@@ -4,15 +4,13 @@ Any header can be read alone. Where files are small, that would be most of the w
 checks all at once, and each run of plain ones is passed in one step.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable
-from itertools import compress
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from loader.formats import tar_headers
-from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Header
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Column, Header
 
 _ZERO_BLOCK = bytes(BLOCK)
 _LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
@@ -21,21 +19,29 @@ _FEWEST_FOR_NUMPY = 24  # files in a slice
 
 
 class Unreadable(Exception):
-    """Carries the cause, and the offset of the member's header."""
+    """It carries the cause, and the offset of the member's header."""
 
 
-class Files(NamedTuple):
-    """Each file's name, and where its content starts and stops. The last may not all be there."""
+# A file's name, and where its content starts and stops. It may not all be there.
+File: TypeAlias = tuple[str, int, int]
 
-    names: list[str]
-    starts: list[int]
-    stops: list[int]
+
+class Run(NamedTuple):
+    """Whole files, each of which has a plain header."""
+
+    names: Column  # a row of bytes for each
+    starts: Column
+    stops: Column
+
+    def files(self, part: slice) -> Iterable[File]:
+        names = map(tar_headers.text, self.names[part].view("S100")[:, 0].tolist())
+        return zip(names, self.starts[part].tolist(), self.stops[part].tolist(), strict=True)
 
 
 class _Table:
     """The usual headers in some data. A plain one has no bearing on the next, which is here."""
 
-    def __init__(self, data: bytes, limit: int) -> None:
+    def __init__(self, data: memoryview, limit: int) -> None:
         offsets, kinds, sizes, names = tar_headers.usual_headers(data)
         starts = offsets + BLOCK
         stops = starts + sizes
@@ -43,28 +49,27 @@ class _Table:
         is_plain = is_file & (sizes <= limit)
         if len(pax := np.flatnonzero((kinds == ord("x")) & (sizes <= limit))):
             is_plain[pax] = tar_headers.have_only_times(data, starts[pax], stops[pax])
-            names[pax] = 0  # not worth decoding
         is_plain[:-1] &= (stops[:-1] + (BLOCK - 1) & -BLOCK) == offsets[1:]
         is_plain[-1:] = False
-        self._offsets, self._is_plain = offsets.tolist(), is_plain.tobytes()
-        self._kinds, self._sizes, self._is_file = kinds.tobytes(), sizes, is_file.tobytes()
-        self._files = Files(tar_headers.texts(names), starts.tolist(), stops.tolist())
+        self._offsets, self._is_plain, self._is_file = offsets, is_plain.tobytes(), is_file
+        self._kinds, self._sizes, self._all = kinds, sizes, Run(names, starts, stops)
 
-    def skim(self, at: int, files: Files | None) -> tuple[int, Header | None]:
-        """Pass any plain headers at `at`, if there are `files` to add to. Then give the next."""
-        row = bisect_left(self._offsets, at)
+    def skim(self, at: int, may_pass: bool) -> tuple[Run | None, int, Header | None]:
+        """Pass any plain headers at `at`. Return their files, and the next offset and header."""
+        row, run = int(self._offsets.searchsorted(at)), None
         if row == len(self._offsets) or self._offsets[row] != at:
-            return at, None
-        if files is not None and self._is_plain[row]:
-            run = slice(row, row := self._is_plain.index(0, row))
-            files.names.extend(compress(self._files.names[run], self._is_file[run]))
-            files.starts.extend(compress(self._files.starts[run], self._is_file[run]))
-            files.stops.extend(compress(self._files.stops[run], self._is_file[run]))
-        return self._offsets[row], (self._kinds[row], self._sizes.item(row), self._files.names[row])
+            return None, at, None
+        if may_pass and self._is_plain[row]:
+            rows = slice(row, row := self._is_plain.index(0, row))
+            files = self._is_file[rows]
+            ours = rows if files.all() else rows.start + np.flatnonzero(files)
+            run = Run(*(column[ours] for column in self._all))
+        name = tar_headers.text(self._all.names[row].tobytes())
+        return run, self._offsets.item(row), (self._kinds.item(row), self._sizes.item(row), name)
 
 
 class Walk:
-    """After `files`, `at` is where it stopped, and one of the next three tells why."""
+    """After `files`, `at` is where it stopped, and `wanted` or `is_at_zeros` tells why."""
 
     def __init__(self, limit: int, too_long: Callable[[int], str]) -> None:
         self._limit, self._too_long = limit, too_long
@@ -73,50 +78,50 @@ class Walk:
         self.at = 0
         self.wanted = 0  # bytes from `at`, for a whole member
         self.is_at_zeros = False
-        self.error: Unreadable | None = None
 
-    def files(self, data: bytes) -> Files:
-        self.at = self.wanted = 0
-        files, self.error = Files([], [], []), None
-        is_dense = self._bytes_each * _FEWEST_FOR_NUMPY <= len(data) >= BLOCK * _FEWEST_FOR_NUMPY
+    def files(self, data: memoryview) -> Iterator[File | Run]:
+        self.at = self.wanted = count = 0
+        is_dense = max(self._bytes_each, BLOCK) * _FEWEST_FOR_NUMPY <= len(data)
         table, header = _Table(data, self._limit) if is_dense else None, None
-        try:
-            while self.at + BLOCK <= len(data) and not (self.wanted or self.is_at_zeros):
-                if table:
-                    self.at, header = table.skim(self.at, None if self._overrides else files)
-                self._member(data, header, files)
-        except ValueError as error:
-            self.error = Unreadable(str(error), self.at)
-        if files.names:
-            self._bytes_each = self.at // len(files.names)
-        return files
+        while self.at + BLOCK <= len(data) and not (self.wanted or self.is_at_zeros):
+            if table:
+                run, self.at, header = table.skim(self.at, not self._overrides)
+                if run:
+                    count += len(run.names)
+                    yield run
+            try:
+                count += yield from self._member(data, header)
+            except ValueError as error:
+                raise Unreadable(str(error), self.at) from None
+        if count and self.at:
+            self._bytes_each = self.at // count
 
-    def _member(self, data: bytes, header: Header | None, files: Files) -> None:
+    def _member(self, data: memoryview, header: Header | None) -> Generator[File, None, bool]:
+        """Return whether it is a whole file."""
         at, overrides = self.at, self._overrides
-        if not header and data[at : at + BLOCK] == _ZERO_BLOCK:
-            self.is_at_zeros = True
-            return
-        kind, size, name = header or tar_headers.any_header(data[at : at + BLOCK])
         start = at + BLOCK
+        if not header and (block := bytes(data[at:start])) == _ZERO_BLOCK:
+            self.is_at_zeros = True
+            return False
+        kind, size, name = header or tar_headers.any_header(block)
         if kind in FILES:
             if overrides:
                 name, size = overrides.get("path", name), int(overrides.get("size", size))
-            files.names.append(name)
-            files.starts.append(start)
-            files.stops.append(start + size)
+            yield name, start, start + size
         elif kind in WITHOUT_DATA:
             size = 0
         if size > self._limit:
             raise ValueError(self._too_long(size))
         if (end := start + size + BLOCK - 1 & -BLOCK) > len(data):
             self.wanted = end - at
-            return
+            return False
         if kind in _LONG_NAME:
-            overrides["path"] = tar_headers.text(data[start : start + size])
+            overrides["path"] = tar_headers.text(bytes(data[start : start + size]))
         elif kind in _PAX:
-            overrides.update(tar_headers.pax_overrides(data[start : start + size]))
+            overrides.update(tar_headers.pax_overrides(bytes(data[start : start + size])))
         elif kind in _UNSUPPORTED:
             raise ValueError(f"cannot read {_UNSUPPORTED[kind]}")
         elif overrides and kind not in b"Kg":  # these stand between a long name and its file
             overrides.clear()
         self.at = end
+        return kind in FILES

@@ -11,9 +11,15 @@ from loader.errors import FormatError
 from loader.formats import tar_headers
 from loader.formats.tar import TarParser
 from loader.formats.tar_headers import BLOCK
+from loader.records import Block
 
 
 class RecoveringTarParser(TarParser):
+    reads_in_place = False  # All damage must come up in `parse`.
+
+    def _keep(self, samples: Block) -> None:
+        self.out.records.extend(samples.rows())
+
     def jump(self, offset: int, number: int) -> None:
         super().jump(offset, number)
         self._seek_from: int | None = None
@@ -48,7 +54,7 @@ class RecoveringTarParser(TarParser):
         return min(at, len(data))
 
     def _judge(self, index: int) -> None:
-        """Once the sample after the damage is whole, at `index` of the output."""
+        """Decide what to keep, once the sample after the damage is whole at `index`."""
         records, ends, numbers = self.out
         if not self._is_after_damage or index == len(records):
             return

@@ -2,6 +2,7 @@
 
 from loader.records.block import Block, ColumnBlock, Indices, ListBlock, MixedBlock, concat
 from loader.records.chunk import CHUNK_RECORDS, Chunk, Chunks
+from loader.records.fields import FieldBlock
 from loader.records.trail import (
     Counted,
     History,

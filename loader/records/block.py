@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from itertools import accumulate, chain
+from operator import iadd
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ class Block(ABC):
     """Records in a list or in columns. Stages use this interface for both."""
 
     __slots__ = ()
+    is_plain = False  # It holds Python's objects, so its rows lose nothing of it.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,13 +34,13 @@ class Block(ABC):
     def rows(self) -> list[Any]: ...
 
     def permuted(self, order: Indices) -> Block:
-        """A `take` of every record once. It frees no memory, so it may be put off."""
+        """Take every record once. It frees no memory, so it may be put off."""
         return self.take(order)
 
     def features(self) -> list[dict[str, Any] | None]:
-        """For each record, by column: its Hugging Face feature, and its shard's local folder.
+        """Give each record's Hugging Face features by column, with its shard's local folder.
 
-        None is for a record that is not held in columns.
+        None is for a record that is not held in Arrow.
         """
         return [None] * len(self)
 
@@ -47,12 +50,15 @@ class Block(ABC):
         return type(self)
 
     def joined(self, others: Sequence[Block]) -> Block | None:
-        """These records and then the others', if one block of this kind can hold them."""
-        return None
+        """Return these records and then the others', if one block of this kind can hold them."""
+        if not all(block.is_plain for block in (self, *others)):
+            return None
+        return ListBlock(reduce(iadd, (other.rows() for other in others), self.rows()[:]))
 
 
 class ListBlock(Block):
     __slots__ = ("_rows",)
+    is_plain = True
 
     def __init__(self, rows: list[Any]) -> None:
         self._rows = rows
@@ -70,14 +76,6 @@ class ListBlock(Block):
     def rows(self) -> list[Any]:
         return self._rows
 
-    def joined(self, others: Sequence[Block]) -> Block | None:
-        rows = list(self._rows)
-        for other in others:
-            if not isinstance(other, ListBlock):
-                return None
-            rows += other._rows
-        return ListBlock(rows)
-
 
 class ColumnBlock(Block):
     """A block that can be rearranged and batched with no Python object for each row."""
@@ -91,18 +89,18 @@ class ColumnBlock(Block):
     @property
     @abstractmethod
     def layout(self) -> Any:
-        """A dict or tuple shaped like a record, with a column's number for each value."""
+        """This is shaped like a record, with a column's number for each value."""
 
     @abstractmethod
     def with_layout(self, layout: Any) -> ColumnBlock: ...
 
     @abstractmethod
     def columns(self) -> Any:
-        """A dict or tuple like `layout`: writable arrays for numbers, lists for the rest."""
+        """Return a dict or tuple like `layout`: writable arrays for numbers, lists for the rest."""
 
-    @abstractmethod
     def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
-        """A column's values end to end, and each row's count, if all are lists of integers."""
+        """Return a column's values end to end, and each row's count, if all are integer lists."""
+        return None
 
 
 class MixedBlock(Block):
@@ -141,7 +139,7 @@ class MixedBlock(Block):
         return MixedBlock(parts, np.concatenate(list(places.values())).argsort())
 
     def arranged(self, values: Sequence[Any]) -> list[Any]:
-        """From each part's values, one for each of its records, to a list in our order."""
+        """Put the parts' values, one for each of their records, into our order."""
         return ListBlock(list(chain.from_iterable(values))).take(self.order).rows()
 
     def rows(self) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Protocol
 from loader.errors import FormatError, LoaderError
 from loader.formats.compression import NONE
 from loader.formats.parser import Parser
-from loader.records import Chunk, Chunks, InFile, ListBlock, Position
+from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.content import Content
 from loader.shards.reading import Reading
 from loader.stores.base import Bytes
@@ -36,17 +36,17 @@ async def read_stream(reading: Reading, start: Position) -> Chunks:
 async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int) -> Chunks:
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
-            records, ends, numbers = parser.drain()
+            block, ends, numbers = parser.drain()
             for damage in parser.skipped:
                 reading.tally.skip(damage)
             parser.skipped.clear()
-            if records:
+            if block:
                 label, shown = f"{parser.shard}, {parser.unit}", numbers
                 if not parser.counts_from_the_start:
                     label, shown = f"{label} ending at byte", ends
                 place = [reading.file.version, content.compression]
                 trail = InFile(place, [ends, numbers], label, shown)
-                yield Chunk(ListBlock(records), trail, ends[-1] - offset)
+                yield Chunk(block, trail, ends[-1] - offset)
                 offset = ends[-1]
             await asyncio.sleep(0)
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from loader.stats.tally import Meter
 
 MIB = 1 << 20
-_SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB // 2
+_SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB
 _SHORTEST_READ = 64 << 10
-_ALL_FRAGMENTS = 4 * MIB  # more is no faster: it only falls out of the processor's cache
+_ALL_FRAGMENTS = 12 * MIB  # more is no faster: it only falls out of the processor's cache
 # An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
 # parser and the queue.
 _FRAGMENTS_PER_SHARD = 8

@@ -50,7 +50,8 @@ def outcome(data, options):
         parser.finish()
     except loader.FormatError as caught:
         error = str(caught)
-    records, *places = parser.drain()
+    block, *places = parser.drain()
+    records = block.rows()
     return [list(record.items()) for record in records], places, error, [*map(str, parser.skipped)]
 
 

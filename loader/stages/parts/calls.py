@@ -11,7 +11,7 @@ from types import CoroutineType
 from typing import Any, TypeAlias
 
 from loader.errors import FormatError
-from loader.records import Chunk, Chunks, Trail
+from loader.records import Chunk, Chunks, ListBlock, Trail
 from loader.stages.parts.pacing import Pacer
 from loader.stats.tally import Kind
 from loader.util import arguments, pipe_guard
@@ -74,6 +74,8 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
     pacer = Pacer()
     async for chunk in inputs:
         rows, done = chunk.block.rows(), 0
+        if chunk.block.is_plain:  # A filter passes on what its function has done to these rows.
+            chunk = Chunk(ListBlock(rows), chunk.trail)
         while done < len(rows):
             size, deadline = pacer.next_slice()
             results: list[Any] = []

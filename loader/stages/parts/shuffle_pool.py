@@ -1,33 +1,38 @@
 """Where a shuffle keeps its records, each under its number in the input."""
 
+from typing import Any
+
 import numpy as np
 
-from loader.records import CHUNK_RECORDS, Block, Indices, ListBlock, MixedBlock, concat
+from loader.records import CHUNK_RECORDS, Block, FieldBlock, Indices, ListBlock, MixedBlock, concat
 from loader.stats import sizes
 
 _ROUND_BYTES = 32 << 20
 
 
 class Pool:
-    """Plain rows are kept as such. From the first other block on, all are kept in blocks."""
+    """It keeps records in the cheapest way that suits all the blocks that it has had."""
 
     def __init__(self, buffer_size: int) -> None:
         self._buffer_size = buffer_size
-        self._pool: RowPool | ColumnPool = RowPool()
+        self._pool: RowPool | ColumnPool = RowPool(in_fields=True)
 
     @property
     def round(self) -> int:
-        """The fewest records worth removing at once."""
+        """This is the fewest records worth removing at once."""
         return self._pool.round
 
     def add(self, numbers: Indices, block: Block) -> None:
         """Numbers ascend, within a call and from one call to the next."""
-        if isinstance(self._pool, RowPool) and not isinstance(block, ListBlock):
+        if isinstance(self._pool, RowPool) and not self._pool.suits(block):
             held, rows = self._pool.contents()
-            parts = [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
-            fitting = min(_ROUND_BYTES * len(p) // max(1, sizes.of_block(p)) for p in parts if p)
-            enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
-            self._pool = ColumnPool(max(1, min(enough, fitting)))
+            if block.is_plain:
+                self._pool = RowPool(in_fields=False)
+            else:
+                parts = [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
+                most = min(_ROUND_BYTES * len(p) // max(1, sizes.of_block(p)) for p in parts if p)
+                enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
+                self._pool = ColumnPool(max(1, min(enough, most)))
             if rows:
                 self._pool.add(held, rows)
         self._pool.add(numbers, block)
@@ -36,7 +41,7 @@ class Pool:
         return self._pool.remove(numbers)
 
     def oldest(self) -> int:
-        """The lowest number held, just after a removal that has left some."""
+        """Return the lowest number held, just after a removal that has left some."""
         return self._pool.oldest()
 
 
@@ -45,36 +50,52 @@ class RowPool:
 
     round = 1
 
-    def __init__(self) -> None:
+    def __init__(self, *, in_fields: bool) -> None:
+        """With `in_fields`, it keeps cells and not rows, if the first block has those."""
+        self._in_fields = in_fields
+        self._like: FieldBlock | None = None
         self._rows, self._held = np.empty(0, object), np.zeros(0, bool)
         self._first = self._oldest = 0  # the number at index 0; no lower index is held
 
-    def add(self, numbers: Indices, block: Block) -> None:
+    def suits(self, block: Block) -> bool:
+        return self._like.is_like(block) if self._like is not None else block.is_plain
+
+    def add(self, numbers: Indices, block: Any) -> None:
         if not len(self._rows):
             self._first = numbers.item(0)
+            if self._in_fields and isinstance(block, FieldBlock):
+                self._rows = block.cells[:0].copy()
+                self._like = FieldBlock(block.names, self._rows)
         if numbers[-1] - self._first >= len(self._rows):
             rows, held = self._rows[self._oldest :], self._held[self._oldest :]
             self._first, self._oldest = self._first + self._oldest, 0
             room = 2 * (numbers.item(-1) + 1 - self._first)
-            self._rows, self._held = np.empty(room, object), np.zeros(room, bool)
+            self._rows, self._held = np.empty((room, *rows.shape[1:]), object), np.zeros(room, bool)
             self._rows[: len(rows)], self._held[: len(held)] = rows, held
-        indices = numbers - self._first
-        self._rows[indices] = np.fromiter(block.rows(), object, len(block))
+        indices, in_rows = numbers - self._first, self._like is None
+        self._rows[indices] = (
+            np.fromiter(block.rows(), object, len(block)) if in_rows else block.cells
+        )
         self._held[indices] = True
 
+    def _block(self, indices: Indices) -> Block:
+        rows = self._rows.take(indices, axis=0)
+        return (
+            ListBlock(rows.tolist()) if self._like is None else FieldBlock(self._like.names, rows)
+        )
+
     def remove(self, numbers: Indices) -> Block:
-        indices = numbers - self._first
-        rows = self._rows[indices].tolist()
+        block = self._block(indices := numbers - self._first)
         self._rows[indices], self._held[indices] = None, False
         self._oldest += int(self._held[self._oldest :].argmax())
-        return ListBlock(rows)
+        return block
 
     def oldest(self) -> int:
         return self._first + self._oldest
 
     def contents(self) -> tuple[Indices, Block]:
         indices = np.flatnonzero(self._held)
-        return indices + self._first, ListBlock(self._rows[indices].tolist())
+        return indices + self._first, self._block(indices)
 
 
 class _Segment:
