@@ -15,8 +15,8 @@ _TEMPLATE = Path(__file__).resolve().parent.parent / "configs/nginx.conf"
 
 
 @contextmanager
-def serve(root: Path) -> Iterator[str]:
-    """Serve `root` on loopback and yield the base URL."""
+def serve(root: Path, pem: Path | None = None) -> Iterator[str]:
+    """Serve `root` on loopback and yield the base URL. A key and certificate in `pem` add TLS."""
     if not PROGRAM:
         raise RuntimeError("nginx is not installed")
     if set(str(root)) & set('"$\\'):
@@ -25,11 +25,14 @@ def serve(root: Path) -> Iterator[str]:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as prefix:
         config = Path(prefix, "nginx.conf")
-        config.write_text(string.Template(_TEMPLATE.read_text()).substitute(port=port, root=root))
+        certificate = f'ssl_certificate "{pem}"; ssl_certificate_key "{pem}";' if pem else ""
+        values = {"ssl": " ssl" if pem else "", "certificate": certificate}
+        template = string.Template(_TEMPLATE.read_text())
+        config.write_text(template.substitute(values, port=port, root=root))
         with subprocess.Popen([PROGRAM, "-p", prefix, "-c", config, "-e", "stderr"]) as process:
             try:
                 _wait_until_listening(process, port)
-                yield f"http://127.0.0.1:{port}"
+                yield f"{'https' if pem else 'http'}://127.0.0.1:{port}"
             finally:
                 process.terminate()
 

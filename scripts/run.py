@@ -19,7 +19,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 PEERS = [TORCH, "webdataset==1.0.2", "datasets==5.2.0", "aiohttp", "pillow", "requests"]
-PEERS += ["spdl-io==0.8.0", "litdata==0.2.76"]
+PEERS += ["spdl-io==0.8.0", "litdata==0.2.76", "polars==2.2.0"]
+PEERS += ["nvidia-dali-cuda120==2.4.0", "datago==2026.10.1"]
+TOKENIZERS = "tokenizers==0.23.3"
 TENSORFLOW = "tensorflow-cpu==2.22.0"
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
@@ -29,6 +31,7 @@ OFFLINE = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "HF_ENDPOINT": "http://127.0.0.1:9",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "OTEL_SDK_DISABLED": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     "MASTER_ADDR": "127.0.0.1",
 }
@@ -106,7 +109,7 @@ def check(arguments: list[str]) -> None:
 
 
 def benchmark(arguments: list[str]) -> None:
-    programs = environment(".venv", "--editable", ".[demo,plot]", TORCH)
+    programs = environment(".venv", "--editable", ".[demo,plot]", TORCH, TOKENIZERS, "trustme")
     peers = environment(".venv-peers", *PEERS)
     tensorflow = environment(".venv-tensorflow", TENSORFLOW)
     nginx()

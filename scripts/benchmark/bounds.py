@@ -11,8 +11,8 @@ from contextlib import aclosing
 from itertools import islice
 
 import loader
-from benchmark.contestant import peak_megabytes
 from benchmark.harness import Bench, last_line, verdict
+from benchmark.usage import peak_megabytes
 
 SOURCES, SHARDS_EACH, OPEN_FILES = 100, 10, 256
 MOST_MEGABYTES, MOST_SECONDS, LONGEST_STALL = 600, 3, 0.1

@@ -6,15 +6,30 @@ epoch. To `check` it, every record's content goes into a sum that all loaders mu
 
 import gc
 import json
-import os
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from benchmark.pipelines import IMAGE_SIZE, LOADERS
+from benchmark import bare, native_peers, pipelines, python_peers
+from benchmark.maps import PAD
+from benchmark.pipelines import IMAGE_SIZE, Build
+from benchmark.usage import cpu_seconds, peak_megabytes
+
+LOADERS: dict[str, Callable[[str, str], Build]] = {
+    "shardloader": pipelines.shardloader,
+    "webdataset": python_peers.webdataset,
+    "datasets": python_peers.datasets,
+    "LitData": python_peers.litdata,
+    "SPDL": native_peers.spdl,
+    "DALI": native_peers.dali,
+    "datago": native_peers.datago,
+    "Polars": native_peers.polars,
+    "tf.data": native_peers.tf_data,
+    "aiohttp alone": bare.aiohttp_alone,
+    "tokenizer alone": bare.tokenizer_alone,
+}
 
 
 def _is_batched(workload: str) -> bool:
@@ -55,33 +70,52 @@ def _checksum(record: dict[str, Any]) -> int:
     return checksum
 
 
-def _cpu_seconds() -> float:
-    """Of this process, and of workers that have ended."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+def _tokens(rows: Any) -> int:
+    """Count the tokens in lists, or in an array of packed rows without its padding."""
+    return sum(map(len, rows)) if isinstance(rows, list) else int((rows != PAD).sum())
 
 
-def peak_megabytes() -> float:
-    # getrusage would include the peak of the process that started this one.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+def _count(workload: str, epoch: Iterable[Any]) -> int:
+    if workload == "tokens":
+        return sum(_tokens(batch["input_ids"]) for batch in epoch)
+    if _is_batched(workload):
+        return sum(map(_length, epoch))
+    count = 0
+    for _ in epoch:
+        count += 1
+    return count
+
+
+def _check(workload: str, epoch: Iterable[Any]) -> tuple[int, int]:
+    """Return the count of records and a sum of their content. Neither depends on the order."""
+    count = total = 0
+    if workload == "tokens":
+        import numpy as np
+
+        for batch in epoch:
+            tokens = np.concatenate(batch["input_ids"], dtype=np.int64)
+            tokens = tokens[tokens != PAD]
+            count, total = count + len(tokens), total + int(tokens @ tokens)
+    else:
+        for record in _records(workload, epoch):
+            count, total = count + 1, total + _checksum(record)
+    return count, total
 
 
 def main() -> None:
     mode, name, workload, setting, *urls = sys.argv[1:]
     build = LOADERS[name](workload, setting)
+    # Loading a tokenizer is like an import, so those pipelines are built before the clock starts.
+    built = build(urls) if workload == "tokens" else None
     gc.collect()  # the imports have made one due
-    began, cpu, count, total = time.perf_counter(), _cpu_seconds(), 0, 0
-    if mode == "check":
-        for record in _records(workload, build(urls)):
-            count, total = count + 1, total + _checksum(record)
-    elif _is_batched(workload):
-        count = sum(map(_length, build(urls)))
+    cpu, began = cpu_seconds(), time.perf_counter()
+    epoch = build(urls) if built is None else built
+    if name == "aiohttp alone":
+        count, total = sum(epoch), 0
     else:
-        for _ in build(urls):
-            count += 1
-    speed, cpu = count / (time.perf_counter() - began), _cpu_seconds() - cpu
-    figures = {"speed": speed, "cpu": cpu, "peak": peak_megabytes()}
+        count, total = _check(workload, epoch) if mode == "check" else (_count(workload, epoch), 0)
+    seconds, cpu = time.perf_counter() - began, cpu_seconds() - cpu
+    figures = {"seconds": seconds, "speed": count / seconds, "cpu": cpu, "peak": peak_megabytes()}
     print(json.dumps({"count": count, "total": total, **figures}))
 
 

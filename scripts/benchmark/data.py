@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import loader
+from benchmark.maps import TOKENIZER
 from training import Pixels, add_member, write_image_shards
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -21,6 +24,7 @@ _JPEG_QUALITY = 89
 _SOME_TIME = 1.7e9
 ROW_GROUP = 1000
 _WORDS, _WORDS_PER_DOCUMENT = 30_000, 250
+_VOCABULARY = 16_000
 
 
 def _idx(name: str, header_bytes: int) -> Pixels:
@@ -84,6 +88,22 @@ def _write_photos(folder: Path) -> None:
                 add_member(archive, f"{index:06}.jpg", jpeg.getvalue())
 
 
+def write_tokenizer(shard: Path) -> None:
+    """Train a byte-level BPE on a Parquet shard's text, and save it beside the shard."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(vocab_size=_VOCABULARY, show_progress=False)
+    tokenizer.train_from_iterator(pq.read_table(shard)["text"].to_pylist(), trainer)
+    tokenizer.save(str(shard.with_name(TOKENIZER)))
+
+
+def index_for_dali(shards: list[Path], peer_python: str) -> None:
+    program = Path(peer_python).with_name("wds2idx")
+    for shard in shards:
+        if not (index := Path(f"{shard}.idx")).exists():
+            subprocess.run([peer_python, program, shard, index], check=True, capture_output=True)
+
+
 def build(folder: Path) -> None:
     done = folder / "complete-2"
     if not done.exists():
@@ -94,6 +114,8 @@ def build(folder: Path) -> None:
         _write_documents(folder)
         _write_photos(folder)
         done.touch()
+    if not (folder / TOKENIZER).exists():
+        write_tokenizer(folder / "documents-00.parquet")
 
 
 def lengthen(shards: list[Path], folder: Path, times: int) -> list[Path]:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import loader
-from benchmark.contestant import peak_megabytes
 from benchmark.harness import Bench, last_line, verdict
+from benchmark.usage import peak_megabytes
 
 MOST_GROWTH = 13  # for ten times the data, with room for noise
 KINDS = ("tar", "jsonl", "tfrecord", "parquet", "csv", "json")
