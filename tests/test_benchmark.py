@@ -1,18 +1,22 @@
-"""The benchmark's check that all loaders give the same records."""
+"""The benchmark's workloads on tiny data, and its check that all give the same records."""
 
 import json
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from benchmark import contestant
+import nginx
+from benchmark import contestant, data, gap, pipelines, speed
+from benchmark.harness import OURS, Bench, Entry
 from support import tar_bytes, write_shards
 
 
 @pytest.fixture
 def checked(monkeypatch, capsys):
-    def checked(name, workload, paths):
-        arguments = ["check", name, workload, "0 workers", *map(str, paths)]
+    def checked(name, workload, paths, setting="0 workers", mode="check"):
+        arguments = [mode, name, workload, setting, *map(str, paths)]
         monkeypatch.setattr(sys, "argv", ["contestant", *arguments])
         contestant.main()
         figures = json.loads(capsys.readouterr().out)
@@ -34,3 +38,60 @@ def test_rows_and_batches_of_the_same_records_agree(checked, tmp_path):
     rows = checked("shardloader", "jsonl", write_shards(tmp_path, "jsonl", [300, 9]))
     shards = write_shards(tmp_path, "parquet", [300, 9])
     assert rows == checked("shardloader", "parquet batches", shards) and rows[0] == 309
+
+
+@pytest.fixture
+def tars(tmp_path):
+    for shard in range(2):
+        members = [(f"{shard}{n:03}.jpg", b"%d" % n) for n in range(300)]
+        (tmp_path / f"photos-{shard}.tar").write_bytes(tar_bytes(members))
+    return sorted(tmp_path.glob("*.tar"))
+
+
+@pytest.fixture
+def documents(tmp_path):
+    paths = [tmp_path / f"{shard}.parquet" for shard in range(2)]
+    for shard, path in enumerate(paths):
+        pq.write_table(pa.table({"text": [f"one two {shard} {n}" for n in range(700)]}), path)
+    return paths
+
+
+def test_tar_batches_hold_the_rows_with_payloads_as_bytes(checked, tars):
+    assert checked("shardloader", "tar batches", tars) == checked("shardloader", "tar", tars)
+    first, *_ = pipelines.shardloader("tar batches", "defaults")(tars)
+    assert [type(payload) for payload in first["jpg"]] == [bytes] * 256
+
+
+def test_the_heavy_map_gives_the_same_with_workers(checked, documents):
+    alone = checked("shardloader", "heavy map", documents, "no workers")
+    assert alone == checked("shardloader", "heavy map", documents, "parallel(2)")
+    assert alone[0] == 1400 and alone != checked("shardloader", "parquet", documents)
+
+
+def test_packed_rows_hold_the_tokens_of_the_tokenizer_alone(checked, documents):
+    data.write_tokenizer(documents[0])
+    count, total = checked("tokenizer alone", "tokens", documents)
+    assert count > pipelines.ROW_TOKENS and count % pipelines.ROW_TOKENS
+    assert (count, total) == checked("shardloader", "tokens", documents)
+    for name in ("shardloader", "tokenizer alone"):
+        assert checked(name, "tokens", documents, mode="time")[0] == count
+
+
+def test_there_is_a_gap_between_each_two_epochs(tars):
+    [seconds] = gap.gaps(1, tars)
+    assert seconds > 0
+
+
+@pytest.mark.skipif(not nginx.PROGRAM, reason="nginx is not installed")
+def test_the_https_race_prints_rows_of_a_table(tars, tmp_path, capsys):
+    speed.speed(Bench(tmp_path, "unused", "", "", rounds=1), ["https"])
+    header, _, ours, bare = capsys.readouterr().out.splitlines()
+    assert ours.startswith("| JPEGs in order, HTTPS | shardloader | ")
+    assert bare.startswith("| | aiohttp alone, ")
+    assert header.count("|") == ours.count("|") == bare.count("|")
+
+
+def test_a_race_stops_if_a_contestant_gives_other_records(tars, tmp_path):
+    entries = [OURS, Entry(OURS.loader, OURS.setting, own_copy=(str(tars[1]),))]
+    with pytest.raises(SystemExit, match="did not give the same records"):
+        Bench(tmp_path, "unused", "", "", rounds=1).race("tar", [str(tars[0])], entries)

@@ -1,8 +1,9 @@
-"""Run the benchmark's parts, one process at a time. Exits with 1 if a target is missed."""
+"""Run the benchmark's parts, one process at a time. Exits with 1 if a bound or a check fails."""
 
 import argparse
 import compileall
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 import loader
 import nginx
 from benchmark import (
-    bounds,
     data,
     dataloader,
+    gap,
     growth,
     loopback,
     overheads,
+    races,
     scale,
     speed,
     tuning,
@@ -23,8 +25,10 @@ from benchmark import (
 )
 from benchmark.harness import SCRIPTS, Bench
 
-PARTS: dict[str, Callable[[Bench], bool]] = {
+# A part that only prints figures returns None.
+PARTS: dict[str, Callable[[Bench], bool | None]] = {
     "speed": speed.speed,
+    "gap": gap.gap,
     "autotune": tuning.autotune,
     "start-up": overheads.start_up,
     "stats": overheads.stats_cost,
@@ -37,9 +41,15 @@ PARTS: dict[str, Callable[[Bench], bool]] = {
     "waiting": scale.waiting,
     "planning": scale.planning,
     "growth": growth.growth,
-    "bounds": bounds.bounds,
 }
-RACES = {name: partial(speed.speed, names=[name]) for name in speed.RACES}
+RACES = {name: partial(speed.speed, names=[name]) for name in races.RACES}
+
+
+def _holds(bench: Bench, part: str) -> bool:
+    began = time.perf_counter()
+    outcome = (PARTS | RACES)[part](bench)
+    print(f"\nThe part {part} took {time.perf_counter() - began:.0f} s.\n")
+    return outcome is not False
 
 
 def main() -> None:
@@ -53,12 +63,16 @@ def main() -> None:
     parser.add_argument("--tensorflow-python", required=True)
     options = parser.parse_args()
     folder = options.data.resolve()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    began = time.perf_counter()
     data.build(folder)
     compileall.compile_dir(loader.__path__[0], quiet=1)  # as pip has done for the peers
     with nginx.serve(folder) as base:
         bench = Bench(folder, base, options.peer_python, options.tensorflow_python, options.rounds)
-        met = [(PARTS | RACES)[part](bench) for part in options.only or PARTS]
-    sys.exit(0 if all(met) else 1)
+        failed = [part for part in options.only or PARTS if not _holds(bench, part)]
+    print(f"It all took {(time.perf_counter() - began) / 60:.1f} minutes.")
+    if failed:
+        sys.exit(f"A bound or a check failed in: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

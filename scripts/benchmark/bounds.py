@@ -28,8 +28,8 @@ def bounds(bench: Bench) -> bool:
     [documents, *_] = bench.urls(bench.shards("documents-*.jsonl.gz"))
     print(f"A mix of {SOURCES} shuffled HTTP sources, with a limit of {OPEN_FILES} open files")
     seconds, peak, files = median("mix", documents)
-    met = verdict(f"{peak:.0f} MB and {files:.0f} files, target 600 MB", peak < MOST_MEGABYTES)
-    met &= verdict(f"{seconds:.1f} s to the first record, target 3 s", seconds < MOST_SECONDS)
+    met = verdict(f"{peak:.0f} MB and {files:.0f} files, limit 600 MB", peak < MOST_MEGABYTES)
+    met &= verdict(f"{seconds:.1f} s to the first record, limit 3 s", seconds < MOST_SECONDS)
     print("The longest stall of the caller's event loop under async for")
     for case, urls in {
         "names": [f"{documents}?copy={{1..{_NAMES}}}"],
@@ -37,7 +37,7 @@ def bounds(bench: Bench) -> bool:
         "parquet": bench.urls(bench.shards("documents-*.parquet")),
     }.items():
         [stall] = median(case, *urls)
-        met &= verdict(f"{case}: {stall * 1000:.0f} ms, target 100 ms", stall < LONGEST_STALL)
+        met &= verdict(f"{case}: {stall * 1000:.0f} ms, limit 100 ms", stall < LONGEST_STALL)
     return met
 
 

@@ -1,4 +1,4 @@
-"""Whether time and memory grow faster than the data, and what a refusal at the limit costs."""
+"""Whether time and memory grow faster than the data, what a refusal costs, and the other bounds."""
 
 import gzip
 import json
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import loader
+from benchmark.bounds import bounds
 from benchmark.harness import Bench, last_line, verdict
 from benchmark.usage import peak_megabytes
 
@@ -34,7 +35,8 @@ def growth(bench: Bench) -> bool:
         with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
             make(Path(scratch))
             runs = [
-                last_line([sys.executable, "-m", __name__, scratch]) for _ in range(bench.rounds)
+                last_line([sys.executable, "-m", __name__, scratch])
+                for _ in range(bench.few_rounds)
             ]
         seconds, peaks = zip(*runs, strict=True)
         return statistics.median(seconds), statistics.median(peaks)
@@ -56,7 +58,7 @@ def growth(bench: Bench) -> bool:
     line = gzip.compress(b"x" * (1 << 24)) * 1024
     seconds, peak = measure(lambda folder: (folder / "a.txt.gz").write_bytes(line))
     print(f"A gzipped line of 16 GiB is refused in {seconds:.1f} s and {peak:.0f} MB")
-    return met
+    return met & bounds(bench)
 
 
 if __name__ == "__main__":

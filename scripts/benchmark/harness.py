@@ -5,21 +5,36 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmark.usage import family_megabytes
+
 SCRIPTS = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 _SAMPLING_SECONDS = 0.1
+_SLOW_PEERS = ("webdataset", "datasets")
+_IN_OUR_ENVIRONMENT = ("shardloader", "aiohttp alone", "tokenizer alone")
 
 
 class Entry(NamedTuple):
     loader: str
     setting: str
-    own_copy: str | None = None  # that it reads instead of the shards
+    own_copy: tuple[str, ...] = ()  # It reads these instead of the shards.
+    total_bytes: int = 0  # A loop that gives no records must count this many bytes.
+
+
+class Figures(NamedTuple):
+    speeds: list[float]  # Each timed epoch gives its records per second.
+    cpu: float
+    peak: float
+
+    @property
+    def speed(self) -> float:
+        return statistics.median(self.speeds)
 
 
 OURS = Entry("shardloader", "defaults")
@@ -33,6 +48,11 @@ class Bench:
     tensorflow_python: str
     rounds: int
 
+    @property
+    def few_rounds(self) -> int:
+        """Return the count of runs for what is slow to measure, or hardly varies."""
+        return max(1, self.rounds // 3)
+
     def shards(self, pattern: str) -> list[Path]:
         return sorted(self.folder.glob(pattern))
 
@@ -40,37 +60,34 @@ class Bench:
         return [f"{self.base}/{shard.relative_to(self.folder)}" for shard in shards]
 
     def python(self, loader: str) -> str:
-        own = {"shardloader": sys.executable, "tf.data": self.tensorflow_python}
-        return own.get(loader, self.peer_python)
+        if loader in _IN_OUR_ENVIRONMENT:
+            return sys.executable
+        return self.tensorflow_python if loader == "tf.data" else self.peer_python
 
     def epoch(self, entry: Entry, workload: str, urls: Sequence[str], mode: str = "time") -> Any:
         command = [self.python(entry.loader), "-m", "benchmark.contestant", mode, entry.loader]
-        command += [workload, entry.setting, *([entry.own_copy] if entry.own_copy else urls)]
+        command += [workload, entry.setting, *(entry.own_copy or urls)]
         return last_line(command) if mode == "time" else _with_the_workers_memory(command)
 
-    def race(
-        self, workload: str, urls: Sequence[str], entries: Sequence[Entry], scale: float = 1
-    ) -> dict[Entry, float]:
-        """Print each one's figures, and return its median records per second times `scale`."""
+    def race(self, workload: str, urls: Sequence[str], entries: list[Entry]) -> list[Figures]:
+        """Check that all entries give the first one's records, then time them in turn."""
         checks = {entry: self.epoch(entry, workload, urls, "check") for entry in entries}
+        records, total = checks[entries[0]]["count"], checks[entries[0]]["total"]
         runs: dict[Entry, list[Any]] = {entry: [] for entry in entries}
         for number in range(self.rounds):
             for entry in reversed(entries) if number % 2 else entries:
-                runs[entry].append(self.epoch(entry, workload, urls))
-        counts = {run["count"] for entry in entries for run in (checks[entry], *runs[entry])}
-        if len(counts) > 1 or len({check["total"] for check in checks.values()}) > 1:
-            sys.exit(f"The loaders did not give the same records: {counts}, {checks}")
-        medians = {}
-        for entry, results in runs.items():
-            speeds = [run["speed"] * scale for run in results]
-            medians[entry] = statistics.median(speeds)
-            spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
-            cpu = statistics.median(run["cpu"] for run in results)
-            print(
-                f"  {', '.join(entry[:2]):42}{medians[entry]:9,.0f}   {spread:22}"
-                f"{cpu:6.2f} s of CPU{checks[entry]['peak']:7,.0f} MB"
-            )
-        return medians
+                if number < self.few_rounds or entry.loader not in _SLOW_PEERS:
+                    runs[entry].append(self.epoch(entry, workload, urls))
+        figures = []
+        for entry, check in checks.items():
+            counts = {run["count"] for run in (check, *runs[entry])}
+            wanted = ({entry.total_bytes}, 0) if entry.total_bytes else ({records}, total)
+            if (counts, check["total"]) != wanted:
+                sys.exit(f"{entry.loader} did not give the same records: {counts}, {checks}")
+            speeds = [records / run["seconds"] for run in runs[entry]]
+            cpu = statistics.median(run["cpu"] for run in runs[entry])
+            figures.append(Figures(speeds, cpu, check["peak"]))
+        return figures
 
 
 def _started(command: list[str]) -> subprocess.Popen[str]:
@@ -93,16 +110,6 @@ def last_line(command: list[str]) -> Any:
             process.kill()
 
 
-def _proportional_bytes(pid: int) -> Iterator[int]:
-    """Of a process and each under it. Pages that they share are divided among them."""
-    with suppress(OSError, IndexError):  # it has just ended
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        yield int(rollup.partition("Pss:")[2].split()[0]) * 1024
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in children.read_text().split():
-                yield from _proportional_bytes(int(child))
-
-
 def _with_the_workers_memory(command: list[str]) -> Any:
     """Sampling slows the process, so this is not for a timed run."""
     peak, deadline = 0.0, time.monotonic() + TIMEOUT_SECONDS
@@ -112,12 +119,17 @@ def _with_the_workers_memory(command: list[str]) -> Any:
                 with suppress(subprocess.TimeoutExpired):
                     result = _result(process, _SAMPLING_SECONDS)
                     return {**result, "peak": max(peak, result["peak"])}
-                peak = max(peak, sum(_proportional_bytes(process.pid)) / 1e6)
+                peak = max(peak, family_megabytes(process.pid))
         finally:
             process.kill()
     sys.exit(f"{' '.join(command[:7])} timed out")
 
 
-def verdict(text: str, met: bool) -> bool:
-    print(f"  {text}: {'met' if met else 'MISSED'}", flush=True)
-    return met
+def rounded(figure: float) -> str:
+    """Keep three digits."""
+    return f"{float(f'{figure:.3g}'):,.0f}"
+
+
+def verdict(text: str, holds: bool) -> bool:
+    print(f"  {text}: {'holds' if holds else 'FAILED'}")
+    return holds

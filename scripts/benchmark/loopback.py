@@ -10,7 +10,7 @@ from pathlib import Path
 import loader
 from benchmark import data
 from benchmark.harness import OURS, Bench, last_line, verdict
-from benchmark.speed import RACES
+from benchmark.races import RACES
 
 KILL_STEPS = (170, 640)
 MEMORY_GROWTH_LIMIT = 1.1
@@ -33,17 +33,17 @@ def training(bench: Bench) -> bool:
     print(f"  last resumed from step {resumed['first_step']}")
     accuracy, weights = resumed["accuracy"], (unbroken["weights"], resumed["weights"])
     same = weights[0] == weights[1] and resumed["first_step"] > 0
-    return verdict(f"test accuracy {accuracy:.1%}, target 80%", accuracy > 0.8) & verdict(
+    return verdict(f"test accuracy {accuracy:.1%}, at least 80%", accuracy > 0.8) & verdict(
         f"weights' SHA-256, unbroken {weights[0]} and resumed {weights[1]}", same
     )
 
 
 def memory(bench: Bench) -> bool:
     def peak(workload: str, shards: list[Path]) -> float:
-        runs = [bench.epoch(OURS, workload, bench.urls(shards)) for _ in range(bench.rounds)]
+        runs = [bench.epoch(OURS, workload, bench.urls(shards)) for _ in range(bench.few_rounds)]
         return float(statistics.median(run["peak"] for run in runs))
 
-    print("Peak resident memory (MB, median), and with ten times the data")
+    print("Peak resident memory (MB), and with ten times the data")
     met = True
     for race in (RACES[name] for name in ("tar", "jsonl", "parquet-batches", "examples")):
         shards = bench.shards(race.files)
@@ -56,7 +56,7 @@ def memory(bench: Bench) -> bool:
             }
             for way, (small, large) in pairs.items():
                 before, after = peak(race.workload, small), peak(race.workload, large)
-                text = f"{race.title}, {way}: {before:.0f} and {after:.0f}, target within 10%"
+                text = f"{race.title}, {way}: {before:.0f} and {after:.0f}, limit 10% more"
                 met &= verdict(text, after <= MEMORY_GROWTH_LIMIT * before)
     return met
 
@@ -70,4 +70,4 @@ def state(bench: Bench) -> bool:
         if count == 50_000:
             break
     size = len(json.dumps(stream.state_dict()))
-    return verdict(f"{size} bytes of JSON, target under 4,096", size < 4096)
+    return verdict(f"{size} bytes of JSON, limit 4,096", size < 4096)

@@ -104,7 +104,7 @@ def datago(workload: str, setting: str) -> Build:
     square = {"default_image_size": IMAGE_SIZE, "min_aspect_ratio": 1, "max_aspect_ratio": 1}
 
     def build(urls: list[str]) -> Iterator[Any]:
-        prefix = os.path.commonprefix([url[:-1] for url in urls])
+        prefix = urls[0].rpartition("/")[0] + "/"  # It takes one pattern, and no list.
         pattern = f"{prefix}{{{','.join(url.removeprefix(prefix) for url in urls)}}}"
         config = {
             "source_type": "webdataset",

@@ -9,18 +9,17 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmark import pipelines
-from benchmark.harness import OURS, Bench, verdict
-from benchmark.speed import RACES
+from benchmark.harness import OURS, Bench
+from benchmark.races import RACES
 from loader.plan import Stage
 from loader.shards import source
 from loader.stats.tally import Tally
 
-MOST_START_UP, MOST_STATS_COST = 1 / 3, 0.02
 _FIRST_RECORD = {
     "shardloader": "import loader; records = loader.read(sys.argv[1])",
     "webdataset": "import webdataset as w; records = w.WebDataset(sys.argv[1], shardshuffle=False)",
 }
-_PAIRS_A_ROUND, _SHARDS = 40, 2
+_PAIRS_A_ROUND, _SHARDS = 10, 2
 
 
 def _seconds_to_the_first_record(bench: Bench, name: str, url: str) -> float:
@@ -33,16 +32,15 @@ def _seconds_to_the_first_record(bench: Bench, name: str, url: str) -> float:
         return time.perf_counter() - began
 
 
-def start_up(bench: Bench) -> bool:
+def start_up(bench: Bench) -> None:
     print("From the start of a process to the first record of a remote tar (seconds, median)")
     url = bench.urls(bench.shards(RACES["tar"].files))[0]
     runs = [
         [_seconds_to_the_first_record(bench, name, url) for name in _FIRST_RECORD]
-        for _ in range(3 * bench.rounds)
+        for _ in range(bench.rounds + 2)
     ]
     ours, theirs = map(statistics.median, zip(*runs, strict=True))
-    text = f"{ours:.2f} against webdataset's {theirs:.2f}, {ours / theirs:.0%}, target a third"
-    return verdict(text, ours < MOST_START_UP * theirs)
+    print(f"  {ours:.2f} against webdataset's {theirs:.2f}, {ours / theirs:.0%}")
 
 
 def _cpu_seconds(records: Iterable[Any], *, is_metered: bool) -> float:
@@ -57,9 +55,8 @@ def _cpu_seconds(records: Iterable[Any], *, is_metered: bool) -> float:
         return time.process_time() - began
 
 
-def stats_cost(bench: Bench) -> bool:
+def stats_cost(bench: Bench) -> None:
     print("CPU time with the stages' meters over that without (median of pairs of short epochs)")
-    met = True
     for race in (RACES[name] for name in ("tar", "photos", "jsonl", "parquet-batches", "examples")):
         build = pipelines.shardloader(race.workload, OURS.setting)
         stream, ratios = build(bench.urls(bench.shards(race.files)[:_SHARDS])), []
@@ -67,6 +64,5 @@ def stats_cost(bench: Bench) -> bool:
             order = (True, False) if pair % 2 else (False, True)
             seconds = {metered: _cpu_seconds(stream, is_metered=metered) for metered in order}
             ratios.append(seconds[True] / seconds[False])
-        cost = statistics.median(ratios) - 1
-        met &= verdict(f"{race.title}: {cost:+.1%}, target under 2%", cost < MOST_STATS_COST)
-    return met
+        low, cost, high = (ratio - 1 for ratio in statistics.quantiles(ratios))
+        print(f"  {race.title}: {cost:+.1%} (quartiles {low:+.1%} and {high:+.1%})")

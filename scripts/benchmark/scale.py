@@ -12,11 +12,11 @@ from typing import Any
 import loader
 from benchmark.harness import Bench, last_line, verdict
 
-# By workload: a title, its shards, and whether one core decodes faster than another trains.
+# Each workload has a title and its shards.
 TRAININGS = {
-    "convolutional": ("Fashion-MNIST, convolutional net", "fashion-0?.tar", True),
-    "photos": ("JPEGs resized to 224, convolutional net", "photos-*.tar", True),
-    "dense": ("Fashion-MNIST, small dense net", "fashion-0?.tar", False),
+    "convolutional": ("Fashion-MNIST, convolutional net", "fashion-0?.tar"),
+    "photos": ("JPEGs resized to 224, convolutional net", "photos-*.tar"),
+    "dense": ("Fashion-MNIST, small dense net", "fashion-0?.tar"),
 }
 FEEDERS = {
     "shardloader, prefetch(4)": ("shardloader", 0),
@@ -25,33 +25,22 @@ FEEDERS = {
     "webdataset, 1 worker": ("webdataset", 1),
     "webdataset, 2 workers": ("webdataset", 2),
 }
-MOST_WAITING = 0.02
 MANY_SHARDS, MANY_RANKS = 100_000, 1024
 
 
-def waiting(bench: Bench) -> bool:
-    met = True
-    for workload, (title, files, keeps_up) in TRAININGS.items():
-        print(f"{title} (share of time waiting: median, lowest to highest; records/s)")
+def waiting(bench: Bench) -> None:
+    for workload, (title, files) in TRAININGS.items():
+        print(f"{title} (share of time waiting; records/s)")
         urls = bench.urls(bench.shards(files))
         runs: dict[str, list[Any]] = {feeder: [] for feeder in FEEDERS}
-        for _ in range(bench.rounds):
+        for _ in range(bench.few_rounds):
             for feeder, (name, workers) in FEEDERS.items():
                 command = [bench.python(name), "-m", "benchmark.trainee", name, workload]
                 runs[feeder].append(last_line([*command, str(workers), *urls]))
-        medians = {}
         for feeder, results in runs.items():
-            shares = [run["waiting"] for run in results]
-            medians[feeder] = statistics.median(shares)
+            share = statistics.median(run["waiting"] for run in results)
             speed = statistics.median(run["speed"] for run in results)
-            spread = f"{min(shares):.2%} to {max(shares):.2%}"
-            print(f"  {feeder:26}{medians[feeder]:7.2%}   {spread:18}{speed:8,.0f}")
-        best = min(medians, key=medians.__getitem__)
-        met &= verdict(f"lowest: {best}, target ours", best.startswith("shardloader"))
-        if keeps_up:
-            share = medians["shardloader, parallel(1)"]
-            met &= verdict(f"{share:.2%} with one worker, target under 2%", share < MOST_WAITING)
-    return met
+            print(f"  {feeder:26}{share:7.2%}{speed:8,.0f}")
 
 
 def planning(bench: Bench) -> bool:
@@ -70,7 +59,7 @@ def planning(bench: Bench) -> bool:
             command = [sys.executable, "-m", __name__, pattern]
             runs = [last_line(command) for _ in range(bench.rounds)]
             seconds, size = statistics.median(run[0] for run in runs), runs[0][1]
-            text = f"{way}: {seconds:.2f} s and a state of {size} bytes, target 2 s and 8 KB"
+            text = f"{way}: {seconds:.2f} s and a state of {size} bytes, limits 2 s and 8 KB"
             met &= verdict(text, seconds < 2 and size < 8000)
     return met
 

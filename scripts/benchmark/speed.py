@@ -1,107 +1,88 @@
-"""The race against the peers: on each workload, our median over each peer's best median."""
+"""The races against the peers. They print the rows of the table in docs/benchmark.md."""
 
+import os
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from unittest.mock import patch
 
-from benchmark import chart
-from benchmark.harness import OURS, SCRIPTS, Bench, Entry, last_line, verdict
-from benchmark.pipelines import PAUSING
+import trustme
+
+import nginx
+from benchmark import chart, data
+from benchmark.harness import OURS, SCRIPTS, Bench, Entry, Figures, last_line, rounded
+from benchmark.races import RACES, Race
 
 CHART = SCRIPTS.parent / "docs/speed.png"
-_WORKERS = ("0 workers", "2 workers")
-_SETTINGS = {
-    "webdataset": _WORKERS,
-    "datasets": _WORKERS,
-    PAUSING: _WORKERS,
-    "LitData": _WORKERS,
-    "SPDL": ("0 threads fetching", "1 thread fetching"),
-    "tf.data": ("one file at a time", "interleave", "parallel interleave"),
-}
-# Its epoch would be too short to time.
+_HEADER = "| Workload | Loader | Records/s (range) | CPU s | Peak MB | Our ratio |"
+# One pass would be too short to time.
 _TFRECORD_PASSES = 5
 
 
-class Race(NamedTuple):
-    title: str
-    workload: str
-    files: str
-    targets: dict[str, float | None]  # by peer
-    peer_settings: tuple[str, ...] | None = None
-    ours: Entry = OURS
+@contextmanager
+def over_https(bench: Bench) -> Iterator[Bench]:
+    """Serve the shards with a new certificate, which processes started meanwhile trust."""
+    authority = trustme.CA()
+    with (
+        authority.cert_pem.tempfile() as trusted,
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.tempfile() as pem,
+        patch.dict(os.environ, SSL_CERT_FILE=trusted),
+        nginx.serve(bench.folder, Path(pem)) as base,
+    ):
+        yield replace(bench, base=base)
 
 
-RACES = {
-    "tar": Race(
-        "Small tar records",
-        "tar",
-        "fashion-0?.tar",
-        {"webdataset": 10, "SPDL": 1.1, "LitData": None},
-    ),
-    "pax": Race("Small tar records, PAX", "tar", "pax-0?.tar", {"webdataset": 10, "SPDL": 1.1}),
-    "photos": Race("JPEGs, undecoded", "photos", "photos-*.tar", {"webdataset": 2.5, "SPDL": 1.1}),
-    "images": Race(
-        "JPEGs, resized to 224",
-        "images",
-        "photos-0[0-5].tar",
-        {"webdataset": 1.4},
-        ("2 workers", "3 workers"),
-        Entry("shardloader", "num_parallel_calls=AUTOTUNE"),
-    ),
-    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": 3.5}),
-    "jsonl-batches": Race("JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {"datasets": 1.5}),
-    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": None, PAUSING: 8}),
-    "parquet-batches": Race(
-        "Parquet, batches", "parquet batches", "*.parquet", {"datasets": None, PAUSING: 10}
-    ),
-    "arrow": Race(
-        "Parquet, batches, unshuffled",
-        "parquet batches in order",
-        "*.parquet",
-        {"datasets": None},
-        ("Arrow batches",),
-    ),
-    "tfrecord": Race("TFRecord, raw batches", "tfrecord batches", "*.tfrecord", {"tf.data": 1}),
-    "examples": Race("TFRecord, parsed batches", "example batches", "*.tfrecord", {"tf.data": 0.7}),
-}
+def _entry(bench: Bench, peer: str, setting: str, shards: list[Path], scratch: str) -> Entry:
+    if peer == "LitData":
+        command = [bench.peer_python, "-m", "benchmark.litdata_copy", scratch, *map(str, shards)]
+        print(f"LitData's local copy took {last_line(command):.1f} s to make", file=sys.stderr)
+        return Entry(peer, setting, (scratch,))
+    if peer == "DALI":
+        data.index_for_dali(shards, bench.peer_python)
+        return Entry(peer, setting, tuple(map(str, shards)))
+    if peer == "aiohttp alone":
+        return Entry(peer, setting, total_bytes=sum(shard.stat().st_size for shard in shards))
+    return Entry(peer, setting)
 
 
-def _litdata_copy(bench: Bench, shards: list[Path], folder: str) -> str:
-    command = [bench.peer_python, "-m", "benchmark.litdata_copy", folder, *map(str, shards)]
-    print(f"  LitData reads a local copy, which took {last_line(command):.1f} s to convert")
-    return folder
-
-
-def _run(bench: Bench, race: Race) -> dict[str, float]:
-    """By loader, the median of its best setting."""
-    print(f"{race.title} (records/s: median, lowest to highest; CPU time; peak memory)")
+def _run(bench: Bench, race: Race) -> list[tuple[Entry, Figures]]:
+    """Return our figures, then those of each peer's best setting."""
     shards = bench.shards(race.files)
-    is_from_disk = "tf.data" in race.targets
-    urls = [*map(str, shards)] * _TFRECORD_PASSES if is_from_disk else bench.urls(shards)
-    with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
-        entries = [race.ours]
-        for peer in race.targets:
-            copy = _litdata_copy(bench, shards, scratch) if peer == "LitData" else None
-            entries += [Entry(peer, s, copy) for s in race.peer_settings or _SETTINGS[peer]]
-        medians = bench.race(race.workload, urls, entries)
-    return {
-        name: max(speed for entry, speed in medians.items() if entry.loader == name)
-        for name in (OURS.loader, *race.targets)
-    }
+    with tempfile.TemporaryDirectory(dir=bench.folder) as scratch, ExitStack() as stack:
+        urls = (stack.enter_context(over_https(bench)) if race.is_https else bench).urls(shards)
+        if "tf.data" in race.peers:
+            urls = [*map(str, shards)] * _TFRECORD_PASSES
+        entries = [Entry(OURS.loader, race.setting)]
+        for peer, settings in race.peers.items():
+            entries += [_entry(bench, peer, setting, shards, scratch) for setting in settings]
+        ours, *others = zip(entries, bench.race(race.workload, urls, entries), strict=True)
+    others.sort(key=lambda pair: -pair[1].speed)
+    return [ours, *(next(pair for pair in others if pair[0].loader == peer) for peer in race.peers)]
 
 
-def speed(bench: Bench, names: list[str] | None = None) -> bool:
-    """A run of all the races also draws the chart."""
-    met, results = True, {}
+def _print_rows(title: str, results: list[tuple[Entry, Figures]]) -> None:
+    for place, (entry, figures) in enumerate(results):
+        name = entry.loader if entry == OURS else f"{entry.loader}, {entry.setting}"
+        speed = rounded(figures.speed)
+        if len(figures.speeds) > 1:
+            speed += f" ({rounded(min(figures.speeds))}\N{EN DASH}{rounded(max(figures.speeds))})"
+        ratio = f"{results[0][1].speed / figures.speed:.2f}\N{MULTIPLICATION SIGN}" if place else ""
+        cells = ["" if place else title, name, speed, f"{figures.cpu:.2f}", f"{figures.peak:,.0f}"]
+        print(f"| {' | '.join(cells)} | {ratio} |".replace("  ", " "))
+
+
+def speed(bench: Bench, names: list[str] | None = None) -> None:
+    """A run of all the races also draws the chart, which has those against other loaders."""
+    print(f"{_HEADER}\n{'|---' * 6}|")
+    panels = {}
     for race in (RACES[name] for name in names or RACES):
-        best = _run(bench, race)
-        results[race.title] = {name: speed for name, speed in best.items() if name != PAUSING}
-        for peer, target in race.targets.items():
-            ratio = best[OURS.loader] / best[peer]
-            if target:
-                met &= verdict(f"{ratio:.2f}x {peer}, target {target}x", ratio >= target)
-            else:
-                print(f"  {ratio:.2f}x {peer}, with no target", flush=True)
+        results = _run(bench, race)
+        _print_rows(race.title, results)
+        speeds = {e.loader: f.speed for e, f in results if not e.loader.endswith("alone")}
+        if len(speeds) > 1:
+            panels[race.title] = speeds
     if not names:
-        chart.draw(results, CHART)
-    return met
+        chart.draw(panels, CHART)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-BUFFER_SIZE, WARM_UP_STEPS, SECONDS = 1000, 5, 6
+BUFFER_SIZE, WARM_UP_STEPS, SECONDS = 1000, 5, 4
 
 
 def example(workload: str, sample: dict[str, Any]) -> tuple[Any, int]:

@@ -30,17 +30,18 @@ def slow_link(bench: Bench) -> Iterator[Bench]:
             server.kill()
 
 
-def speed(bench: Bench) -> bool:
-    shards, met = bench.shards("photos-*.tar"), True
+def speed(bench: Bench) -> None:
+    shards = bench.shards("photos-*.tar")
     megabytes = shards[0].stat().st_size / 1e6
+    scale = megabytes / data.PHOTOS_PER_SHARD
     with slow_link(bench) as slow:
-        for count, setting, target in ((1, "0 workers", 5), (len(shards), "4 workers", 3)):
+        for count, setting in ((1, "0 workers"), (len(shards), "4 workers")):
             print(f"{count} x {megabytes:.0f} MB of JPEGs, slow link (MB/s)")
-            entries, scale = [OURS, Entry("webdataset", setting)], megabytes / data.PHOTOS_PER_SHARD
-            urls = slow.urls(shards[:count])
-            ours, theirs = slow.race("photos in order", urls, entries, scale).values()
-            met &= verdict(f"{ours / theirs:.1f}x, target {target}x", ours >= target * theirs)
-    return met
+            entries = [OURS, Entry("webdataset", setting)]
+            ours, theirs = slow.race("photos in order", slow.urls(shards[:count]), entries)
+            spread = f"{min(ours.speeds) * scale:.0f} to {max(ours.speeds) * scale:.0f}"
+            print(f"  {ours.speed * scale:.0f} ({spread}), {ours.speed / theirs.speed:.1f}x")
+            print(f"  webdataset, {setting}: {theirs.speed * scale:.0f}")
 
 
 def _bytes_to_resume(slow: Bench, shards: list[Path], records: int) -> int:

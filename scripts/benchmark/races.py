@@ -1,0 +1,83 @@
+"""The workloads of the speed part, each with its shards and its contestants' settings.
+
+These settings were tried too, and lose:
+- webdataset: 0 workers on small records, 2 on undecoded JPEGs and 3 on resized ones.
+- datasets: 0 workers on JSONL.gz rows, and 2 on everything else.
+- LitData: 2 workers.
+- SPDL: streaming on small records, and 0 threads fetching on JPEGs.
+- DALI: its fast IDCT.
+- datago: 2 tasks.
+- tf.data: an interleave that is not parallel.
+- aiohttp: a read buffer of 4 MiB.
+"""
+
+from typing import NamedTuple
+
+
+class Race(NamedTuple):
+    title: str
+    workload: str
+    files: str
+    peers: dict[str, tuple[str, ...]]  # Each has its settings, of which the best counts.
+    setting: str = "defaults"  # This one is ours.
+    is_https: bool = False
+
+
+_NO_WORKERS, _WORKERS = ("0 workers",), ("2 workers",)
+_SPDL = {"SPDL": ("0 threads fetching", "1 thread fetching")}
+_AIOHTTP = {"aiohttp alone": ("64 KiB buffer", "512 KiB buffer")}
+_POLARS = {"Polars": ("chunks of 256", "its own chunks")}
+_TF_DATA = {"tf.data": ("one file at a time", "parallel interleave")}
+_USTAR, _PAX, _PHOTOS = "fashion-0?.tar", "pax-0?.tar", "photos-*.tar"
+
+RACES = {
+    "tar": Race(
+        "Small tar records",
+        "tar",
+        _USTAR,
+        {**_SPDL, "LitData": _NO_WORKERS, "webdataset": _WORKERS},
+    ),
+    "pax": Race("Small tar records, PAX", "tar", _PAX, {**_SPDL, "webdataset": _WORKERS}),
+    "tar-batches": Race("Small tar records, batches", "tar batches", _USTAR, {**_SPDL}),
+    "pax-batches": Race("Small tar records, PAX, batches", "tar batches", _PAX, {**_SPDL}),
+    "photos": Race(
+        "JPEGs, undecoded",
+        "photos",
+        _PHOTOS,
+        {"SPDL": ("streaming", "1 thread fetching"), "webdataset": _NO_WORKERS},
+    ),
+    "http": Race("JPEGs in order, HTTP", "photos in order", _PHOTOS, {**_AIOHTTP}),
+    "https": Race("JPEGs in order, HTTPS", "photos in order", _PHOTOS, {**_AIOHTTP}, is_https=True),
+    "images": Race(
+        "JPEGs, resized to 224",
+        "images",
+        "photos-0[0-5].tar",
+        {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
+    ),
+    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": _WORKERS}),
+    "jsonl-batches": Race(
+        "JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {**_POLARS, "datasets": _NO_WORKERS}
+    ),
+    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": _NO_WORKERS}),
+    "parquet-batches": Race(
+        "Parquet, batches", "parquet batches", "*.parquet", {**_POLARS, "datasets": _NO_WORKERS}
+    ),
+    "parquet-in-order": Race(
+        "Parquet, batches, in order",
+        "parquet batches in order",
+        "*.parquet",
+        {**_POLARS, "datasets": ("Arrow batches",)},
+    ),
+    "tfrecord": Race("TFRecord, raw batches", "tfrecord batches", "*.tfrecord", {**_TF_DATA}),
+    "examples": Race("TFRecord, parsed batches", "example batches", "*.tfrecord", {**_TF_DATA}),
+    "heavy-map": Race(
+        "A heavy map in Python",
+        "heavy map",
+        "documents-0[0-3].jsonl.gz",
+        {"shardloader": ("no workers",)},
+        "parallel(2)",
+    ),
+    "tokens": Race(
+        "Tokens, packed", "tokens", "documents-00.parquet", {"tokenizer alone": ("text in memory",)}
+    ),
+}
