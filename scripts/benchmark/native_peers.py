@@ -83,7 +83,7 @@ def dali(workload: str, setting: str) -> Build:
                 pad_last_batch=True,
                 name="reader",
             )
-            images = fn.decoders.image(jpegs, device="cpu", use_fast_idct="fast IDCT" in setting)
+            images = fn.decoders.image(jpegs, device="cpu", use_fast_idct=True)
             pipeline.set_outputs(fn.resize(images, size=(IMAGE_SIZE, IMAGE_SIZE)))
         pipeline.build()
         for left in range(pipeline.epoch_size("reader"), 0, -IMAGE_BATCH_SIZE):
@@ -151,12 +151,7 @@ def tf_data(workload: str, setting: str) -> Build:
 
     def build(paths: list[str]) -> Any:
         files = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
-        if setting == "one file at a time":
-            records = tf.data.TFRecordDataset(files)
-        else:
-            calls = tune if setting == "parallel interleave" else None
-            records = files.interleave(tf.data.TFRecordDataset, 10, num_parallel_calls=calls)
-        batches = records.shuffle(BUFFER_SIZE).batch(BATCH_SIZE)
+        batches = tf.data.TFRecordDataset(files).shuffle(BUFFER_SIZE).batch(BATCH_SIZE)
         if workload == "example batches":
             batches = batches.map(lambda batch: tf.io.parse_example(batch, features), tune)
         return batches.prefetch(tune)

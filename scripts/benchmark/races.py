@@ -2,12 +2,12 @@
 
 These settings were tried too, and lose:
 - webdataset: 0 workers on small records, 2 on undecoded JPEGs and 3 on resized ones.
-- datasets: 0 workers on JSONL.gz rows, and 2 on everything else.
+- datasets: 2 workers on batches.
 - LitData: 2 workers.
 - SPDL: streaming on small records, and 0 threads fetching on JPEGs.
-- DALI: its fast IDCT.
+- DALI: the exact IDCT. Its resize antialiases, which is its default and what ours does.
 - datago: 2 tasks.
-- tf.data: an interleave that is not parallel.
+- tf.data: an interleave, whether parallel or not.
 - aiohttp: a read buffer of 4 MiB.
 """
 
@@ -27,7 +27,7 @@ _NO_WORKERS, _WORKERS = ("0 workers",), ("2 workers",)
 _SPDL = {"SPDL": ("0 threads fetching", "1 thread fetching")}
 _AIOHTTP = {"aiohttp alone": ("64 KiB buffer", "512 KiB buffer")}
 _POLARS = {"Polars": ("chunks of 256", "its own chunks")}
-_TF_DATA = {"tf.data": ("one file at a time", "parallel interleave")}
+_TF_DATA = {"tf.data": ("one file at a time",)}
 _USTAR, _PAX, _PHOTOS = "fashion-0?.tar", "pax-0?.tar", "photos-*.tar"
 
 RACES = {
@@ -54,11 +54,11 @@ RACES = {
         "photos-0[0-5].tar",
         {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
     ),
-    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": _WORKERS}),
+    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": _NO_WORKERS + _WORKERS}),
     "jsonl-batches": Race(
         "JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {**_POLARS, "datasets": _NO_WORKERS}
     ),
-    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": _NO_WORKERS}),
+    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": _NO_WORKERS + _WORKERS}),
     "parquet-batches": Race(
         "Parquet, batches", "parquet batches", "*.parquet", {**_POLARS, "datasets": _NO_WORKERS}
     ),
