@@ -136,7 +136,7 @@ def crowded(monkeypatch):
 @pytest.fixture
 def light_workers(monkeypatch):
     """Run the workers of `parallel` as tasks, for tests that start hundreds. They still pickle."""
-    monkeypatch.setattr(process, "run", parcels.parcels)
+    monkeypatch.setattr(process, "run", lambda order, pool: parcels.parcels(order))
     uncaught = SimpleNamespace(catch_warnings=lambda record: nullcontext([]))
     monkeypatch.setattr(parcels, "warnings", uncaught)
 

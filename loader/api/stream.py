@@ -39,6 +39,7 @@ from loader.stages.take import Take
 from loader.stats.report import Stats
 from loader.util import arguments, extras
 from loader.util.arguments import AUTOTUNE, Autotune
+from loader.workers.pool import Pool
 
 if TYPE_CHECKING:
     from loader.integrations.dataloader.epochs import DataLoader
@@ -288,13 +289,16 @@ class Stream:
         return self._with(with_source(self._plan, lambda source: source.resharded(pieces)))
 
     def parallel(self, workers: int, *, engine: str = "process") -> Stream:
-        """Run all the stages so far in `workers` processes or Ray actors, each on its share."""
+        """Run all the stages so far in `workers` processes or Ray actors, each on its share.
+
+        The processes wait for the next epoch, and end when the stream is dropped.
+        """
         workers = arguments.integer("workers", workers)
         if has_workers(self._plan):
             raise ValueError("this stream is parallel already")
         run = extras.imported(_ENGINES[arguments.choice("engine", engine, _ENGINES)]).run
         # Ready records wait in the iterator's queue, so a step never waits for the loop.
-        return self._with(Prefetch(Parallel(self._plan, workers, run), depth=2))
+        return self._with(Prefetch(Parallel(self._plan, workers, run, Pool(workers)), depth=2))
 
     def to_dataloader(
         self,

@@ -33,7 +33,8 @@ class _Actor:
 _RemoteActor: Any = ray.remote(num_cpus=_CPUS_EACH, scheduling_strategy="SPREAD")(_Actor)
 
 
-async def run(order: Order) -> AsyncGenerator[Parcel, None]:
+async def run(order: Order, pool: object) -> AsyncGenerator[Parcel, None]:
+    """Each epoch has new actors, since an idle one would keep its node from being released."""
     if not ray.is_initialized():
         raise LoaderError('call ray.init() before iterating over parallel(engine="ray")')
     actor = _RemoteActor.remote(order)

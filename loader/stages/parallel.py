@@ -6,9 +6,9 @@ import time
 import warnings
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import cloudpickle
 import numpy as np
@@ -20,10 +20,11 @@ from loader.records import Chunk, Chunks, Indices, Picked, Position, Start, Trai
 from loader.stages.parts.merge import merge, merge_start
 from loader.stats.tally import Tally
 from loader.workers.parcels import Order, Parcel, WorkerLost
+from loader.workers.pool import Pool
 from loader.workers.trails import Receiver
 
-# Starts a worker and yields what it sends, until closed or `WorkerLost`.
-Engine: TypeAlias = Callable[[Order], AsyncGenerator[Parcel, None]]
+# It yields what a worker sends, until closed or `WorkerLost`. It may keep its workers in the pool.
+Engine: TypeAlias = Callable[[Order, Pool[Any]], AsyncGenerator[Parcel, None]]
 
 MOST_RESTARTS = 3
 _HEALTHY_SECONDS = 600  # a worker that has lived so long has its restarts back
@@ -38,6 +39,7 @@ def _in_turn(steps: np.ndarray, alive: list[int]) -> Indices:
 class Parallel(Transform):
     workers: int
     engine: Engine
+    pool: Pool[Any] = field(compare=False, repr=False)  # Plans made from this one share it.
 
     signed = ()  # it is part of the layout
     kind = "queue"
@@ -57,7 +59,7 @@ class Parallel(Transform):
         start = super().start_of
         return merge_start([start(worker, left, jobs) for worker in self._team(consumer)])
 
-    def chunks(self, context: Context, start: Position) -> Chunks:
+    async def chunks(self, context: Context, start: Position) -> Chunks:
         try:
             plan = cloudpickle.dumps(self.upstream)
         except Exception as error:
@@ -67,7 +69,13 @@ class Parallel(Transform):
             partial(self._supervised, plan, replace(context, job=Job(consumer)))
             for consumer in self._team(context.job.consumer)
         ]
-        return merge(openers, _in_turn, start)
+        try:
+            async with aclosing(merge(openers, _in_turn, start)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except Exception:
+            self.pool.clear()  # The error may have left a library in a bad state.
+            raise
 
     async def _supervised(self, plan: bytes, context: Context, start: Position) -> Chunks:
         last: Trail = Start(start)  # of the last record that has come
@@ -78,7 +86,8 @@ class Parallel(Transform):
             try:
                 async with AsyncExitStack() as stack:
                     key, trails = stack.enter_context(tally.worker()), Receiver()
-                    parcels = await stack.enter_async_context(aclosing(self.engine(order)))
+                    parcels = self.engine(order, self.pool)
+                    await stack.enter_async_context(aclosing(parcels))
                     async for parcel in parcels:
                         message = parcel.open()
                         tally.workers[key] = message.counts

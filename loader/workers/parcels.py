@@ -63,7 +63,9 @@ class Parcel(NamedTuple):
         return message
 
 
-async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
+async def parcels(
+    order: Order, warned_before: Sequence[warnings.WarningMessage] = ()
+) -> AsyncGenerator[Parcel, None]:
     def packed(**content: Any) -> Parcel:
         news = caught[:]  # a thread may add to it meanwhile
         warned = [(str(w.message), w.category, w.filename, w.lineno) for w in news]
@@ -73,6 +75,7 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
 
     tally, trails = Tally(), Sender()
     with warnings.catch_warnings(record=True) as caught:
+        caught += warned_before
         try:
             plan, (context, start) = map(pickle.loads, order)
             context = replace(context, tally=tally)

@@ -1,4 +1,4 @@
-"""The `process` engine: each worker is a fresh interpreter.
+"""The `process` engine: each worker starts as a fresh interpreter, and serves many epochs.
 
 A fork would copy a parent's threads and locks in whatever state they are in, and
 `multiprocessing`'s spawn would run the user's script again.
@@ -12,42 +12,123 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 
-from loader.util import tasks
-from loader.util.tasks import new_loop
-from loader.workers.channel import Channel, libc
-from loader.workers.parcels import PARCELS_AHEAD, Order, Parcel, WorkerLost, parcels
+from loader.workers import child
+from loader.workers.channel import Channel
+from loader.workers.parcels import Order, Parcel, WorkerLost
+from loader.workers.pool import Pool
 
-_BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import main; main()"
+_BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {child.__name__} import main; main()"
 _ONE_MORE = Parcel(b"", [])
-_SECONDS_TO_EXIT = 1.0
-_PR_SET_PDEATHSIG = 1
+_SECONDS_TO_FINISH = 2.0  # A worker has so long to leave an epoch, or to exit.
 
 
-async def run(order: Order) -> AsyncGenerator[Parcel, None]:
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            process = _start(theirs.fileno())
-        channel = Channel(ours)
+def _inheritance() -> object:
+    """Return what a worker that started now would get from this process."""
+    folder = os.stat(".")
+    return sys.executable, list(sys.path), dict(os.environ), folder.st_dev, folder.st_ino
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._parent, self._inherited = os.getpid(), _inheritance()
+        self._deadline = 0.0
+        self._has_ended = threading.Event()
+        self._control, theirs = socket.socketpair()
+        started: Future[subprocess.Popen[bytes]] = Future()
+        self._keeper = threading.Thread(
+            target=self._keep, args=(theirs, started), name="loader worker", daemon=True
+        )
         try:
-            for part in order:
-                await channel.send(Parcel(part, []))
-            while True:
-                yield await channel.receive()
-                with suppress(ConnectionError):  # what it sent before is still to be had
-                    await channel.send(_ONE_MORE)
-        except (EOFError, ConnectionError):
-            pass
-        finally:
+            with theirs:
+                self._keeper.start()
+                self.process = started.result()
+        except BaseException:
+            self._control.close()
+            self._has_ended.set()
+            raise
+        self._control.setblocking(False)
+
+    def _keep(self, control: socket.socket, started: Future[subprocess.Popen[bytes]]) -> None:
+        """Linux kills the worker when the thread that started it ends, so this one stays."""
+        try:
+            started.set_result(_start(control.fileno()))
+        except Exception as error:
+            started.set_exception(error)
+        self._has_ended.wait()
+
+    async def _agrees(self) -> bool:
+        try:
+            return bool(await asyncio.get_running_loop().sock_recv(self._control, 1))
+        except ConnectionError:
+            return False
+
+    async def wake(self) -> bool:
+        """Tell whether this idle worker is alive, and will do what a fresh one would."""
+        if (self._parent, self._inherited) != (os.getpid(), _inheritance()):
+            return False
+        with suppress(ConnectionError):
+            self._control.send(child.SIGNAL)
+        return await self._agrees()
+
+    @contextmanager
+    def epoch(self) -> Iterator[Channel]:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(self._control, [child.SIGNAL], [theirs.fileno()])
+            try:
+                yield Channel(ours)
+            finally:
+                with suppress(OSError):
+                    ours.shutdown(socket.SHUT_RDWR)  # A forked child may hold this socket too.
+
+    async def finish(self) -> bool:
+        """Wait until it has left its epoch, and tell whether it can serve another."""
+        self._deadline = time.monotonic() + _SECONDS_TO_FINISH
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_FINISH):
+                if await self._agrees():
+                    self._deadline = 0.0
+                    return True
+        return False
+
+    def dismiss(self) -> None:
+        self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_FINISH
+        if os.getpid() == self._parent:
             with suppress(OSError):
-                ours.shutdown(socket.SHUT_RDWR)  # a forked child may hold this socket too
-            await _reap(process)
-    status = process.returncode
-    cause = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-    raise WorkerLost(f"its process ended with {cause}")
+                self._control.shutdown(socket.SHUT_RDWR)  # A forked child may hold it too.
+        else:
+            self.process.returncode = 0  # A forked child must not wait for it, or kill it.
+
+    def _is_exiting(self) -> bool:
+        return self.process.poll() is None and time.monotonic() < self._deadline
+
+    def close(self) -> None:
+        try:
+            while self._is_exiting():
+                time.sleep(0.002)
+        finally:
+            self._kill()
+
+    async def aclose(self) -> None:
+        self.dismiss()
+        try:
+            while self._is_exiting():  # noqa: ASYNC110 (asyncio's own needs a thread)
+                await asyncio.sleep(0.002)
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
+        self._control.close()
+        if os.getpid() == self._parent:
+            self.process.kill()
+            self.process.wait()
+            self._has_ended.set()
+            self._keeper.join()
 
 
 def _start(descriptor: int) -> subprocess.Popen[bytes]:
@@ -56,61 +137,47 @@ def _start(descriptor: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         pass_fds=[descriptor],
         env={"OMP_NUM_THREADS": "1", **os.environ},
-        process_group=0,  # Ctrl-C is for the parent to handle
+        process_group=0,  # Ctrl-C is for the parent to handle.
     )
 
 
-async def _reap(process: subprocess.Popen[bytes]) -> None:
+async def _hire(pool: Pool[Worker]) -> Worker:
+    while worker := pool.take():
+        is_awake = False
+        try:
+            if is_awake := await worker.wake():
+                return worker
+        finally:
+            if not is_awake:
+                await worker.aclose()
+    return Worker()
+
+
+async def _release(worker: Worker, pool: Pool[Worker]) -> None:
+    is_idle = False
     try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_EXIT):
-                while process.poll() is None:  # noqa: ASYNC110 (asyncio's own needs a thread)
-                    await asyncio.sleep(0.002)
+        is_idle = await worker.finish()
     finally:
-        process.kill()
-        process.wait()
+        if is_idle:
+            pool.put(worker)
+        else:
+            await worker.aclose()
 
 
-def main() -> None:
-    descriptor, parent = map(int, sys.argv[1:3])
-    os.set_inheritable(descriptor, False)
-    _die_with(parent)
-    with (
-        socket.socket(fileno=descriptor) as connection,
-        asyncio.Runner(loop_factory=new_loop) as runner,
-        suppress(EOFError, ConnectionError),
-    ):
-        runner.run(_serve(Channel(connection)))
-
-
-def _die_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if sys.platform == "linux":  # this works even while native code holds the GIL
-        libc().prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    threading.Thread(target=watch, daemon=True).start()
-
-
-async def _serve(channel: Channel) -> None:
-    order = Order(*[bytes((await channel.receive()).pickled) for _ in Order._fields])
-    room = asyncio.Semaphore(PARCELS_AHEAD)
-
-    async def produce() -> None:
-        async with aclosing(parcels(order)) as source:
-            async for parcel in source:
-                await room.acquire()
-                await channel.send(parcel)
-
-    async def listen() -> None:
-        while True:
-            await channel.receive()
-            room.release()
-
-    both = [asyncio.create_task(produce()), asyncio.create_task(listen())]
+async def run(order: Order, pool: Pool[Worker]) -> AsyncGenerator[Parcel, None]:
+    worker, is_lost = await _hire(pool), False
     try:
-        await asyncio.gather(*both)
+        with worker.epoch() as channel:
+            for part in order:
+                await channel.send(Parcel(part, []))
+            while True:
+                yield await channel.receive()
+                with suppress(ConnectionError):  # What it sent before is still to be had.
+                    await channel.send(_ONE_MORE)
+    except (EOFError, ConnectionError):
+        is_lost = True
     finally:
-        await tasks.cancel(both)
+        await (worker.aclose() if is_lost else _release(worker, pool))
+    status = worker.process.returncode
+    cause = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+    raise WorkerLost(f"its process ended with {cause}")
