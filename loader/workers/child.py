@@ -5,6 +5,7 @@ left in the middle of a parcel leaves nothing for the next to trip over.
 """
 
 import asyncio
+import math
 import os
 import signal
 import socket
@@ -16,11 +17,14 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 
 from loader.util import tasks
+from loader.util.read_ahead import ReadAhead
 from loader.workers.channel import Channel, libc
 from loader.workers.modules import Modules
-from loader.workers.parcels import PARCELS_AHEAD, Order, parcels
+from loader.workers.parcels import PARCELS_AHEAD, Order, Parcel, parcels
 
 SIGNAL = b"."  # The turn tells what it means. A worker that has to say no ends instead.
+# Workers take strict turns, so without a queue a pause in one would stop them all.
+_QUEUE_BYTES, _MOST_QUEUED = 4 << 20, 8
 _PR_SET_PDEATHSIG = 1
 _SECONDS_BEFORE_TRIMMING = 0.2  # An epoch that follows at once would need the memory again.
 
@@ -91,13 +95,19 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _weight(parcel: Parcel) -> int:
+    """Large arrays have not been copied yet, so nothing may be made until they are sent."""
+    return _QUEUE_BYTES if parcel.arrays else max(len(parcel.pickled), _QUEUE_BYTES // _MOST_QUEUED)
+
+
 async def _serve(channel: Channel, warned: Sequence[warnings.WarningMessage]) -> None:
     order = Order(*[bytes((await channel.receive()).pickled) for _ in Order._fields])
     room = asyncio.Semaphore(PARCELS_AHEAD)
 
     async def produce() -> None:
-        async with aclosing(parcels(order, warned)) as source:
-            async for parcel in source:
+        queue = ReadAhead(parcels(order, warned), math.inf, _QUEUE_BYTES, _weight)
+        async with aclosing(queue):
+            while parcel := await queue.get():
                 await room.acquire()
                 await channel.send(parcel)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from loader.records import Block, ListBlock
 from loader.stats.tally import Counts, Tally
+from loader.workers.gather import gathered
 from loader.workers.trails import Packed, Sender
 
 PARCELS_AHEAD = 3
@@ -79,7 +80,7 @@ async def parcels(
         try:
             plan, (context, start) = map(pickle.loads, order)
             context = replace(context, tally=tally)
-            async with context.resources, aclosing(plan.run(context, start)) as chunks:
+            async with context.resources, aclosing(gathered(plan.run(context, start))) as chunks:
                 async for chunk in chunks:
                     try:
                         parcel = packed(block=_compact(chunk.block), trail=trails.pack(chunk.trail))
