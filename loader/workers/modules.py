@@ -28,6 +28,7 @@ class Modules:
         self._order: dict[str, None] = {}
         self._dropped: set[str] = set()
         sys.meta_path.insert(0, self)
+        gc.freeze()
 
     def find_spec(self, name: str, *_: object) -> None:
         """Note the order in which imports begin. `sys.modules` has that in which they end."""

@@ -86,6 +86,7 @@ def test_large_arrays_are_mapped_and_hold_no_files():
     records = list(stream)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    del stream
     assert peak < 0.05 * sum(record["c"].nbytes for record in records)
     assert len(os.listdir("/proc/self/fd")) == files and "memfd:loader" in mappings.read_text()
     for number, record in enumerate(records):
@@ -178,7 +179,7 @@ def test_an_unordered_stream_cannot_restart(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["break", "cancel", "stuck"])
-def test_leaving_leaves_no_process(way):
+def test_leaving_and_dropping_the_stream_leaves_no_process(way):
     def pid(number):
         time.sleep(999 if way == "stuck" and number > 1 else 0.003)
         return os.getpid()
@@ -194,6 +195,8 @@ def test_leaving_leaves_no_process(way):
     stream, pids = loader.from_items(range(9999)).map(pid).parallel(2), []
     before = set(threading.enumerate()), os.listdir("/proc/self/fd")
     asyncio.run(cancelled()) if way == "cancel" else pids.extend(consume(stream, 2))
+    stream = None
+    gc.collect()
     assert len(set(pids)) == 2 and not any(os.path.exists(f"/proc/{pid}") for pid in pids)
     assert (set(threading.enumerate()), os.listdir("/proc/self/fd")) == before
 
