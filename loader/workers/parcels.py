@@ -13,6 +13,7 @@ import numpy as np
 
 from loader.records import Block, ListBlock
 from loader.stats.tally import Counts, Tally
+from loader.workers.gather import gathered
 from loader.workers.trails import Packed, Sender
 
 PARCELS_AHEAD = 3
@@ -63,7 +64,9 @@ class Parcel(NamedTuple):
         return message
 
 
-async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
+async def parcels(
+    order: Order, warned_before: Sequence[warnings.WarningMessage] = ()
+) -> AsyncGenerator[Parcel, None]:
     def packed(**content: Any) -> Parcel:
         news = caught[:]  # a thread may add to it meanwhile
         warned = [(str(w.message), w.category, w.filename, w.lineno) for w in news]
@@ -73,10 +76,11 @@ async def parcels(order: Order) -> AsyncGenerator[Parcel, None]:
 
     tally, trails = Tally(), Sender()
     with warnings.catch_warnings(record=True) as caught:
+        caught += warned_before
         try:
             plan, (context, start) = map(pickle.loads, order)
             context = replace(context, tally=tally)
-            async with context.resources, aclosing(plan.run(context, start)) as chunks:
+            async with context.resources, aclosing(gathered(plan.run(context, start))) as chunks:
                 async for chunk in chunks:
                     try:
                         parcel = packed(block=_compact(chunk.block), trail=trails.pack(chunk.trail))
