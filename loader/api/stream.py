@@ -208,7 +208,8 @@ class Stream:
 
         `features` gives, by name, a dtype or a dict of `dtype`, `shape` and `default`.
         """
-        parse = Map(self._plan, Call("parse_example", ExampleParser(features)))
+        parser = ExampleParser(features)
+        parse = Map(self._plan, Call("parse_example", parser, several=parser.several))
         return self._with(with_skipping(parse))
 
     def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader.decoders.faults import NotDamage
+from loader.decoders.resizing import reduced_jpeg, resized
 from loader.util import arguments, extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
@@ -62,22 +63,23 @@ class ImageDecoder:
 
     def __call__(self, data: bytes, *, upright: bool = False) -> Any:
         pillow = extras.imported("PIL.Image")
-        image = self._reduced_jpeg(pillow, data, upright) or self._whole(pillow, data, upright)
-        if self._size:
-            image = image.resize(self._size[::-1], pillow.Resampling.BILINEAR)
-        return image if self._holder == "pil" else self._pixels(image)
+        if (pixels := self._resized_jpeg(data, upright)) is None:
+            image = self._whole(pillow, data, upright)
+            if self._size:
+                image = image.resize(self._size[::-1], pillow.Resampling.BILINEAR)
+        elif self._mode == "RGB" and self._holder != "pil":
+            return self._held(pixels)
+        else:
+            image = pillow.fromarray(pixels).convert(self._mode)
+        return image if self._holder == "pil" else self._held(np.array(image))
 
-    def _reduced_jpeg(self, pillow: Any, data: bytes, upright: bool) -> Any:
-        """Decode at the fewest eighths of the size that cover the target. Pillow only halves."""
+    def _resized_jpeg(self, data: bytes, upright: bool) -> Any:
         if not (self._size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
             return None
-        simplejpeg, (height, width) = extras.imported("simplejpeg"), self._size
         with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage.
-            rows, columns, colours, _ = simplejpeg.decode_jpeg_header(data)
+            rows, columns, colours, _ = extras.imported("simplejpeg").decode_jpeg_header(data)
             if rows * columns <= self._max_pixels and colours in ("YCbCr", "Gray"):
-                least = {"min_height": min(height, rows), "min_width": min(width, columns)}
-                image = pillow.fromarray(simplejpeg.decode_jpeg(data, **least))
-                return image if self._mode == "RGB" else image.convert(self._mode)
+                return resized(reduced_jpeg(data, (rows, columns), self._size), self._size)
         return None
 
     def _whole(self, pillow: Any, data: bytes, upright: bool) -> Any:
@@ -104,8 +106,7 @@ class ImageDecoder:
                 raise NotDamage(error) from error
             raise
 
-    def _pixels(self, image: Any) -> Any:
-        pixels = np.array(image)
+    def _held(self, pixels: Any) -> Any:
         if self._dtype == "float32":
             pixels = pixels.astype(np.float32) / np.float32(255)
         if self._holder == "numpy":

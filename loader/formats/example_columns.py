@@ -4,6 +4,7 @@ Every step moves a NumPy array of offsets, one for each record. Only the usual s
 followed, and every byte is accounted for. Anything else is left to protobuf.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,12 @@ _LONGEST_LENGTH, _LONGEST_INTEGER, _LONGEST_NAME = 5, 10, 256  # in bytes
 class Column(NamedTuple):
     values: Any  # of all records, end to end: an array of numbers, or a list of bytes
     counts: Indices
+
+    def split(self, edges: Indices) -> list["Column"]:
+        """Return the records between each edge and the next."""
+        places = np.append(0, self.counts.cumsum())[edges].tolist()
+        spans = zip(pairwise(places), pairwise(edges.tolist()), strict=True)
+        return [Column(self.values[slice(*own)], self.counts[slice(*rows)]) for own, rows in spans]
 
 
 def _refuse(condition: Any) -> None:

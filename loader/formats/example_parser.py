@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from loader.errors import FormatError
 from loader.formats import examples
-from loader.formats.example_columns import columns_of
+from loader.formats.example_columns import Column, columns_of
 from loader.records import ListBlock
 from loader.records.collate import collate, column_of
 from loader.util import arguments
 
 # Each key of a spec has a counterpart in TensorFlow's FixedLenFeature and its kin.
+_MOST_BYTES_AT_ONCE = 4 << 20
 _KEYS = {"dtype": "dtype", "shape": "shape", "default": "default_value"}
 _ALIASES = {"string": "bytes", "int": "int64", "float": "float32"}
 _NUMBERS = ("int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "float32", "float64")
@@ -108,20 +109,36 @@ class ExampleParser:
         if not isinstance(record, list) or not all(map(isinstance, record, repeat(bytes))):
             raise TypeError(f"parse_example takes bytes or a batch of them, not {record!r:.60}")
         with suppress(ValueError):  # one by one, they are all read, or the culprit is named
-            return self._all(record)
+            return self._batch(columns_of(record), len(record))
         places = (f"record {index} of the batch: " for index in range(len(record)))
         return collate(ListBlock(list(map(self._one, record, places))))
 
-    def _all(self, records: list[bytes]) -> dict[str, Any]:
-        columns, batch = columns_of(records), {}
+    def several(self, batches: list[Any]) -> list[Any] | None:
+        """Parse usual batches together, since NumPy has a cost for each call however short."""
+        if len(batches) < 2 or not all(type(batch) is list and batch for batch in batches):
+            return None
+        records = list(chain.from_iterable(batches))
+        if set(map(type, records)) != {bytes} or sum(map(len, records)) > _MOST_BYTES_AT_ONCE:
+            return None
+        with suppress(ValueError):
+            edges = np.cumsum([0, *map(len, batches)])
+            parts = {name: column.split(edges) for name, column in columns_of(records).items()}
+            return [
+                self._batch({name: each[number] for name, each in parts.items()}, len(batch))
+                for number, batch in enumerate(batches)
+            ]
+        return None
+
+    def _batch(self, columns: dict[str, Column], count: int) -> dict[str, Any]:
+        batch = {}
         for name in columns if self._specs is None else self._specs:
             spec, column = self._specs[name] if self._specs else None, columns.get(name)
             if column and (column.counts == column.counts[0]).all():
                 spec = spec or _Spec(_kind_of(column.values))
                 shape = (-1,) if spec.shape is None else spec.shape
-                batch[name] = _Spec(spec.dtype, (len(records), *shape)).shaped(column.values)
+                batch[name] = _Spec(spec.dtype, (count, *shape)).shaped(column.values)
             else:
-                rows: list[Any] = [None] * len(records)
+                rows: list[Any] = [None] * count
                 if column:
                     rows = np.split(column.values, column.counts.cumsum()[:-1])
                 batch[name] = column_of(list(map(spec.shaped if spec else np.array, rows)))

@@ -26,7 +26,7 @@ _RECENT_KEYS = 2048
 
 
 class _RecentKeys:
-    """It also keeps the first few, which come back last in an archive that is packed field by field."""
+    """It also keeps the first few, which come back last if an archive is packed field by field."""
 
     def __init__(self) -> None:
         self._keys: list[str] = []

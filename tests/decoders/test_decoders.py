@@ -18,7 +18,7 @@ from sklearn.datasets import load_sample_image
 from webdataset.autodecode import imagehandler
 
 import loader
-from loader.decoders import images
+from loader.decoders import images, resizing
 from servers import answering, send
 from support import parquet_bytes, plain, until_error
 
@@ -217,6 +217,13 @@ class TestImageSize:
         data = made(lambda file: Image.fromarray(PIXELS).save(file, format))
         sized, whole = decoded("jpg", data, spec, image_size=(16, 24)), decoded("jpg", data, spec)
         assert type(sized) is type(whole) and plain(np.asarray(sized)) == plain(np.asarray(whole))
+
+    @pytest.mark.parametrize("size", [224, (50, 70), (900, 31), 1])
+    def test_both_resizers_agree_within_a_level(self, size, monkeypatch):
+        assert resizing._simd()
+        fast = decoded("jpg", self.saved(), image_size=size)
+        monkeypatch.setattr(resizing, "_simd", lambda: None)
+        assert np.abs(decoded("jpg", self.saved(), image_size=size).astype(int) - fast).max() <= 1
 
     def test_damage_and_limits_are_as_without_it(self):
         data = self.saved()

@@ -116,7 +116,7 @@ def random_examples(rng):
 
 
 def test_batches_of_examples():
-    in_bulk = 0
+    in_bulk = in_halves = 0
     for seed in range(600 * SEEDS):
         records, spec = random_examples(random.Random(seed))
         parse = loader.from_items([]).parse_example(spec)._plan.call.function
@@ -127,8 +127,12 @@ def test_batches_of_examples():
                 parse(records)
             continue
         batch = parse(records)
+        halves = [records[: len(records) // 2], records[len(records) // 2 :]]
+        if together := parse.several(halves):
+            assert repr(plain(together)) == repr(plain(list(map(parse, halves)))), seed
+            in_halves += 1
         assert repr(plain(batch)) == repr(plain(collate(ListBlock(expected)))), seed
         assert all(c.flags.writeable for c in batch.values() if isinstance(c, np.ndarray))
         with suppress(ValueError):
             in_bulk += bool(example_columns.columns_of(records))
-    assert in_bulk > 150
+    assert in_bulk > 150 and in_halves > 50

@@ -34,6 +34,8 @@ class Call:
     is_async: bool = False
     kind: Kind = "stage"
     gets_data: Callable[[], bool] = bool  # from files
+    # This gives the results for a list of records at once, or None to have them called one by one.
+    several: Callable[[list[Any]], list[Any] | None] | None = None
 
     @classmethod
     def of(cls, stage: str, function: Callable[..., Any]) -> "Call":
@@ -76,6 +78,9 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
         rows, done = chunk.block.rows(), 0
         if chunk.block.is_plain:  # A filter passes on what its function has done to these rows.
             chunk = Chunk(ListBlock(rows), chunk.trail)
+        if call.several and (all_results := call.several(rows)):
+            yield chunk, all_results
+            continue
         while done < len(rows):
             size, deadline = pacer.next_slice()
             results: list[Any] = []
