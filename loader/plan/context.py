@@ -45,7 +45,7 @@ class Context:
         return () if self.job.is_everything else (self.job.consumer, self.job.generation)
 
     def one_of(self, count: int, share: float) -> Context:
-        """For one of `count` streams that are open at once, with this share of the budget."""
+        """Return the context of one of `count` open streams, with this share of the budget."""
         return replace(self, siblings=self.siblings * count, budget_share=self.budget_share * share)
 
     def for_inner_stream(self, stage: int, number: int) -> Context:

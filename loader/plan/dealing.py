@@ -35,7 +35,7 @@ class Consumer(NamedTuple):
         return self.ranks == self.workers == 1
 
     def portion(self, total: int, unit: int = 1) -> int:
-        """This worker's part of a count that is meant for its whole rank."""
+        """Return this worker's part of a count that is meant for its whole rank."""
         units, rest = divmod(total, unit)
         rounds, extra = divmod(units, self.workers)
         return (rounds + (self.worker < extra)) * unit + rest * (self.worker == extra)
@@ -60,7 +60,7 @@ def range_of(cuts: Cuts, size: int) -> tuple[int, int]:
 
 
 def stride_of(cuts: Cuts) -> tuple[int, int]:
-    """Cuts as the first record's index and the step to the next."""
+    """Express cuts as the first record's index and the step to the next."""
     first, step = 0, 1
     for part, parts in cuts:
         first, step = first + part * step, step * parts
@@ -99,7 +99,7 @@ class Manifest:
         return self._shares(consumer, rotation)[1][consumer.worker]
 
     def loads(self, consumer: Consumer, rotation: Rotation) -> list[list[int]]:
-        """The weight of each rank's share, and of each share among this rank's workers."""
+        """Return the weight of each rank's share, and of each share among this rank's workers."""
         deals = self._shares(consumer, rotation)
         return [[sum(map(self.weight, share)) for share in shares] for shares in deals]
 
@@ -120,9 +120,9 @@ class Manifest:
         rotation: Rotation,
         at_any_cost: bool = False,
     ) -> list[list[Piece]]:
-        """One hand for each load: the heaviest piece first, to whoever has the least.
+        """Return a share for each load. The heaviest piece goes first, to whoever has the least.
 
-        The pieces are sorted by shard, and so is each hand.
+        The pieces are sorted by shard, and so is each share.
         """
         takers = len(loads)
         if takers == 1:

@@ -42,7 +42,7 @@ class Traits:
 
     @property
     def is_per_record(self) -> bool:
-        """Whether it treats each record by itself, and passes its position on unchanged."""
+        """Tell whether it treats each record by itself, and passes its position on unchanged."""
         return not (self.holds_records or self.batch_size or self.selects or self.workers)
 
     @property

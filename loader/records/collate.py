@@ -1,7 +1,9 @@
 """Turning records into a batch of columns, and back."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,9 @@ def collate(block: Block) -> Any:
 
 def _by_field(rows: list[Any], column: Callable[[list[Any]], Any]) -> Any:
     kinds = set(map(type, rows))
+    if kinds == {dict} and len(set(map(len, rows))) == 1:
+        with suppress(KeyError):  # Most batches have the same fields throughout.
+            return {name: column(list(map(itemgetter(name), rows))) for name in rows[0]}
     if all(issubclass(kind, Mapping) for kind in kinds):
         names = dict.fromkeys(chain.from_iterable(rows))
         return {name: column([row.get(name) for row in rows]) for name in names}
@@ -56,7 +61,7 @@ def _collate_parts(block: MixedBlock) -> Any:
 
 
 def column_of(values: list[Any]) -> Any:
-    """An array if one holds the values exactly, else the list."""
+    """Return an array if one holds the values exactly, and otherwise the list."""
     kinds = set(map(type, values))
     if all(issubclass(kind, np.ndarray) for kind in kinds):
         alike = len({(value.shape, value.dtype.kind) for value in values}) == 1
@@ -76,7 +81,7 @@ def column_of(values: list[Any]) -> Any:
 
 
 def uncollate(batch: Any) -> Iterable[Any]:
-    """The records of a dict of columns, a tuple of columns, or one column."""
+    """Return the records of a dict of columns, a tuple of columns, or one column."""
     if isinstance(batch, Mapping):
         return [dict(zip(batch, values, strict=True)) for values in _side_by_side(batch)]
     if isinstance(batch, tuple) and all(map(_is_column, batch)):

@@ -80,7 +80,7 @@ class Checkpoint:
 
 
 def _unwrapped(saved: Any) -> Iterator[Any]:
-    """A state, or those of the workers in the state of torchdata's StatefulDataLoader."""
+    """Yield the state, or those of the workers in a state of torchdata's StatefulDataLoader."""
     if isinstance(saved, Mapping) and "_snapshot" in saved:
         if saved.get("_steps_since_snapshot"):
             raise StateError(

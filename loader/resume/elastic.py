@@ -35,7 +35,7 @@ def check_portable(listed: Stage) -> None:
 
 
 def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Position:
-    """Where a bound plan starts. `states` are those of all ranks, or of this one if they stay."""
+    """Return a bound plan's start, from the states of all ranks, or of this one if they stay."""
     takes = [step.traits.takes for step in final_steps(plan) if step.traits.takes is not None]
     taken = {state.layout.consumer.rank: [0] * len(takes) for state in states}
     entries: list[Entry] = []
@@ -58,7 +58,7 @@ def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Po
 def _entries(
     position: Position, consumer: Consumer, workers: int, taken: list[int], depth: int = 0
 ) -> Iterator[Entry]:
-    """The jobs in a position, which may be that of several `workers`. Adds up its takes."""
+    """Yield the jobs in a position, which may be that of several workers, and add up its takes."""
     if position is None:
         for worker in range(workers):
             each = consumer._replace(worker=worker, workers=workers) if workers > 1 else consumer

@@ -32,7 +32,7 @@ def _digest(listed: Stage) -> str:
 
 
 def _settings(listed: Stage, shards: int) -> dict[str, str]:
-    """What the digests cover, by name. Stages of one kind list their values together."""
+    """Return what the digests cover, by name. Stages of one kind list their values together."""
     resizable = set(map(id, _resizable_batches(listed)))
     found: dict[str, list[Any]] = defaultdict(list, {_SHARDS: [shards]})
     for stage in listed.all_stages():

@@ -196,7 +196,7 @@ class Iteration:
 
 
 def _drawn(position: Position) -> Iterator[tuple[int, ...]]:
-    """What each worker in this position has drawn from the streams of a mix."""
+    """Return what each worker in this position has drawn from the streams of a mix."""
     if position and "jobs" in position:
         if progress := progress_of(position["jobs"][0]):
             yield progress.drawn

@@ -9,13 +9,15 @@ from time import perf_counter
 from typing import Any, Self
 
 from loader.plan import Stage
-from loader.records import Chunk
+from loader.records import Chunk, FieldBlock
 from loader.resume.state import Layout
 from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread
 from loader.stats.report import Stats
 from loader.util.read_ahead import ReadAhead
 
+# So few new dicts stay in the processor's cache, and do not set off the garbage collector.
+_ROWS_AT_ONCE = 400
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
 
@@ -24,25 +26,30 @@ class _Iterator:
     def __init__(self, iteration: Iteration) -> None:
         self.iteration = iteration
         self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
+        self._rest: Chunk | None = None  # of a chunk that is handed out in parts
         self._cursor: Cursor
         self._ended = False
         self._error: BaseException | None = None
         weakref.finalize(self, iteration.stop_clock)  # as after a `break`
 
     def state_dict(self) -> dict[str, Any]:
-        """A small JSON dict that describes what this iterator has handed out."""
+        """Return a small JSON dict that describes what this iterator has handed out."""
         return self.iteration.state_dict()
 
     def stats(self) -> Stats:
         return Stats([self.iteration.snapshot()])
 
     def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
+        self._rest = None
+        if len(chunk) > _ROWS_AT_ONCE and isinstance(chunk.block, FieldBlock):
+            self._rest = chunk.slice(_ROWS_AT_ONCE, len(chunk))
+            chunk = chunk.slice(0, _ROWS_AT_ONCE)
         self._rows = chunk.block.rows()[::-1]
         self._cursor = self.iteration.hand_out(chunk, asked_at, fill)
         return self._rows.pop()
 
     def _end(self) -> None:
-        self._ended, self._rows = True, []
+        self._ended, self._rows, self._rest = True, [], None
         self.iteration.finish()
 
     def _repeat_error(self) -> None:
@@ -66,7 +73,7 @@ class StreamIterator(_Iterator):
             asked_at = perf_counter()
             try:
                 fill = self._started().fill
-                if chunk := self._started().get():
+                if chunk := self._rest or self._started().get():
                     return self._begin(chunk, asked_at, fill)
                 self.iteration.finish(asked_at)
             except BaseException as error:
@@ -114,7 +121,7 @@ class AsyncStreamIterator(_Iterator):
                     asked_at, fill = perf_counter(), self._queue.fill if self._queue else 0
                     if self._rows:  # fetched by another task that shares this iterator
                         return await self.__anext__()
-                    if not self._ended and (chunk := await self._started().get()):
+                    if not self._ended and (chunk := self._rest or await self._started().get()):
                         return self._begin(chunk, asked_at, fill)
                     self.iteration.finish(asked_at)
             except asyncio.CancelledError:
@@ -148,7 +155,7 @@ class AsyncStreamIterator(_Iterator):
 
 
 def chunks_of(plan: Stage) -> Generator[Chunk, None, None]:
-    """All of a plan's output, for our own code that works on whole chunks."""
+    """Yield all of a plan's output, for our own code that works on whole chunks."""
     with closing(LoopThread(Iteration(plan, 0, Layout(), None).chunks(), depth=1)) as thread:
         while chunk := thread.get():
             yield chunk

@@ -130,6 +130,6 @@ def wait_for(function: Callable[[], Awaitable[Result]]) -> Result:
 
 
 async def on_another_loop(function: Callable[[], Awaitable[object]]) -> None:
-    """For long work in Python, which would hold up the caller's loop."""
+    """Run long work in Python here, since it would hold up the caller's loop."""
     with Threads(1) as waiter, closing(_running_once(function)) as thread:
         await asyncio.wrap_future(waiter.submit(thread.get))

@@ -1,9 +1,13 @@
 """Reading a Parquet shard by row group. A position is [version, rows handed out]."""
 
+import math
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +20,18 @@ from loader.shards.reading import Footer, Reading
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.util import tasks
+from loader.util.read_ahead import ReadAhead
 
 _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 # The footers that are kept may take this part of the budget. Parsed, they are far larger.
 _FOOTERS_SHARE, _FEWEST_FOOTERS = 1 / 32, 4
+# Small fetches are decoded early, unless other open shards keep the threads busy anyway.
+_FETCHES_AHEAD, _SMALL_FETCHES_A_SHARE = 3, 16
+
+
+class _Fetch(NamedTuple):
+    groups: range
+    spans: list[Span]
 
 
 class _Tailed:
@@ -60,32 +72,65 @@ async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
 
 
 async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
-    file, name, window = reading.file, reading.file.address.name, reading.window
-    threads, tail = reading.threads, await _read_tail(reading)
-    tailed = _Tailed(file, tail, file.size or len(tail))
-    footer = Footer(max(_TAIL_BYTES, footer_length(name, tail, file.size or len(tail))))
+    file, window, tail = reading.file, reading.window, await _read_tail(reading)
+    tailed = _Tailed(file, tail, size := file.size or len(tail))
+    footer = Footer(max(_TAIL_BYTES, footer_length(file.address.name, tail, size)))
     footer = _shared(reading, footer) if cuts else footer
     async with footer.parsing:
-        shard = footer.shard or await tailed.shard(threads, reading.options.columns)
+        shard = footer.shard or await tailed.shard(reading.threads, reading.options.columns)
         if reading.options.skips_damage and not footer.shard:
-            await threads.call(shard.check_spans)  # or looking ahead would decide what is lost
+            # Otherwise looking ahead would decide what is lost.
+            await reading.threads.call(shard.check_spans)
         footer.shard = shard
     done, stop = shard.rows_of(cuts)
-    done = max(done, start[1] if start else 0)
-    for groups, spans in _fetch_plan(shard, done, stop, window):
-        fragments = await tasks.in_parallel(tailed.fetch, spans, window.connections)
-        await reading.active.wait()  # fetching early is cheap; decoded rows are far larger
-        for group in groups:
-            row, end = shard.first_rows[group : group + 2]
-            decode = partial(shard.decode, group, fragments, window.block_bytes)
-            blocks = await _blocks(reading, decode, end - row)
-            while row < min(end, stop) and (block := await threads.call(next, blocks, None)):
-                if row + len(block) > done:
-                    unseen = block.slice(max(0, done - row), stop - row)
-                    trail = InFile.of_rows(name, [file.version], max(row, done), len(unseen))
-                    yield Chunk(unseen, trail, block.nbytes)
-                row += len(block)
-        del fragments, decode, blocks  # before the next row group's are fetched
+    rows = range(max(done, start[1] if start else 0), stop)
+    plan, upcoming = _fetch_plan(shard, rows, window), None
+    begun: deque[ReadAhead[Chunk]] = deque()
+    try:
+        while True:
+            ahead = _fetches_ahead(reading)
+            if len(begun) <= ahead and (upcoming := upcoming or next(plan, None)):
+                is_small = _bytes_in(upcoming.spans) <= window.share // _SMALL_FETCHES_A_SHARE
+                if is_small or not begun:
+                    chunks = _decoded(reading, tailed, shard, upcoming, rows)
+                    most = math.inf if ahead else 0
+                    begun.append(ReadAhead(chunks, most, window.block_bytes, attrgetter("nbytes")))
+                    upcoming = None
+                    continue
+            if not begun:
+                return
+            if chunk := await begun[0].get():
+                yield chunk
+            else:
+                begun.popleft()
+    finally:
+        await tasks.cancel([each.task for each in begun])
+
+
+def _fetches_ahead(reading: Reading) -> int:
+    """Damage is counted as it is decoded, so a stream that skips it decodes nothing out of turn."""
+    if reading.options.skips_damage or not reading.window.is_in_demand:
+        return 0
+    return _FETCHES_AHEAD // reading.window.cycle_length
+
+
+async def _decoded(
+    reading: Reading, tailed: _Tailed, shard: ParquetShard, fetch: _Fetch, rows: range
+) -> Chunks:
+    file, window, threads = reading.file, reading.window, reading.threads
+    fragments = await tasks.in_parallel(tailed.fetch, fetch.spans, window.connections)
+    await reading.active.wait()  # Fetching early is cheap, but decoded rows are far larger.
+    for group in fetch.groups:
+        row, end = shard.first_rows[group : group + 2]
+        decode = partial(shard.decode, group, fragments, window.block_bytes)
+        blocks = await _blocks(reading, decode, end - row)
+        while row < min(end, rows.stop) and (block := await threads.call(next, blocks, None)):
+            first = max(row, rows.start)
+            if first < row + len(block):
+                unseen = block.slice(first - row, rows.stop - row)
+                trail = InFile.of_rows(file.address.name, [file.version], first, len(unseen))
+                yield Chunk(unseen, trail, block.nbytes)
+            row += len(block)
 
 
 def _shared(reading: Reading, new: Footer) -> Footer:
@@ -117,7 +162,7 @@ async def _blocks(
 
 
 async def _read_tail(reading: Reading) -> bytes:
-    """The file's last bytes, or all of it from a server that ignores ranges."""
+    """Return the file's last bytes, or all of it from a server that ignores ranges."""
     file, fragments, held = reading.file, [], 0
     async with aclosing(file.read(-_TAIL_BYTES)) as source:
         async for fragment in source:
@@ -135,21 +180,21 @@ async def _read_tail(reading: Reading) -> bytes:
     return b"".join(fragments)
 
 
-def _fetch_plan(
-    shard: ParquetShard, row: int, stop_row: int, window: Window
-) -> Iterator[tuple[range, list[Span]]]:
-    """The row groups of these rows. Small ones share a fetch, more of them each time."""
-    group = bisect_right(shard.first_rows, row) - 1
-    count = bisect_left(shard.first_rows, stop_row) if row < stop_row else 0
+def _fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[_Fetch]:
+    """Yield the row groups of these rows. Small ones share a fetch, more of them each time."""
+    group = bisect_right(shard.first_rows, rows.start) - 1
+    count = bisect_left(shard.first_rows, rows.stop) if rows else 0
     most_groups = 1
     while group < count:
         stop, spans = group + 1, shard.spans(group)
         while stop < min(count, group + most_groups):
             wider = merged(spans + shard.spans(stop))
-            if sum(end - start for start, end in wider) > max(
-                2 * window.fragment_bytes, window.ahead()
-            ):
+            if _bytes_in(wider) > max(2 * window.fragment_bytes, window.ahead()):
                 break
             stop, spans = stop + 1, wider
-        yield range(group, stop), spans
+        yield _Fetch(range(group, stop), spans)
         group, most_groups = stop, min(2 * most_groups, count)
+
+
+def _bytes_in(spans: list[Span]) -> int:
+    return sum(stop - first for first, stop in spans)

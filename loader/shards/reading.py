@@ -19,8 +19,8 @@ from loader.util.tasks import CORES, Threads, TimedThreads
 if TYPE_CHECKING:
     from loader.formats.parquet import ParquetShard
 
-# Each one grows a heap of its own, so there are no more than can be busy beside the loop.
-CPU_THREADS = max(1, min(8, CORES - 1))
+# Each one grows a heap of its own, so there are no more than can be busy.
+CPU_THREADS = min(8, CORES)
 _MOST_SHORT_READS = 64
 
 

@@ -78,7 +78,7 @@ class FromGenerator(Unfetched):
 
 
 def _name(value: Any) -> str:
-    """What is the same in every process. A URL's query may be a signature."""
+    """Keep what is the same in every process. A URL's query may be a signature."""
     is_plain = isinstance(value, str | int | float | os.PathLike)
     return str(value).partition("?")[0] if is_plain else type(value).__name__
 

@@ -121,7 +121,7 @@ class Pack(Transform):
         return tokens
 
     def _tokens(self, block: Block, trail: Trail) -> tuple[Any, Any, Exception | None]:
-        """The tokens and lengths of the documents before the first bad one, and its error."""
+        """Return the tokens and lengths of the documents before any bad one, and its error."""
         if isinstance(block, ColumnBlock) and (found := block.integer_lists(self.field)):
             return *found, None
         documents: list[Any] = []

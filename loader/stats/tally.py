@@ -98,7 +98,7 @@ class Tally:
 
     @contextmanager
     def worker(self) -> Iterator[object]:
-        """A key of `workers` for as long as one worker runs."""
+        """Give a key of `workers` that lasts for as long as one worker runs."""
         try:
             yield (key := object())
         finally:
@@ -107,7 +107,7 @@ class Tally:
             self.workers = running
 
     def is_first(self, subject: object) -> bool:
-        """For a warning that an iteration should give once."""
+        """Tell whether `subject` is new, so that an iteration warns of it only once."""
         is_new = subject not in self._warned_of
         self._warned_of.add(subject)
         return is_new

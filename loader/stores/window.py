@@ -51,6 +51,11 @@ class Window:
     def consumed(self, nbytes: int) -> None:
         self._consumed += nbytes
 
+    @property
+    def is_in_demand(self) -> bool:
+        """Tell whether the consumer has taken more than a look."""
+        return self._consumed > self.block_bytes
+
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
         """Return the bytes that one read may hold in ranges that it has not reached yet.
 

@@ -23,13 +23,13 @@ _suspects: ContextVar[tuple[Callable[[], Iterable[str]], ...]] = ContextVar("sus
 
 
 def _beginning(found: re.Match[str]) -> str:
-    """The program and its first argument. Less than that, amid prose, begins no longer command."""
+    """Return the program and its first argument. Amid prose, less begins no longer command."""
     words = found["text"].split()[:2]
     return " ".join(words) + _END * (len(words) < 2 and found["begins_a_value"] is None)
 
 
 def commands_in(records: Iterable[Any]) -> set[str]:
-    """The beginning of each command, at any depth of these records."""
+    """Find the beginning of each command, at any depth of these records."""
     found: set[str] = set()
     pending = list(records)
     while pending:

@@ -54,7 +54,7 @@ async def _shareable(plan: Stage, epoch: int) -> Stage:
 
 
 async def _selected(source: Sharded, steps: list[Transform], epoch: int) -> Stage:
-    """A plan that gives each consumer its share of what these steps give a sole one."""
+    """Return a plan that gives each consumer its share of what these steps give a sole one."""
     if any(step.traits.takes is not None for step in steps):
         return Stride(chained(source, steps))
     if not all(step.traits.is_per_record or step.traits.selects for step in steps):

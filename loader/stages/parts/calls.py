@@ -53,7 +53,7 @@ class Call:
         parallelism: int | Autotune | None,
         finish: Callable[[Any, Any], Any] | None = None,
     ) -> "Call":
-        """For a stage that takes `num_parallel_calls`, which `stats()` may then advise."""
+        """Make the call of a stage that takes `num_parallel_calls`, which `stats()` may advise."""
         call = cls.of(stage, function)
         if parallelism is not AUTOTUNE:
             parallelism = arguments.integer_or_default("num_parallel_calls", parallelism)

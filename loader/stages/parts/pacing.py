@@ -17,13 +17,13 @@ class Pacer:
         self._size = 1
 
     def next_slice(self) -> tuple[int, float]:
-        """The most records for the next slice, and the `perf_counter` time to end it at."""
+        """Return the most records for the next slice, and the `perf_counter` time to end it at."""
         size, self._size = self._size, min(2 * self._size, CHUNK_RECORDS)
         return size, perf_counter() + SLICE_SECONDS
 
 
 async def paced(items: Iterator[Any]) -> AsyncGenerator[list[Any], None]:
-    """Slices of `items`. An error comes after the items before it."""
+    """Yield slices of `items`. An error comes after the items before it."""
     pacer = Pacer()
     while True:
         (size, deadline), rows = pacer.next_slice(), []

@@ -39,7 +39,7 @@ class Sharded(Source):
         return {name: value for name, value in vars(self).items() if name != "manifest"}
 
     def after(self, position: Position) -> Self:
-        """What a sole consumer has still to read at this position of an unshuffled pass."""
+        """Return what a sole consumer has still to read at this position of an unshuffled pass."""
         pieces = self.manifest.pieces
         begun = sorted(filter(None, position["ring"]), key=lambda slot: slot[0])
         rest = [Piece(pieces[index].shard, pieces[index].cuts, floor) for index, floor in begun]

@@ -27,13 +27,13 @@ class Keys:
     size: int
 
     def of(self, numbers: Numbers) -> Numbers:
-        """Keys in fixed point, so that no rounding differs between machines."""
+        """Keys are in fixed point, so that no rounding differs between machines."""
         fraction = seeds.random_bits(self.seed, numbers) >> np.uint64(64 - _FRACTION_BITS)
         spread = 2 * self.size * fraction.astype(np.int64)
         return np.abs(((numbers - self.size) << _FRACTION_BITS) + spread)
 
     def held_after(self, count: int) -> Numbers:
-        """The numbers in the buffer after `count` inputs, ascending."""
+        """Return the numbers in the buffer after `count` inputs, ascending."""
         earlier = np.arange(max(0, count - 3 * self.size), count - 1, dtype=np.int64)
         by_key = earlier[np.argsort(self.of(earlier), kind="stable")]
         return np.append(np.sort(by_key[max(0, len(by_key) - self.size + 1) :]), count - 1)
