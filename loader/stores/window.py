@@ -41,7 +41,7 @@ class Window:
         )
         self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
-        self.block_bytes = max(self.fragment_bytes, min(4 * self.fragment_bytes, self.share // 16))
+        self.block_bytes = max(min(4 * self.fragment_bytes, self.share // 16), _SMALLEST_FRAGMENT)
         self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
         self._consumed = 0

@@ -10,7 +10,7 @@ import pytest
 
 import loader
 from loader.formats.parquet import ParquetShard
-from support import ids, write, write_shards
+from support import ids, until_error, write, write_shards
 
 LONG, ROWS, BUDGET = "x" * 20_000, 2000, 8 << 20
 DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
@@ -91,3 +91,21 @@ def test_a_footer_is_not_used_for_another_version(tmp_path, monkeypatch):
     new = write(tmp_path / "new.parquet", range(10, 13), group=1, pad=100)
     monkeypatch.setattr(ParquetShard, "decode", replacing)
     assert ids(loader.read(path, prefetch_input_elements=0).reshard()) == [0, 11, 12]
+
+
+def test_small_row_groups_are_decoded_ahead_within_the_budget(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.parquet", range(8000), pad=4000, group=20)
+    decoded = spy(monkeypatch, "decode")
+    stream = loader.read(path, max_buffer_bytes=4 << 20)
+    leads = [20 * len(decoded) - row["id"] for row in stream]
+    assert sorted(group for _, group, *_ in decoded) == list(range(400))
+    assert 40 < max(leads) < (4 << 20) // 4000
+
+
+def test_damage_that_is_decoded_ahead_waits_for_its_turn(tmp_path):
+    path = write(tmp_path / "a.parquet", range(8000), pad=4000, group=20)
+    start = pq.read_metadata(path).row_group(300).column(0).dictionary_page_offset
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + bytes(8) + data[start + 8 :])
+    rows, error = until_error(loader.read(path), loader.FormatError)
+    assert ids(rows) == list(range(6000)) and "row group 300" in str(error)

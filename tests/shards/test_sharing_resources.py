@@ -50,3 +50,11 @@ def test_sources_with_other_headers_keep_their_own():
         sources = [loader.read(f"{base}/{key}.jsonl", headers={"X-Key": key}) for key in "ab"]
         assert list(loader.mix(sources, stop="all")) == [1, 1]
     assert seen == {"/a.jsonl": "a", "/b.jsonl": "b"}
+
+
+def test_the_sources_of_a_mix_list_a_repository_once_and_at_one_commit(hub):
+    hub.push("org/data", {f"{n}.jsonl": f"{n}\n" for n in range(4)})
+    sources = [loader.read(f"hf://datasets/org/data/{n}*.jsonl") for n in range(4)]
+    assert sorted(loader.mix(sources, stop="all")) == [0, 1, 2, 3]
+    asked = [path for _, path, _ in hub.requests]
+    assert [sum(f"/{kind}/" in path for path in asked) for kind in ("revision", "tree")] == [1, 1]
