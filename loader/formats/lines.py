@@ -104,7 +104,6 @@ def _containers_in(value: Any) -> list[Any]:
 
 class JsonLinesParser(LineParser):
     objects_only = False
-    slice_bytes = 1 << 20
 
     def parse_lines(self, lines: list[bytes], offsets: list[int], final: bool) -> int:
         rest, done = iter(lines), 0

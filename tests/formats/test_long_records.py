@@ -49,7 +49,8 @@ def outcome(data, step, options):
         parser.finish()
     except loader.FormatError as error:
         failure = str(error)
-    return parser.drain(), list(map(str, parser.skipped)), failure
+    block, *places = parser.drain()
+    return (block.rows(), *places), list(map(str, parser.skipped)), failure
 
 
 def test_long_csv_rows_give_the_records_positions_and_errors_of_short_ones(monkeypatch):
@@ -71,7 +72,7 @@ def test_long_csv_rows_give_the_records_positions_and_errors_of_short_ones(monke
         )
         cases.append((text.encode(errors="surrogateescape"), rng.choice([1, 7]), options))
     usual = [outcome(*case) for case in cases]
-    assert sum(len(parsed.records) for parsed, _, _ in usual) > 5000
+    assert sum(len(rows) for (rows, _, _), _, _ in usual) > 5000
     monkeypatch.setattr(csv, "LONG_RECORD", 0)
     monkeypatch.setattr(csv_long_rows, "_SHORTEST_STEP", 1)
     assert [outcome(*case) for case in cases] == usual
@@ -82,4 +83,4 @@ def test_long_json_elements_end_at_their_byte(monkeypatch):
     parser = parser_for("json", "a.json", "a.json", FormatOptions())
     parser.feed('["é😀abc", "ü"]'.encode())
     parser.finish()
-    assert list(parser.drain().ends) == [12, 18]
+    assert list(parser.drain()[1]) == [12, 18]
