@@ -39,7 +39,7 @@ from loader.stages.take import Take
 from loader.stats.report import Stats
 from loader.util import arguments, extras
 from loader.util.arguments import AUTOTUNE, Autotune
-from loader.workers.pool import Pool
+from loader.workers.pool import WorkerPool
 
 if TYPE_CHECKING:
     from loader.integrations.dataloader.epochs import DataLoader
@@ -299,7 +299,9 @@ class Stream:
             raise ValueError("this stream is parallel already")
         run = extras.imported(_ENGINES[arguments.choice("engine", engine, _ENGINES)]).run
         # Ready records wait in the iterator's queue, so a step never waits for the loop.
-        return self._with(Prefetch(Parallel(self._plan, workers, run, Pool(workers)), depth=2))
+        return self._with(
+            Prefetch(Parallel(self._plan, workers, run, WorkerPool(workers)), depth=2)
+        )
 
     def to_dataloader(
         self,

@@ -17,7 +17,7 @@ from loader.formats.parquet_sizes import PAGE_HEAD_BYTES, fixed_size, strings_si
 from loader.formats.parser import refuse_a_pointer
 from loader.records import CHUNK_RECORDS
 
-Span: TypeAlias = tuple[int, int]
+ByteRange: TypeAlias = tuple[int, int]
 Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there
 
 _MAGIC = b"PAR1"
@@ -39,8 +39,8 @@ def footer_length(shard: str, tail: bytes, size: int) -> int:
     return length
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
-    result: list[Span] = []
+def merged(spans: Iterable[ByteRange]) -> list[ByteRange]:
+    result: list[ByteRange] = []
     for start, stop in sorted(spans):
         if result and start <= result[-1][1] + _NEGLIGIBLE_GAP:
             result[-1] = (result[-1][0], max(stop, result[-1][1]))
@@ -110,7 +110,7 @@ class ParquetShard:
             cause = f"cannot decode {part}: {str(error).strip()}"
             raise FormatError(cause, self._shard, position) from None
 
-    def rows_of(self, cuts: Iterable[tuple[int, int]]) -> Span:
+    def rows_of(self, cuts: Iterable[tuple[int, int]]) -> ByteRange:
         """Return the rows of a piece. It is cut between row groups, unless there are too few."""
         low, high = 0, self.first_rows[-1]
         for part, parts in cuts:
@@ -137,7 +137,7 @@ class ParquetShard:
                 raise
         self._checked.add(group)
 
-    def spans(self, group: int) -> list[Span]:
+    def spans(self, group: int) -> list[ByteRange]:
         spans = []
         with self._damage("the footer", f"row group {group}"):
             metadata = self._metadata.row_group(group)

@@ -16,8 +16,8 @@ from loader.errors import FormatError
 from loader.formats import tar_headers
 from loader.formats.parser import Boundary, Parser
 from loader.formats.tar_alike import alike
-from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Column
-from loader.formats.tar_members import File, Run, Unreadable, Walk
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Array
+from loader.formats.tar_members import File, PlainFiles, Unreadable, Walk
 from loader.records import Block, FieldBlock, concat
 
 _END_MARKER_BYTES = 2 * BLOCK
@@ -124,7 +124,7 @@ class TarParser(Parser):
         walk = self._walk
         try:
             for found in walk.files(memoryview(data)[skip:]):
-                if isinstance(found, Run):
+                if isinstance(found, PlainFiles):
                     self._add_run(data, skip, found)
                 else:
                     self._add_each(data, skip, [found])
@@ -135,7 +135,7 @@ class TarParser(Parser):
             self._end_marker_at = self.offset + walk.at
         return walk.at
 
-    def _add_run(self, data: bytes, skip: int, run: Run) -> None:
+    def _add_run(self, data: bytes, skip: int, run: PlainFiles) -> None:
         done = 0
         found = alike(run, self._split) if len(data) <= self._limit else None
         if found:
@@ -179,7 +179,7 @@ class TarParser(Parser):
             self._new_keys.append(sample["__key__"])
             self._sample, self.number = {}, self.number + 1
 
-    def _add_block(self, samples: Any, keys: list[str], ends: Column) -> None:
+    def _add_block(self, samples: Any, keys: list[str], ends: Array) -> None:
         if self.options.columns:
             samples = samples.with_layout(self.options.of_sample(samples.layout))
         self._keep(samples)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.formats import tar_headers
-from loader.formats.tar_headers import Column
-from loader.formats.tar_members import Run
+from loader.formats.tar_headers import Array
+from loader.formats.tar_members import PlainFiles
 from loader.records import FieldBlock
 
 _FEWEST_FILES = 16
@@ -23,7 +23,7 @@ class Alike(NamedTuple):
     keys: list[str]
     fields: list[str]
 
-    def samples(self, data: bytes, starts: Column, stops: Column, shard: str) -> FieldBlock:
+    def samples(self, data: bytes, starts: Array, stops: Array, shard: str) -> FieldBlock:
         columns: dict[str, Any] = {"__key__": self.keys, "__url__": repeat(shard)}
         for first, field in enumerate(self.fields, self.first):
             ours = slice(first, self.stop, len(self.fields))
@@ -32,7 +32,7 @@ class Alike(NamedTuple):
         return FieldBlock.of_columns(columns, len(self.keys))
 
 
-def alike(run: Run, split: Callable[[str], tuple[str, str | None]]) -> Alike | None:
+def alike(run: PlainFiles, split: Callable[[str], tuple[str, str | None]]) -> Alike | None:
     """Find all files but the first sample's and a few at the end, if they repeat one pattern."""
     if len(run.names) < _FEWEST_FILES:
         return None

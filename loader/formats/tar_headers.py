@@ -21,7 +21,7 @@ _BLANK_CHECKSUM = 8 * ord(" ")
 _TIMES = np.frombuffer(b" mtime=\0 atime=\0 ctime=\0", "<u8")
 
 Header: TypeAlias = tuple[int, int, str]  # kind, size, name
-Column: TypeAlias = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 
 def text(name: bytes) -> str:
@@ -67,7 +67,7 @@ def header_if_any(block: bytes) -> Header | None:
         return None
 
 
-def usual_headers(data: memoryview) -> tuple[Column, Column, Column, Column]:
+def usual_headers(data: memoryview) -> tuple[Array, Array, Array, Array]:
     """Find the offsets, kinds, sizes and names of all sound headers in the usual spelling."""
     blocks = np.frombuffer(data, np.uint8, len(data) // BLOCK * BLOCK).reshape(-1, BLOCK)
     start = _CHECKSUM.start  # six digits and a NUL; the first is 0 unless the name is exotic
@@ -89,7 +89,7 @@ def usual_headers(data: memoryview) -> tuple[Column, Column, Column, Column]:
     return found * BLOCK, headers[:, _KIND], sizes.astype(np.int64), headers[:, _NAME]
 
 
-def trimmed(names: Column) -> Column:
+def trimmed(names: Array) -> Array:
     """Cut the rows to the longest name and a NUL."""
     width = len(names.max(axis=0).tobytes().partition(b"\0")[0])
     cut = np.zeros((len(names), width + 1), np.uint8)
@@ -97,18 +97,18 @@ def trimmed(names: Column) -> Column:
     return cut
 
 
-def texts(names: Column) -> list[str]:
+def texts(names: Array) -> list[str]:
     raw = names.tolist()
     decoded = b"\0".join(raw).decode("utf-8", "surrogateescape").split("\0")
     # There are more if a writer left rubbish after a name's end.
     return decoded if len(decoded) == len(raw) else list(map(text, raw))
 
 
-def have_only_times(data: memoryview, starts: Column, stops: Column) -> Column:
+def have_only_times(data: memoryview, starts: Array, stops: Array) -> Array:
     """Tell which PAX bodies are just lines like "30 mtime=1700000000.123456789", as most are."""
     raw, last = np.frombuffer(data, np.uint8), len(data) - 10
     words = np.ndarray(len(data) - 7, "<u8", data, strides=1)
-    is_sound: Column = stops < last
+    is_sound: Array = stops < last
     at = np.minimum(starts, last)
     for _ in _TIMES:
         if not (has_more := is_sound & (at < stops)).any():

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from loader.formats import tar_headers
-from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Column, Header
+from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Array, Header
 
 _ZERO_BLOCK = bytes(BLOCK)
 _LONG_NAME, _PAX = frozenset(b"L"), frozenset(b"xX")
@@ -26,19 +26,19 @@ class Unreadable(Exception):
 File: TypeAlias = tuple[str, int, int]
 
 
-class Run(NamedTuple):
+class PlainFiles(NamedTuple):
     """Whole files, each of which has a plain header."""
 
-    names: Column  # a row of bytes for each
-    starts: Column
-    stops: Column
+    names: Array  # a row of bytes for each
+    starts: Array
+    stops: Array
 
     def files(self, part: slice) -> Iterable[File]:
         names = map(tar_headers.text, self.names[part].view("S100")[:, 0].tolist())
         return zip(names, self.starts[part].tolist(), self.stops[part].tolist(), strict=True)
 
 
-class _Table:
+class _Headers:
     """The usual headers in some data. A plain one has no bearing on the next, which is here."""
 
     def __init__(self, data: memoryview, limit: int) -> None:
@@ -52,9 +52,9 @@ class _Table:
         is_plain[:-1] &= (stops[:-1] + (BLOCK - 1) & -BLOCK) == offsets[1:]
         is_plain[-1:] = False
         self._offsets, self._is_plain, self._is_file = offsets, is_plain.tobytes(), is_file
-        self._kinds, self._sizes, self._all = kinds, sizes, Run(names, starts, stops)
+        self._kinds, self._sizes, self._all = kinds, sizes, PlainFiles(names, starts, stops)
 
-    def skim(self, at: int, may_pass: bool) -> tuple[Run | None, int, Header | None]:
+    def skim(self, at: int, may_pass: bool) -> tuple[PlainFiles | None, int, Header | None]:
         """Pass any plain headers at `at`. Return their files, and the next offset and header."""
         row, run = int(self._offsets.searchsorted(at)), None
         if row == len(self._offsets) or self._offsets[row] != at:
@@ -63,7 +63,7 @@ class _Table:
             rows = slice(row, row := self._is_plain.index(0, row))
             files = self._is_file[rows]
             ours = rows if files.all() else rows.start + np.flatnonzero(files)
-            run = Run(*(column[ours] for column in self._all))
+            run = PlainFiles(*(column[ours] for column in self._all))
         name = tar_headers.text(self._all.names[row].tobytes())
         return run, self._offsets.item(row), (self._kinds.item(row), self._sizes.item(row), name)
 
@@ -79,10 +79,10 @@ class Walk:
         self.wanted = 0  # bytes from `at`, for a whole member
         self.is_at_zeros = False
 
-    def files(self, data: memoryview) -> Iterator[File | Run]:
+    def files(self, data: memoryview) -> Iterator[File | PlainFiles]:
         self.at = self.wanted = count = 0
         is_dense = max(self._bytes_each, BLOCK) * _FEWEST_FOR_NUMPY <= len(data)
-        table, header = _Table(data, self._limit) if is_dense else None, None
+        table, header = _Headers(data, self._limit) if is_dense else None, None
         while self.at + BLOCK <= len(data) and not (self.wanted or self.is_at_zeros):
             if table:
                 run, self.at, header = table.skim(self.at, not self._overrides)

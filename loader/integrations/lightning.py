@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loader.api.stream import Stream
-from loader.integrations.dataloader.epochs import Batches, DataLoader, Place
+from loader.integrations.dataloader.epochs import Batches, Bookmark, DataLoader
 from loader.util import extras
 
 _Base: Any = extras.imported("lightning.pytorch").LightningDataModule
@@ -47,7 +47,7 @@ class _Training:
 
     def __init__(self, module: DataModule) -> None:
         self._module, self._loader = module, module.batches
-        self._places: deque[Place] = deque(maxlen=3)  # the latest of this epoch, in order
+        self._places: deque[Bookmark] = deque(maxlen=3)  # the latest of this epoch, in order
         self._progress: Any = None  # Lightning's count of batches
         self._drawn = self._earlier = 0
 
@@ -59,7 +59,7 @@ class _Training:
             int(self._progress.total.processed) - self._earlier if self._progress else self._drawn
         )
 
-    def trained(self) -> Place:
+    def trained(self) -> Bookmark:
         if not self._drawn:
             return self._loader._now()
         used = min(self._used(), self._drawn)

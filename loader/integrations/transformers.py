@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from loader.api.stream import Stream
 from loader.errors import StateError
-from loader.integrations.dataloader.epochs import Batches, DataLoader, Place
+from loader.integrations.dataloader.epochs import Batches, Bookmark, DataLoader
 from loader.plan.stage import has_workers
 from loader.util import extras
 from loader.util.atomic import appearing_whole
@@ -33,7 +33,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     dataloader_options: ClassVar[dict[str, Any]] = {}
     batches: DataLoader | None = None
     _checkpoint: str | None = None
-    _before_update: tuple[int, Place] | None = None
+    _before_update: tuple[int, Bookmark] | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

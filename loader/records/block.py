@@ -33,6 +33,10 @@ class Block(ABC):
     @abstractmethod
     def rows(self) -> list[Any]: ...
 
+    def with_fixed_rows(self) -> Block:
+        """Return a block whose plain records are the same objects at each call of `rows`."""
+        return ListBlock(self.rows()) if self.is_plain else self
+
     def permuted(self, order: Indices) -> Block:
         """Take every record once. It frees no memory, so it may be put off."""
         return self.take(order)
@@ -144,6 +148,9 @@ class MixedBlock(Block):
 
     def rows(self) -> list[Any]:
         return self.arranged([part.rows() for part in self.parts])
+
+    def with_fixed_rows(self) -> Block:
+        return MixedBlock([part.with_fixed_rows() for part in self.parts], self.order)
 
     def features(self) -> list[dict[str, Any] | None]:
         return self.arranged([part.features() for part in self.parts])

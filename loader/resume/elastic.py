@@ -11,7 +11,7 @@ from loader.errors import StateError
 from loader.plan.dealing import Consumer, Job, Manifest, Piece, Rotation, in_reading_order
 from loader.plan.stage import Stage, final_steps, selecting_steps, source_of, steps_of
 from loader.records import Position
-from loader.resume.jobs import Entry, entry_of, job_of, progress_of, seeds_of
+from loader.resume.jobs import SavedJob, entry_of, job_of, progress_of, seeds_of
 from loader.resume.state import State
 
 _AFTER_PARALLEL = "only map, filter, batch, take and prefetch may follow parallel"
@@ -38,7 +38,7 @@ def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Po
     """Return a bound plan's start, from the states of all ranks, or of this one if they stay."""
     takes = [step.traits.takes for step in final_steps(plan) if step.traits.takes is not None]
     taken = {state.layout.consumer.rank: [0] * len(takes) for state in states}
-    entries: list[Entry] = []
+    entries: list[SavedJob] = []
     for state in states:
         old = state.layout.consumer
         entries += _entries(state.position, old, state.layout.workers, taken[old.rank])
@@ -57,7 +57,7 @@ def carried_over(plan: Stage, states: Sequence[State], consumer: Consumer) -> Po
 
 def _entries(
     position: Position, consumer: Consumer, workers: int, taken: list[int], depth: int = 0
-) -> Iterator[Entry]:
+) -> Iterator[SavedJob]:
     """Yield the jobs in a position, which may be that of several workers, and add up its takes."""
     if position is None:
         for worker in range(workers):
@@ -82,7 +82,7 @@ class _Inheritance:
     def __init__(
         self,
         manifest: Manifest,
-        entries: list[Entry],
+        entries: list[SavedJob],
         epoch: int,
         seeds: list[int],
         ranks_stay: bool,
@@ -94,7 +94,7 @@ class _Inheritance:
         self._generation = 1 + max(job.generation for job, _ in jobs)
         self._last_pass = max(passes)
         self._rotation = Rotation.of(epoch, (self._last_pass,))
-        self._cut: list[tuple[int, Entry]] = []  # each with a guess of the bytes left in it
+        self._cut: list[tuple[int, SavedJob]] = []  # each with a guess of the bytes left in it
         self._pool: list[Piece] = []
         if self._is_untouched:
             return
@@ -111,8 +111,8 @@ class _Inheritance:
         self._pool.sort(key=attrgetter("shard", "cuts"))
 
     def _part(
-        self, cut: list[tuple[int, Entry]], pool: list[Piece], taker: int, takers: int
-    ) -> tuple[list[tuple[int, Entry]], list[Piece]]:
+        self, cut: list[tuple[int, SavedJob]], pool: list[Piece], taker: int, takers: int
+    ) -> tuple[list[tuple[int, SavedJob]], list[Piece]]:
         shares = [sorted(cut, key=lambda job: -job[0])[each::takers] for each in range(takers)]
         loads = [sum(weight for weight, _ in share) for share in shares]
         return shares[taker], self._manifest.deal(pool, loads, self._rotation)[taker]

@@ -12,7 +12,7 @@ from loader.plan import Stage, chained, source_of, steps_of
 from loader.plan.dealing import Consumer, Job, Piece
 from loader.records import SourceProgress
 
-Entry: TypeAlias = dict[
+SavedJob: TypeAlias = dict[
     str, Any
 ]  # a job as JSON, with its seeds, its source's progress and its position
 
@@ -31,7 +31,7 @@ def with_seeds(plan: Stage, seeds: Sequence[int]) -> Stage:
     return chained(source_of(plan), steps)
 
 
-def entry_of(job: Job, seeds: list[int]) -> Entry:
+def entry_of(job: Job, seeds: list[int]) -> SavedJob:
     entry = {"consumer": job.consumer, "seeds": seeds, "reach": None, "upstream": None}
     if job.leftovers is None:
         return entry
@@ -43,7 +43,7 @@ def entry_of(job: Job, seeds: list[int]) -> Entry:
     return {**entry, **made, "leftovers": packed.decode()}
 
 
-def job_of(entry: Entry) -> Job:
+def job_of(entry: SavedJob) -> Job:
     job = Job(Consumer(*entry["consumer"]), until=progress_of(entry) if "cut" in entry else None)
     if "leftovers" not in entry:
         return job
@@ -55,5 +55,5 @@ def job_of(entry: Entry) -> Job:
     )
 
 
-def progress_of(entry: Entry) -> SourceProgress | None:
+def progress_of(entry: SavedJob) -> SourceProgress | None:
     return SourceProgress(*entry["reach"]) if entry["reach"] else None

@@ -58,7 +58,7 @@ class Mark:
     written: Written | None = None
 
 
-class _Start(NamedTuple):
+class _Beginning(NamedTuple):
     listed: Stage
     fingerprint: Fingerprint
     position: Position
@@ -69,7 +69,7 @@ class Iteration:
 
     def __init__(self, plan: Stage, epoch: int, layout: Layout, loaded: Checkpoint | None) -> None:
         self._plan, self._epoch, self.layout, self._loaded = plan, epoch, layout, loaded
-        self._start: _Start | None = None
+        self._start: _Beginning | None = None
         self._bound: Stage | None = None
         self._cursor: Cursor | None = None
         self._shares_seeds = bool(loaded and loaded.shares_seeds)
@@ -83,7 +83,7 @@ class Iteration:
         # A final prefetch is the queue that the iterator has anyway.
         self.depth = plan.traits.queue_depth
 
-    async def start(self) -> _Start:
+    async def start(self) -> _Beginning:
         if not self._start:
             listed, loaded = await self._plan.listed(), self._loaded
             fingerprint = Fingerprint.of(
@@ -91,7 +91,7 @@ class Iteration:
             )
             bind = partial(self._bind, listed)
             position = loaded and await loaded.start(listed, fingerprint, self.layout, bind)
-            self._start = _Start(listed, fingerprint, position)
+            self._start = _Beginning(listed, fingerprint, position)
         return self._start
 
     async def _bind(self, listed: Stage) -> Stage:

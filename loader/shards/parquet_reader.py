@@ -13,7 +13,7 @@ import numpy as np
 
 from loader.errors import FetchError, FormatError
 from loader.formats.arrow_block import ArrowBlock
-from loader.formats.parquet import Fragment, ParquetShard, Span, footer_length, merged
+from loader.formats.parquet import ByteRange, Fragment, ParquetShard, footer_length, merged
 from loader.plan.dealing import Cuts
 from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.reading import Footer, Reading
@@ -31,7 +31,7 @@ _FETCHES_AHEAD, _SMALL_FETCHES_A_SHARE = 3, 16
 
 class _Fetch(NamedTuple):
     groups: range
-    spans: list[Span]
+    spans: list[ByteRange]
 
 
 class _Tailed:
@@ -40,7 +40,7 @@ class _Tailed:
     def __init__(self, file: ShardFile, tail: bytes, size: int) -> None:
         self._file, self._tail, self._size = file, tail, size
 
-    async def fetch(self, span: Span) -> Fragment:
+    async def fetch(self, span: ByteRange) -> Fragment:
         first, stop = span
         tail_start = self._size - len(self._tail)
         if first >= tail_start:
@@ -186,9 +186,9 @@ def _fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[_F
     count = bisect_left(shard.first_rows, rows.stop) if rows else 0
     most_groups = 1
     while group < count:
-        stop, spans = group + 1, shard.spans(group)
+        stop, spans = group + 1, _spans(shard, group)
         while stop < min(count, group + most_groups):
-            wider = merged(spans + shard.spans(stop))
+            wider = merged(spans + _spans(shard, stop))
             if _bytes_in(wider) > max(2 * window.fragment_bytes, window.ahead()):
                 break
             stop, spans = stop + 1, wider
@@ -196,5 +196,13 @@ def _fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[_F
         group, most_groups = stop, min(2 * most_groups, count)
 
 
-def _bytes_in(spans: list[Span]) -> int:
+def _spans(shard: ParquetShard, group: int) -> list[ByteRange]:
+    """Damage to the footer comes again in its turn, when that row group is decoded."""
+    try:
+        return shard.spans(group)
+    except FormatError:
+        return []
+
+
+def _bytes_in(spans: list[ByteRange]) -> int:
     return sum(stop - first for first, stop in spans)

@@ -60,7 +60,7 @@ async def read_piece(
 async def _plain_size(reading: Reading) -> int | None:
     """Return the size, if it is told and the bytes are not compressed under a plain name."""
     # Not through the cache, which may know more than another machine's: all must decide alike.
-    head = b"".join([piece async for piece in reading.uncached.read(0, HEAD_BYTES)])
+    head = b"".join([fragment async for fragment in reading.uncached.read(0, HEAD_BYTES)])
     parser = reading.parser()
     is_plain = reading.compression == NONE or parser.recognises(head) or sniff(head) == NONE
     return reading.uncached.size if is_plain and parser.can_split(head) else None

@@ -33,7 +33,7 @@ class Footer:
     shard: "ParquetShard | None" = None
 
 
-class Pools(AsyncExitStack):
+class SharedByReaders(AsyncExitStack):
     """What all the readers of one iteration share."""
 
     def __init__(self) -> None:

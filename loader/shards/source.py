@@ -19,7 +19,7 @@ from loader.records import Chunk, Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
-from loader.shards.reading import CPU_THREADS, Pools, Reading
+from loader.shards.reading import CPU_THREADS, Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.sharded import Sharded
@@ -180,7 +180,7 @@ class Files(Sharded):
         return _CHUNKS_QUEUED * (window.block_bytes if gives_columns else window.fragment_bytes)
 
     def _window(
-        self, context: Context, cycle: int, pieces: int, pools: Pools
+        self, context: Context, cycle: int, pieces: int, shared: SharedByReaders
     ) -> tuple[Window, int]:
         """Divide the budget among the open shards, and say how many to open ahead."""
         usual = _SMALL_FILES_AHEAD if self.shards[0].fields else INPUTS_AHEAD
@@ -198,24 +198,24 @@ class Files(Sharded):
             connections=self.connections or 0,
             fetching=context.tally.meter(place, name, "disk" if is_local else "network"),
             limit=self.max_buffer_bytes or DEFAULT_BUDGET,
-            short_reads=pools.short_reads if is_crowded else None,
+            short_reads=shared.short_reads if is_crowded else None,
         ), ahead
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         async with (
-            context.resources.shared(Pools, Pools) as pools,
+            context.resources.shared(SharedByReaders, SharedByReaders) as shared,
             self._stores(context) as stores,
-            aclosing((await self._ring(context, pools, stores)).chunks(start)) as chunks,
+            aclosing((await self._ring(context, shared, stores)).chunks(start)) as chunks,
         ):
             async for chunk in chunks:
                 yield Chunk(chunk.block, Skippable(chunk.trail)) if self.skips_damage else chunk
 
-    async def _ring(self, context: Context, pools: Pools, stores: Stores) -> Ring:
+    async def _ring(self, context: Context, shared: SharedByReaders, stores: Stores) -> Ring:
         pieces, limit, progress = self.assignment(context)
         cycle = max(1, min(self._cycle_length(context), len(pieces)))
-        window, ahead = self._window(context, cycle, len(pieces), pools)
+        window, ahead = self._window(context, cycle, len(pieces), shared)
         tally, parsing = context.tally, self.meter(context)
-        threads = TimedThreads(pools.cpu, partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
+        threads = TimedThreads(shared.cpu, partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
         options = RingOptions(
             cycle_length=cycle,
@@ -243,7 +243,7 @@ class Files(Sharded):
                 threads=threads,
                 tally=tally,
                 active=active,
-                footers=pools.footers,
+                footers=shared.footers,
             )
             chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
             if shard.fields:

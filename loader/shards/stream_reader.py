@@ -14,7 +14,7 @@ from loader.shards.reading import Reading
 from loader.stores.base import Bytes
 
 
-class _Input(Protocol):
+class _Readable(Protocol):
     @property
     def compression(self) -> str | None: ...
 
@@ -33,7 +33,7 @@ async def read_stream(reading: Reading, start: Position) -> Chunks:
             yield chunk
 
 
-async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int) -> Chunks:
+async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: int) -> Chunks:
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
             block, ends, numbers = parser.drain()
@@ -51,7 +51,7 @@ async def parsed(reading: Reading, parser: Parser, content: _Input, offset: int)
             await asyncio.sleep(0)
 
 
-async def _parse(parser: Parser, content: _Input, offset: int) -> AsyncGenerator[None, None]:
+async def _parse(parser: Parser, content: _Readable, offset: int) -> AsyncGenerator[None, None]:
     """Feed the parser, pausing whenever it may have records, and once more before an error."""
     try:
         async with aclosing(content.read(offset)) as fragments:

@@ -20,11 +20,11 @@ from loader.records import Chunk, Chunks, Indices, Picked, Position, Start, Trai
 from loader.stages.parts.merge import merge, merge_start
 from loader.stats.tally import Tally
 from loader.workers.parcels import Order, Parcel, WorkerLost
-from loader.workers.pool import Pool
+from loader.workers.pool import WorkerPool
 from loader.workers.trails import Receiver
 
 # It yields what a worker sends, until closed or `WorkerLost`. It may keep its workers in the pool.
-Engine: TypeAlias = Callable[[Order, Pool[Any]], AsyncGenerator[Parcel, None]]
+Engine: TypeAlias = Callable[[Order, WorkerPool[Any]], AsyncGenerator[Parcel, None]]
 
 MOST_RESTARTS = 3
 _HEALTHY_SECONDS = 600  # a worker that has lived so long has its restarts back
@@ -39,7 +39,7 @@ def _in_turn(steps: np.ndarray, alive: list[int]) -> Indices:
 class Parallel(Transform):
     workers: int
     engine: Engine
-    pool: Pool[Any] = field(compare=False, repr=False)  # Plans made from this one share it.
+    pool: WorkerPool[Any] = field(compare=False, repr=False)  # Plans made from this one share it.
 
     signed = ()  # it is part of the layout
     kind = "queue"
@@ -74,7 +74,7 @@ class Parallel(Transform):
                 async for chunk in chunks:
                     yield chunk
         except Exception:
-            self.pool.clear()  # The error may have left a library in a bad state.
+            await self.pool.clear()  # The error may have left a library in a bad state.
             raise
 
     async def _supervised(self, plan: bytes, context: Context, start: Position) -> Chunks:

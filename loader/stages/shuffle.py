@@ -14,7 +14,7 @@ from loader.plan.context import ShardShuffle
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.resume.replay import Replay, Replayed, Span, replay_error
 from loader.stages.parts.shuffle_order import Evictions, Keys, Numbers
-from loader.stages.parts.shuffle_pool import Pool
+from loader.stages.parts.shuffle_pool import ShufflePool
 from loader.util import seeds
 
 
@@ -44,7 +44,7 @@ class _Buffer:
         self._saved = keys.held_after(self._saved_count) if start else np.arange(1)
         self.replay = Replay(start, int(self._saved[0]), self._saved_count)
         self._evictions = Evictions(keys, self._saved_count)
-        self._pool = Pool(keys.size)
+        self._pool = ShufflePool(keys.size)
         self._due = 0  # the count pushed out and not yet given
 
     def push(self, chunk: Chunk) -> None:

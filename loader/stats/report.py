@@ -84,7 +84,7 @@ class Stats(dict[str, Any]):
         return "\n".join([*map(str.rstrip, lines), self.advice])
 
 
-class _Stage(NamedTuple):
+class _Row(NamedTuple):
     meters: list[Meter]  # one from each worker
     processes: int
 
@@ -121,7 +121,7 @@ class _Stage(NamedTuple):
         )
 
 
-def _stages(snapshots: Sequence[Snapshot]) -> list[_Stage]:
+def _stages(snapshots: Sequence[Snapshot]) -> list[_Row]:
     meters: dict[tuple[Place, str], list[Meter]] = defaultdict(list)
     processes = {}
     for each in snapshots:
@@ -129,10 +129,10 @@ def _stages(snapshots: Sequence[Snapshot]) -> list[_Stage]:
             for key, meter in list(counts.meters.items()):  # the loop's thread may be adding one
                 meters[key].append(meter)
                 processes[key] = len(snapshots) * (1 if counts is each.own else each.worker_count)
-    return [_Stage(meters[key], processes[key]) for key in sorted(meters)]
+    return [_Row(meters[key], processes[key]) for key in sorted(meters)]
 
 
-def _verdict(stages: list[_Stage], seconds: float, waited: float) -> tuple[str | None, str]:
+def _verdict(stages: list[_Row], seconds: float, waited: float) -> tuple[str | None, str]:
     # A fetch runs ahead all the time, which matters only if its parser is left short.
     suspects = [
         stage

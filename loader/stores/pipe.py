@@ -28,10 +28,10 @@ class PipeStore(Store):
         return Address("pipe", command, "a pipe: command", identity)
 
     def file(self, address: Address, version: str | None) -> ShardFile:
-        return _Output(address, version, self)
+        return _CommandFile(address, version, self)
 
 
-class _Output(ShardFile):
+class _CommandFile(ShardFile):
     """Every read runs the command again. Its first bytes stand in for a version."""
 
     def __init__(self, address: Address, version: str | None, store: Store) -> None:

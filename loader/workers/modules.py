@@ -6,12 +6,14 @@ seeds start over. Installed libraries stay, since they are what makes a start sl
 
 import gc
 import importlib
+import logging
 import os
 import sys
+import threading
 import time
 import typing
 import weakref
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -25,6 +27,7 @@ class Modules:
     def __init__(self) -> None:
         self._began = time.time()
         self._at_start = set(map(_package, sys.modules))
+        self._threads = threading.active_count()
         self._order: dict[str, None] = {}
         self._dropped: set[str] = set()
         sys.meta_path.insert(0, self)
@@ -46,9 +49,10 @@ class Modules:
         for clear in getattr(typing, "_cleanups", ()):  # It caches the classes in annotations.
             clear()
         gc.collect()
-        gc.freeze()  # Later collections need not go through the libraries again.
         # A thread, an exit handler or a library's registry may still hold a module's functions.
-        return not any(witness() for witness in witnesses)
+        is_held = any(witness() for witness in witnesses) or _has_functions_pickled_by_value()
+        gc.freeze()  # Later collections need not go through the libraries again.
+        return not (is_held or _has_own_log_handlers() or threading.active_count() > self._threads)
 
     def renew(self) -> bool:
         """Import the program's modules again. Tell whether all are now as they are on disk."""
@@ -79,6 +83,20 @@ def _files() -> dict[str, str]:
         if issubclass(type(module), ModuleType)
     }
     return {name: spec.origin for name, spec in specs.items() if spec and spec.has_location}
+
+
+def _has_functions_pickled_by_value() -> bool:
+    """Their globals have no witness. They copy a module's `__package__`, but not its spec."""
+    spaces = (each.__globals__ for each in gc.get_objects() if type(each) is FunctionType)
+    return any("__package__" in space and "__spec__" not in space for space in spaces)
+
+
+def _has_own_log_handlers() -> bool:
+    """The next epoch would add them again. A library's logger is named for the library."""
+    libraries = set(map(_package, sys.modules)) - {"__main__"}
+    loggers = {**logging.root.manager.loggerDict, "": logging.root}
+    own = (logger for name, logger in loggers.items() if _package(name) not in libraries)
+    return any(getattr(logger, "handlers", None) for logger in own)
 
 
 def _unload(name: str) -> weakref.ref[_Witness]:

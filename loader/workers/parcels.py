@@ -14,7 +14,7 @@ import numpy as np
 from loader.records import Block, ListBlock
 from loader.stats.tally import Counts, Tally
 from loader.workers.gather import gathered
-from loader.workers.trails import Packed, Sender
+from loader.workers.trails import PickledTrail, Sender
 
 PARCELS_AHEAD = 3
 # A smaller array is not worth a mapping, and would keep its large neighbours alive.
@@ -37,7 +37,7 @@ class Message(NamedTuple):
 
     counts: Counts  # so far
     block: Block | None = None
-    trail: Packed | None = None
+    trail: PickledTrail | None = None
     error: BaseException | None = None
     warned: Sequence[tuple[str, type[Warning], str, int]] = ()
 

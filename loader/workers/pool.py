@@ -12,11 +12,13 @@ class _Worker(Protocol):
     def close(self) -> None:
         """Wait until it has ended, and insist if need be."""
 
+    async def aclose(self) -> None: ...
+
 
 W = TypeVar("W", bound=_Worker)
 
 
-class Pool(Generic[W]):
+class WorkerPool(Generic[W]):
     """It takes no lock, since a fork or a finaliser could find that held."""
 
     def __init__(self, size: int) -> None:
@@ -30,19 +32,19 @@ class Pool(Generic[W]):
         except IndexError:
             return None
 
-    def put(self, worker: W) -> None:
-        """Two iterators at once leave a surplus, and one may end while the interpreter exits."""
-        if len(self._idle) < self._size and self._finalizer.alive:
+    def put(self, worker: W) -> bool:
+        """Tell whether it is kept. Two iterators leave a surplus, and one may end during exit."""
+        if has_room := len(self._idle) < self._size and self._finalizer.alive:
             self._idle.append(worker)
-        else:
-            _end([worker])
+        return has_room
 
-    def clear(self) -> None:
-        _end(self._idle)
+    async def clear(self) -> None:
+        while worker := self.take():
+            await worker.aclose()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts workers of its own."""
-        return Pool, (self._size,)
+        return WorkerPool, (self._size,)
 
 
 def _end(idle: list[W]) -> None:

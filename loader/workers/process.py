@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from loader.workers import child
 from loader.workers.channel import Channel
 from loader.workers.parcels import Order, Parcel, WorkerLost
-from loader.workers.pool import Pool
+from loader.workers.pool import WorkerPool
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {child.__name__} import main; main()"
 _ONE_MORE = Parcel(b"", [])
@@ -108,6 +108,10 @@ class Worker:
         return self.process.poll() is None and time.monotonic() < self._deadline
 
     def close(self) -> None:
+        """A stream may be dropped on an event loop, which must not wait for its workers."""
+        if asyncio._get_running_loop():
+            threading.Thread(target=self.close, name="loader worker", daemon=False).start()
+            return
         try:
             while self._is_exiting():
                 time.sleep(0.002)
@@ -141,7 +145,7 @@ def _start(descriptor: int) -> subprocess.Popen[bytes]:
     )
 
 
-async def _hire(pool: Pool[Worker]) -> Worker:
+async def _hire(pool: WorkerPool[Worker]) -> Worker:
     while worker := pool.take():
         is_awake = False
         try:
@@ -153,18 +157,16 @@ async def _hire(pool: Pool[Worker]) -> Worker:
     return Worker()
 
 
-async def _release(worker: Worker, pool: Pool[Worker]) -> None:
+async def _release(worker: Worker, pool: WorkerPool[Worker]) -> None:
     is_idle = False
     try:
         is_idle = await worker.finish()
     finally:
-        if is_idle:
-            pool.put(worker)
-        else:
+        if not (is_idle and pool.put(worker)):
             await worker.aclose()
 
 
-async def run(order: Order, pool: Pool[Worker]) -> AsyncGenerator[Parcel, None]:
+async def run(order: Order, pool: WorkerPool[Worker]) -> AsyncGenerator[Parcel, None]:
     worker, is_lost = await _hire(pool), False
     try:
         with worker.epoch() as channel:

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from loader.records import Trail
 
 
-class Packed(NamedTuple):
+class PickledTrail(NamedTuple):
     pickled: bytes
     dropped: list[int]  # the parts that the worker has let go of
 
@@ -32,11 +32,13 @@ class Sender:
         weakref.finalize(value, self._dropped.append, number)
         return number, type(value), astuple(value)
 
-    def pack(self, trail: Trail) -> Packed:
+    def pack(self, trail: Trail) -> PickledTrail:
         pickler = cloudpickle.Pickler(file := io.BytesIO())
         pickler.persistent_id = self._reference
         pickler.dump(trail)
-        return Packed(file.getvalue(), [self._dropped.pop() for _ in range(len(self._dropped))])
+        return PickledTrail(
+            file.getvalue(), [self._dropped.pop() for _ in range(len(self._dropped))]
+        )
 
 
 class Receiver(dict[int, Trail]):
@@ -46,7 +48,7 @@ class Receiver(dict[int, Trail]):
             self[number] = kind(*fields)
         return self[number]
 
-    def unpack(self, packed: Packed) -> Trail:
+    def unpack(self, packed: PickledTrail) -> Trail:
         unpickler: Any = _Unpickler(io.BytesIO(packed.pickled))
         unpickler.persistent_load = self._resolve
         trail: Trail = unpickler.load()

@@ -6,7 +6,7 @@ import pytest
 
 import loader
 from loader.records.fields import dicts
-from support import consume, plain, resumed, saved, tar_bytes
+from support import consume, plain, resumed, saved, tar_bytes, write
 
 
 def mark(sample):
@@ -53,6 +53,16 @@ def test_columns_give_what_dicts_give(tmp_path, name, is_shuffled, seed):
     assert plain(list(stream)) == expected
     first = consume(stream, len(expected) * 9 // 10)
     assert plain(first + list(resumed(stream, saved(stream)))) == expected
+
+
+def test_a_filter_changes_samples_that_are_mixed_with_arrow_rows(tmp_path):
+    def touch(record):
+        record["seen"] = True
+        return True
+
+    sources = [loader.read(write(tmp_path / name, range(50))) for name in ("a.tar", "a.parquet")]
+    records = loader.mix(sources, stop="all").filter(touch)
+    assert [record["seen"] for record in records if "__key__" in record] == [True] * 50
 
 
 def test_each_sample_keeps_the_order_of_its_own_fields(read):

@@ -109,3 +109,14 @@ def test_damage_that_is_decoded_ahead_waits_for_its_turn(tmp_path):
     path.write_bytes(data[:start] + bytes(8) + data[start + 8 :])
     rows, error = until_error(loader.read(path), loader.FormatError)
     assert ids(rows) == list(range(6000)) and "row group 300" in str(error)
+
+
+def test_damage_to_a_row_group_in_the_footer_waits_for_its_turn(tmp_path, monkeypatch):
+    def start_of(shard, column):
+        return -1 if column.statistics.min == 6000 else original(shard, column)
+
+    path = write(tmp_path / "a.parquet", range(8000), pad=4000, group=20)
+    original = ParquetShard._start_of
+    monkeypatch.setattr(ParquetShard, "_start_of", start_of)
+    rows, error = until_error(loader.read(path), loader.FormatError)
+    assert ids(rows) == list(range(6000)) and "row group 300" in str(error)

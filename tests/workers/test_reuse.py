@@ -1,5 +1,7 @@
 """Workers serve one epoch after another, and each epoch sees what a fresh worker would."""
 
+import asyncio
+import atexit
 import copy
 import gc
 import importlib
@@ -176,6 +178,9 @@ def test_the_programs_modules_start_over_and_warn_again(module):
     [
         "import sys; sys.kept = lambda: 0",
         "import os; os.chdir('..')",
+        "import logging; logging.getLogger(__name__).addHandler(logging.StreamHandler())",
+        "import logging; logging.getLogger().addHandler(logging.StreamHandler())",
+        "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=1).start()",
         "import sys; assert not hasattr(sys, 'once'); sys.once = True",
     ],
 )
@@ -184,6 +189,41 @@ def test_a_module_that_cannot_start_over_brings_fresh_workers(module, tmp_path, 
     stream = tagged(lambda _: importlib.import_module("own_module").value, 1)
     (first, pids), (second, _) = epoch(stream), epoch(stream)
     assert first == second == [5] and not exist(pids)
+
+
+def test_an_exit_handler_runs_as_its_epoch_ends_and_its_class_starts_over(tmp_path):
+    class Counter:
+        calls = 0
+
+        def __call__(self, _):
+            atexit.register(self.close)
+            Counter.calls += 1
+            return Counter.calls
+
+        def close(self):
+            (tmp_path / "closed").touch()
+
+    stream = tagged(Counter(), 1)
+    values, pids = epoch(stream)
+    assert (tmp_path / "closed").exists() and not exist(pids)
+    assert epoch(stream)[0] == values == [1]
+
+
+def test_a_stream_that_is_dropped_on_a_loop_ends_its_workers_elsewhere(monkeypatch):
+    async def main():
+        return {pid async for _, pid in tagged(workers=2)}
+
+    def noted(worker):
+        threads.append(threading.current_thread())
+        kill(worker)
+
+    threads, kill = [], process.Worker._kill
+    monkeypatch.setattr(process.Worker, "_kill", noted)
+    pids = asyncio.run(main())
+    for thread in threading.enumerate():
+        if thread.name == "loader worker" and not thread.daemon:
+            thread.join()
+    assert len(threads) == 2 and threading.current_thread() not in threads and not exist(pids)
 
 
 def test_a_changed_library_brings_fresh_workers(module, tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ class Options(NamedTuple):
     state_timeout: float
 
 
-class Place(NamedTuple):
+class Bookmark(NamedTuple):
     """Where this rank is. With neither `own` nor `loaded`, that is the start of the epoch."""
 
     epoch: int
@@ -52,7 +52,7 @@ class DataLoader:
 
     def __init__(self, runs: Runs, prepare: Preparer, options: Options) -> None:
         self._runs, self._prepare, self._options = runs, prepare, options
-        self._place = Place(runs.epoch)
+        self._place = Bookmark(runs.epoch)
         self._next_epoch: int | None = None  # where `set_epoch` or a loaded state has decided it
         self._serial = 0
         self._feed: Feed | None = None
@@ -78,22 +78,22 @@ class DataLoader:
                 stacklevel=2,
             )
 
-    def _upcoming(self) -> Place:
+    def _upcoming(self) -> Bookmark:
         """Return the place where the next `for` begins."""
         place, epoch = self._place, self._next_epoch
         epoch = place.epoch + place.has_moved if epoch is None else epoch
         if epoch == place.epoch and not place.has_moved:
             return place
         if not self._options.steps or epoch <= place.epoch:
-            return Place(epoch)
+            return Bookmark(epoch)
         ranks = place.loaded.ranks if place.loaded else []
         loaded = JobState([RankState(epoch, stream=r.stream) for r in ranks]) if ranks else None
-        return Place(epoch, own=place.own, loaded=loaded, serial=place.serial)
+        return Bookmark(epoch, own=place.own, loaded=loaded, serial=place.serial)
 
     def _ranks(self) -> tuple[int, int]:
         return self._runs.consumer()[:2]
 
-    def _open(self, place: Place) -> Feed:
+    def _open(self, place: Bookmark) -> Feed:
         runs = self._runs
         if place.own:
             runs.load(place.own())
@@ -109,7 +109,7 @@ class DataLoader:
             self._feed = None
             feed.close()
 
-    def _move(self, place: Place, *, has_moved: bool = True, **changes: Any) -> None:
+    def _move(self, place: Bookmark, *, has_moved: bool = True, **changes: Any) -> None:
         self._serial += 1
         self._place = place._replace(serial=self._serial, has_moved=has_moved, **changes)
 
@@ -196,7 +196,7 @@ class DataLoader:
         """Return the stats of this rank's stream, which count the batches drawn ahead."""
         return self._runs.stats()
 
-    def _now(self) -> Place:
+    def _now(self) -> Bookmark:
         return self._place if self._pass or self._next_epoch is None else self._upcoming()
 
     def state_dict(self) -> dict[str, str]:
@@ -208,7 +208,7 @@ class DataLoader:
             state = state._replace(warning=frameworks.LIGHTNING_READS_AHEAD)
         return state.to_dict()
 
-    def _state_at(self, place: Place, *, is_emergency: bool = False) -> JobState:
+    def _state_at(self, place: Bookmark, *, is_emergency: bool = False) -> JobState:
         """Return the state at a place, or an older one, since a checkpoint must be written."""
         if not place.own:
             return place.loaded or JobState.at_start_of(place.epoch)
@@ -225,7 +225,7 @@ class DataLoader:
             return self._last_whole._replace(warning=warning)
         return self._last_whole
 
-    def _gathered(self, place: Place, is_emergency: bool) -> JobState:
+    def _gathered(self, place: Bookmark, is_emergency: bool) -> JobState:
         assert place.own
         before_last = place.before_last and place.before_last()
         own = RankState(place.epoch, place.step, place.is_over, place.own(), before_last)
@@ -253,9 +253,9 @@ class DataLoader:
             warnings.warn(loaded.warning, stacklevel=2)
         before_last = (lambda: earlier) if (earlier := own.before_last) else None
         whole = JobState(loaded.ranks)
-        self._return_to(Place(own.epoch, own.step, own.is_over, None, before_last, whole))
+        self._return_to(Bookmark(own.epoch, own.step, own.is_over, None, before_last, whole))
 
-    def _return_to(self, place: Place) -> None:
+    def _return_to(self, place: Bookmark) -> None:
         self._close()
         self._place, self._pass = place, None
         self._next_epoch = place.epoch + 1 if place.is_over else None

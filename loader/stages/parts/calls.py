@@ -11,7 +11,7 @@ from types import CoroutineType
 from typing import Any, TypeAlias
 
 from loader.errors import FormatError
-from loader.records import Chunk, Chunks, ListBlock, Trail
+from loader.records import Chunk, Chunks, Trail
 from loader.stages.parts.pacing import Pacer
 from loader.stats.tally import Kind
 from loader.util import arguments, pipe_guard
@@ -75,9 +75,9 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
     function, finish = call.function, call.finish
     pacer = Pacer()
     async for chunk in inputs:
+        # A filter passes on what its function has done to these rows.
+        chunk = Chunk(chunk.block.with_fixed_rows(), chunk.trail)
         rows, done = chunk.block.rows(), 0
-        if chunk.block.is_plain:  # A filter passes on what its function has done to these rows.
-            chunk = Chunk(ListBlock(rows), chunk.trail)
         if call.several and (all_results := call.several(rows)):
             yield chunk, all_results
             continue

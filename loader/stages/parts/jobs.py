@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Consumer
 from loader.records import Chunk, Chunks, Position, Wrapped
-from loader.resume.jobs import Entry, entry_of, job_of, seeds_of, with_seeds
+from loader.resume.jobs import SavedJob, entry_of, job_of, seeds_of, with_seeds
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Jobs(Transform):
 
 
 class _InJob(Wrapped, frozen=True):
-    entries: list[Entry]  # this job's, and those after it
+    entries: list[SavedJob]  # this job's, and those after it
 
     def after(self, i: int) -> Position:
         reached = {"reach": self.inner.progress(i), "upstream": self.inner.after(i)}

@@ -10,7 +10,7 @@ from loader.stats import sizes
 _ROUND_BYTES = 32 << 20
 
 
-class Pool:
+class ShufflePool:
     """It keeps records in the cheapest way that suits all the blocks that it has had."""
 
     def __init__(self, buffer_size: int) -> None:
