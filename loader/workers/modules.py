@@ -31,7 +31,18 @@ class Modules:
         self._order: dict[str, None] = {}
         self._dropped: set[str] = set()
         sys.meta_path.insert(0, self)
+        self._watch_logging()
         gc.freeze()
+
+    def _watch_logging(self) -> None:
+        """A handler that the program adds outlives its modules, and each epoch would add one."""
+
+        def add_handler(logger: logging.Logger, hdlr: logging.Handler) -> None:
+            self._adds_handlers |= not _is_library(sys._getframe(1).f_code.co_filename)
+            original(logger, hdlr)
+
+        self._adds_handlers, original = False, logging.Logger.addHandler
+        logging.Logger.addHandler = add_handler  # type: ignore[method-assign, assignment]
 
     def find_spec(self, name: str, *_: object) -> None:
         """Note the order in which imports begin. `sys.modules` has that in which they end."""
@@ -52,7 +63,7 @@ class Modules:
         # A thread, an exit handler or a library's registry may still hold a module's functions.
         is_held = any(witness() for witness in witnesses) or _has_functions_pickled_by_value()
         gc.freeze()  # Later collections need not go through the libraries again.
-        return not (is_held or _has_own_log_handlers() or threading.active_count() > self._threads)
+        return not (is_held or self._adds_handlers or threading.active_count() > self._threads)
 
     def renew(self) -> bool:
         """Import the program's modules again. Tell whether all are now as they are on disk."""
@@ -89,14 +100,6 @@ def _has_functions_pickled_by_value() -> bool:
     """Their globals have no witness. They copy a module's `__package__`, but not its spec."""
     spaces = (each.__globals__ for each in gc.get_objects() if type(each) is FunctionType)
     return any("__package__" in space and "__spec__" not in space for space in spaces)
-
-
-def _has_own_log_handlers() -> bool:
-    """The next epoch would add them again. A library's logger is named for the library."""
-    libraries = set(map(_package, sys.modules)) - {"__main__"}
-    loggers = {**logging.root.manager.loggerDict, "": logging.root}
-    own = (logger for name, logger in loggers.items() if _package(name) not in libraries)
-    return any(getattr(logger, "handlers", None) for logger in own)
 
 
 def _unload(name: str) -> weakref.ref[_Witness]:

@@ -191,6 +191,14 @@ def test_a_module_that_cannot_start_over_brings_fresh_workers(module, tmp_path, 
     assert first == second == [5] and not exist(pids)
 
 
+def test_a_librarys_log_handler_does_not_cost_the_workers(module, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    module("import logging; logging.getLogger('any').addHandler(logging.NullHandler())", folder)
+    stream = tagged(lambda _: importlib.import_module("own_module").__name__, 1)
+    assert epoch(stream) == epoch(stream)
+
+
 def test_an_exit_handler_runs_as_its_epoch_ends_and_its_class_starts_over(tmp_path):
     class Counter:
         calls = 0
