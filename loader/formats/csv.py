@@ -83,7 +83,7 @@ class CsvParser(LineParser):
                 return used
             used = super().parse(data, final)
             if len(data) - used > self.options.max_record_bytes and not self.again:
-                cause = self.too_long(len(data) - used)
+                cause = self.options.too_long(len(data) - used)
                 raise self.error(cause, self.offset + used, self.number + 1)
         except FormatError as error:
             if error.skippable:
@@ -136,7 +136,7 @@ class CsvParser(LineParser):
             start, end, line = offsets[first], offsets[stop], self.number + first + 1
             if end - start > limit:
                 size = offsets[bisect_right(offsets, start + limit)] - start
-                raise self.error(self.too_long(size), start, line)
+                raise self.error(self.options.too_long(size), start, line)
             if cells is _OPEN_QUOTE and not final:
                 return first
             if misread and (errors := [misread[i] for i in range(first, stop) if i in misread]):

@@ -61,7 +61,9 @@ class JsonParser(JsonLinesParser):
         if failure:
             raise self.not_utf8(failure, start + failure.start, self.number + 1)
         if stop - self.offset > self.options.max_record_bytes:
-            raise self.error(self.too_long(stop - self.offset), self.offset, self.number + 1)
+            raise self.error(
+                self.options.too_long(stop - self.offset), self.offset, self.number + 1
+            )
         text = text[used:]
         self.hold(text.encode(), rest)
         return 0
@@ -89,7 +91,7 @@ class JsonParser(JsonLinesParser):
             size = _size(text, at, end)
             if not self._is_closed:
                 if size > self.options.max_record_bytes:
-                    raise self.error(self.too_long(size), offset, number)
+                    raise self.error(self.options.too_long(size), offset, number)
                 brackets = text.count("[", at, end) + text.count("{", at, end)
                 self.check_nesting(record, brackets, offset, number)
                 if self.options.columns:

@@ -65,7 +65,7 @@ class LineParser(Parser):
         self.number += used
         if whole < len(lines) and sizes[whole] > limit:
             self.number += 1
-            error = self.error(self.too_long(sizes[whole]), offsets[used], self.number)
+            error = self.error(self.options.too_long(sizes[whole]), offsets[used], self.number)
             if used < whole:  # within a quoted field, whose end cannot be found
                 raise error
             self.damaged(error)

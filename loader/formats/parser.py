@@ -39,6 +39,10 @@ class FormatOptions:
         kept = ("__key__", "__url__", *(self.columns or sample))
         return {name: sample[name] for name in kept if name in sample}
 
+    def too_long(self, size: int) -> str:
+        limit = self.max_record_bytes
+        return f"a record of {size} bytes or more is over max_record_bytes ({limit})"
+
     def signature(self) -> list[Any]:
         """List those that move the records' ends."""
         settings = [self.encoding, self.skip_rows, self.key_ends_at]
@@ -162,7 +166,3 @@ class Parser(ABC):
         if number is not None and self.counts_from_the_start:
             position = f"{self.unit} {number} ({position})"
         return FormatError(cause, self.shard, position)
-
-    def too_long(self, size: int) -> str:
-        limit = self.options.max_record_bytes
-        return f"a record of {size} bytes or more is over max_record_bytes ({limit})"

@@ -86,7 +86,7 @@ class TarParser(Parser):
         self._sample: dict[str, Any] = {}
         self._start = self._end = offset  # of the sample
         self._limit = self.options.max_record_bytes
-        self._walk = Walk(self._limit, self.too_long)
+        self._walk = Walk(self.options)
         self._end_marker_at: int | None = None
         self._fields: dict[str, str] = {}  # by extension, so that samples share their keys
 
@@ -162,7 +162,7 @@ class TarParser(Parser):
                 self._sample = {"__key__": key, "__url__": self.shard}
                 self._start = self.offset + start - BLOCK
             if (size := self.offset + stop - self._start) > self._limit:
-                raise Unreadable(self.too_long(size), start - BLOCK)
+                raise Unreadable(self.options.too_long(size), start - BLOCK)
             if (end := stop + BLOCK - 1 & -BLOCK) > len(data) - skip:
                 return
             if field in self._sample:

@@ -4,12 +4,13 @@ Any header can be read alone. Where files are small, that would be most of the w
 checks all at once, and each run of plain ones is passed in one step.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from loader.formats import tar_headers
+from loader.formats.parser import FormatOptions
 from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Array, Header
 
 _ZERO_BLOCK = bytes(BLOCK)
@@ -71,8 +72,8 @@ class _Headers:
 class Walk:
     """After `files`, `at` is where it stopped, and `wanted` or `is_at_zeros` tells why."""
 
-    def __init__(self, limit: int, too_long: Callable[[int], str]) -> None:
-        self._limit, self._too_long = limit, too_long
+    def __init__(self, options: FormatOptions) -> None:
+        self._limit, self._too_long = options.max_record_bytes, options.too_long
         self._overrides: dict[str, str] = {}  # for the next file
         self._bytes_each = 0  # for a file, lately
         self.at = 0

@@ -89,7 +89,7 @@ class TFRecordParser(Parser):
             length = _LENGTHS[data[at : at + _HEADER_BYTES]]
             if length is None or length > self.options.max_record_bytes:
                 cause = "the checksum of the length is wrong: damaged, or not a TFRecord file"
-                self._damaged(cause if length is None else self.too_long(length), at)
+                self._damaged(cause if length is None else self.options.too_long(length), at)
                 self._is_lost = self.again = True
                 return at + 1
             self.wanted = _HEADER_BYTES + length + _FOOTER_BYTES

@@ -15,7 +15,7 @@ class WholeFileParser(Parser):
 
     def parse(self, data: bytes, final: bool) -> int:
         if len(data) > self.options.max_record_bytes:
-            raise self.error(self.too_long(len(data)), 0)
+            raise self.error(self.options.too_long(len(data)), 0)
         if not final or self.number:
             self.wanted = self.options.max_record_bytes + 1
             return 0

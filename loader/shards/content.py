@@ -138,6 +138,7 @@ async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Byte
     async with aclosing(rest):
         if head:
             yield head
+        del head  # Or it would be held for as long as the shard is open.
         if failure:
             raise failure
         async for fragment in rest:

@@ -39,7 +39,7 @@ class _Range:
         data, length = b"", _FIRST_PROBE
         while offset + len(data) < self._size:
             if len(data) > _RECORDS_SEARCHED * self._parser.options.max_record_bytes + _FIRST_PROBE:
-                raise self._parser.error(self._parser.too_long(len(data) // 3), offset)
+                raise self._parser.error(self._parser.options.too_long(len(data) // 3), offset)
             more = self._file.read(offset + len(data), min(offset + length, self._size))
             data = b"".join([data, *[fragment async for fragment in more]])
             if found := self._parser.boundary(data, offset):

@@ -19,7 +19,7 @@ from yarl import URL
 from loader.errors import FetchError
 from loader.stores.base import StoreOptions
 from loader.stores.session import new_session
-from loader.stores.timeouts import timeout
+from loader.stores.timeouts import Timeout
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Client:
             await asyncio.sleep(self._paused_until.get(origin(url), 0) - time.monotonic())
             if at_home:
                 headers |= await resource.credentials(method, url, headers)
-            async with timeout(self._options.read_timeout):
+            async with Timeout(self._options.read_timeout):
                 response = await self._session.request(
                     method,
                     url,
@@ -152,7 +152,7 @@ class Client:
             return arrived
         if (arrived := body.read_nowait()) or body.at_eof():
             return arrived
-        async with timeout(self._options.read_timeout):
+        async with Timeout(self._options.read_timeout):
             return await body.readany()
 
     async def _body(self, response: aiohttp.ClientResponse, enough: float = math.inf) -> bytes:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, ShardFile, Store
-from loader.stores.timeouts import timeout
+from loader.stores.timeouts import Timeout
 from loader.util import seeds
 
 _VERSION_BYTES = 4096
@@ -83,7 +83,7 @@ class _CommandFile(ShardFile):
     async def _next(self, reader: asyncio.StreamReader, offset: int) -> bytes:
         seconds = self._store.options.read_timeout
         try:
-            async with timeout(seconds):
+            async with Timeout(seconds):
                 return await reader.read(self.window.fragment_bytes)
         except TimeoutError:
             cause = f"the command printed nothing for {seconds:g} s (read_timeout)"
@@ -92,7 +92,7 @@ class _CommandFile(ShardFile):
     async def _check_exit(self, process: subprocess.Popen[bytes], offset: int) -> None:
         cause = None
         try:
-            async with timeout(self._store.options.read_timeout):
+            async with Timeout(self._store.options.read_timeout):
                 while process.poll() is None:  # noqa: ASYNC110
                     await asyncio.sleep(0.002)
         except TimeoutError:

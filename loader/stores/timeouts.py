@@ -1,30 +1,29 @@
 """A timeout for a source, which does not blame it for the time in which the loop was blocked."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import Any
 
 # More than the turns of the loop that it takes to connect, agree on TLS and get an answer.
 _STEPS = 40
 
 
-@asynccontextmanager
-async def timeout(seconds: float) -> AsyncIterator[None]:
-    """Time out like `asyncio.timeout`, but in steps, of which a late one counts only once."""
-    loop = asyncio.get_running_loop()
-    deadline = loop.time() + seconds
-    timer: asyncio.TimerHandle
+class Timeout:
+    """It is like `asyncio.timeout`, but passes in steps, of which a late one counts only once."""
 
-    def step(left: int) -> None:
-        nonlocal timer
+    def __init__(self, seconds: float) -> None:
+        self._loop, self._limit = asyncio.get_running_loop(), asyncio.timeout(None)
+        self._deadline, self._step_seconds = self._loop.time() + seconds, seconds / _STEPS
+
+    def _step(self, left: int) -> None:
         if left:
-            timer = loop.call_later(seconds / _STEPS, step, left - 1)
+            self._timer = self._loop.call_later(self._step_seconds, self._step, left - 1)
         else:
-            limit.reschedule(deadline)  # the loop may have rounded the steps down
+            self._limit.reschedule(self._deadline)  # The loop may have rounded the steps down.
 
-    async with asyncio.timeout(None) as limit:
-        timer = loop.call_later(seconds / _STEPS, step, _STEPS - 1)
-        try:
-            yield
-        finally:
-            timer.cancel()
+    async def __aenter__(self) -> None:
+        await self._limit.__aenter__()
+        self._step(_STEPS)
+
+    async def __aexit__(self, *failure: Any) -> None:
+        self._timer.cancel()
+        await self._limit.__aexit__(*failure)
