@@ -19,8 +19,8 @@ from loader.util.tasks import CORES, Threads, TimedThreads
 if TYPE_CHECKING:
     from loader.formats.parquet import ParquetShard
 
-# Each one grows a heap of its own, so there are no more than can be busy.
-CPU_THREADS = min(8, CORES)
+# Each thread grows a heap of its own, so there are no more than can be busy.
+_MOST_THREADS = 8
 _MOST_SHORT_READS = 64
 
 
@@ -38,7 +38,9 @@ class SharedByReaders(AsyncExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.cpu = self.enter_context(Threads(CPU_THREADS))
+        # Interleaving keeps the loop busy, so it needs a core. With a sole shard, it mostly waits.
+        self.beside_the_loop = self.enter_context(Threads(min(_MOST_THREADS, max(1, CORES - 1))))
+        self.on_all_cores = self.enter_context(Threads(min(_MOST_THREADS, CORES)))
         self.short_reads = asyncio.Semaphore(_MOST_SHORT_READS)
         self.footers: dict[Hashable, Footer] = {}  # the last used comes last
 

@@ -19,7 +19,7 @@ from loader.records import Chunk, Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
-from loader.shards.reading import CPU_THREADS, Reading, SharedByReaders
+from loader.shards.reading import Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.sharded import Sharded
@@ -215,7 +215,8 @@ class Files(Sharded):
         cycle = max(1, min(self._cycle_length(context), len(pieces)))
         window, ahead = self._window(context, cycle, len(pieces), shared)
         tally, parsing = context.tally, self.meter(context)
-        threads = TimedThreads(shared.cpu, partial(parsing.add_away, width=min(CPU_THREADS, cycle)))
+        cpu = shared.on_all_cores if cycle == context.siblings == 1 else shared.beside_the_loop
+        threads = TimedThreads(cpu, partial(parsing.add_away, width=min(cpu.count, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
         options = RingOptions(
             cycle_length=cycle,

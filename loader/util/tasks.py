@@ -70,6 +70,7 @@ class Threads(ThreadPoolExecutor):
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="loader")
+        self.count = count
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` on a thread. If cancelled, wait for a call that has begun."""

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 import weakref
 from contextlib import suppress
 
 import pytest
 
 import loader
-from support import consume, id_of, write, write_shards
+from support import KINDS, consume, id_of, write, write_shards
 
 pytestmark = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts files in /proc")
 
@@ -235,3 +236,22 @@ print(first + list(it) == expected)
         output, errors = process.communicate()
     assert complaints(errors) == []
     assert "does not survive fork" in output and output.endswith("True\n")
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "jsonl.gz"])
+def test_no_fetched_bytes_wait_for_the_collector(site, kind):
+    paths = write_shards(site.folder, kind, [300] * 6, pad=4000)
+    stream = loader.read([site.url(path.name) for path in paths]).shuffle(buffer_size=10)
+    consume(stream)  # It imports what it needs.
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        consume(stream)
+        before, _ = tracemalloc.get_traced_memory()
+        gc.collect()
+        after, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert before - after < 300_000
