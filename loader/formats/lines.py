@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from loader.errors import FormatError
-from loader.formats.parser import Boundary, Parser
+from loader.formats.parser import LONG_SLICE, Boundary, Parser
 
 _decode = msgspec.json.Decoder().decode
 
@@ -51,7 +51,7 @@ class LineParser(Parser):
             self.is_in_a_skipped_line, self.again = False, True
             return ending.at
         # `readlines` is five times as fast, but knows only LF, and would copy a huge sole line.
-        is_usual = len(data) <= 4 * self.slice_bytes and b"\r" not in data
+        is_usual = len(data) <= 2 * LONG_SLICE * self.slice_bytes and b"\r" not in data
         lines = io.BytesIO(data).readlines() if is_usual else data.splitlines(keepends=True)
         sizes = list(map(len, lines))
         limit = self.options.max_record_bytes

@@ -11,6 +11,7 @@ from loader.errors import FormatError
 from loader.records import Block, ListBlock
 
 LONG_RECORD = 1 << 20
+LONG_SLICE = 4  # The reader may feed this many of a parser's slices at once.
 LFS_POINTER = b"version https://git-lfs."
 
 

@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from time import perf_counter
 from typing import Protocol
 
 from loader.errors import FormatError, LoaderError
 from loader.formats.compression import NONE
-from loader.formats.parser import Parser
+from loader.formats.parser import LONG_SLICE, Parser
 from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.content import Content
 from loader.shards.reading import Reading
 from loader.stores.base import Bytes
+
+_SLICE_SECONDS = 0.005
 
 
 class _Readable(Protocol):
@@ -53,6 +56,7 @@ async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: i
 
 async def _parse(parser: Parser, content: _Readable, offset: int) -> AsyncGenerator[None, None]:
     """Feed the parser, pausing whenever it may have records, and once more before an error."""
+    step = parser.slice_bytes
     try:
         async with aclosing(content.read(offset)) as fragments:
             while True:
@@ -65,14 +69,23 @@ async def _parse(parser: Parser, content: _Readable, offset: int) -> AsyncGenera
                 if fragment is None:
                     break
                 parser.compressed = content.compression != NONE
-                for at in range(0, len(fragment), parser.slice_bytes):
-                    parser.feed(fragment[at : at + parser.slice_bytes])
+                at = 0
+                while at < len(fragment):
+                    data, began = fragment[at : at + step], perf_counter()
+                    parser.feed(data)
+                    at, step = at + len(data), _next_step(parser, len(data), perf_counter() - began)
                     yield
         parser.finish()
     except LoaderError:
         yield
         raise
     yield
+
+
+def _next_step(parser: Parser, nbytes: int, seconds: float) -> int:
+    """Each slice costs a trip down the stages, so bytes that parse quickly come in longer ones."""
+    is_quick = nbytes * _SLICE_SECONDS > LONG_SLICE * parser.slice_bytes * seconds
+    return parser.slice_bytes * (LONG_SLICE if is_quick else 1)
 
 
 async def _read_head(parser: Parser, content: Content) -> None:

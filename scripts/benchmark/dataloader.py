@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import loader
-from benchmark.harness import Bench, last_line
+from benchmark.harness import Bench, extra_cost, last_line
 from benchmark.pipelines import BUFFER_SIZE, IMAGE_BATCH_SIZE, IMAGE_SIZE
 
 _PAIRS_A_ROUND = 5  # of short epochs, as the machine's speed changes within seconds
@@ -34,9 +33,7 @@ def cost(bench: Bench) -> None:
                     for rank in range(ranks)
                 )
                 ratios, *_ = threads.map(last_line, commands)
-            low, extra, high = (ratio - 1 for ratio in statistics.quantiles(ratios))
-            spread = f"quartiles {low:+.1%} and {high:+.1%}"
-            print(f"  {title}, {ranks} rank(s): {extra:+.1%} ({spread})")
+            print(f"  {title}, {ranks} rank(s): {extra_cost(ratios)}")
 
 
 def _one_rank(

@@ -130,6 +130,13 @@ def rounded(figure: float) -> str:
     return f"{float(f'{figure:.3g}'):,.0f}"
 
 
+def extra_cost(ratios: list[float]) -> str:
+    """Give the median of paired ratios with its 95% confidence interval, from their ranks."""
+    extras = sorted(ratio - 1 for ratio in ratios)
+    rank = max(0, int(len(extras) / 2 - 0.98 * len(extras) ** 0.5) - 1)
+    return f"{statistics.median(extras):+.1%} ({extras[rank]:+.1%} to {extras[-1 - rank]:+.1%})"
+
+
 def verdict(text: str, holds: bool) -> bool:
     print(f"  {text}: {'holds' if holds else 'FAILED'}")
     return holds

@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmark import pipelines
-from benchmark.harness import OURS, Bench
+from benchmark.harness import OURS, Bench, extra_cost
 from benchmark.races import RACES
 from loader.plan import Stage
 from loader.shards import source
@@ -64,5 +64,4 @@ def stats_cost(bench: Bench) -> None:
             order = (True, False) if pair % 2 else (False, True)
             seconds = {metered: _cpu_seconds(stream, is_metered=metered) for metered in order}
             ratios.append(seconds[True] / seconds[False])
-        low, cost, high = (ratio - 1 for ratio in statistics.quantiles(ratios))
-        print(f"  {race.title}: {cost:+.1%} (quartiles {low:+.1%} and {high:+.1%})")
+        print(f"  {race.title}: {extra_cost(ratios)}")
