@@ -15,7 +15,7 @@ from loader.formats.parser import FormatOptions
 from loader.plan import Context, Source, Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
 from loader.plan.stage import DEFAULT_BUDGET
-from loader.records import Chunk, Chunks, Position
+from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
@@ -173,11 +173,19 @@ class Files(Sharded):
             return context.shard_shuffle.cycle_length
         return 1 if self.in_order else _UNORDERED_CYCLE_LENGTH
 
+    @property
+    def _gives_columns(self) -> bool:
+        return all(FORMATS[format].reader for format in self.formats)
+
+    def _queue_records(self) -> float:
+        """Small records take far more memory as objects than as bytes, so their count is limited."""
+        return math.inf if self._gives_columns else CHUNK_RECORDS
+
     def _queue_bytes(self, window: Window) -> int:
         if self.buffer_output_elements:
             return window.share // 4
-        gives_columns = all(FORMATS[format].reader for format in self.formats)
-        return _CHUNKS_QUEUED * (window.block_bytes if gives_columns else window.fragment_bytes)
+        chunk_bytes = window.block_bytes if self._gives_columns else window.fragment_bytes
+        return _CHUNKS_QUEUED * chunk_bytes
 
     def _window(
         self, context: Context, cycle: int, pieces: int, shared: SharedByReaders
@@ -224,7 +232,7 @@ class Files(Sharded):
             deterministic=self.in_order,
             parallel_calls=self.num_parallel_calls or cycle,
             inputs_ahead=ahead,
-            records_ahead=self.buffer_output_elements or math.inf,
+            records_ahead=self.buffer_output_elements or self._queue_records(),
             bytes_ahead=self._queue_bytes(window),
             on_consumed=window.consumed,
             on_fill=parsing.saw_fill,

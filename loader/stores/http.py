@@ -167,7 +167,7 @@ class HttpFile(ShardFile):
 
         A 416 is given only if it says that the file is empty.
         """
-        size, refused, buffer = self.size, set[str | None](), self.window.fragment_bytes // 2
+        size, refused, buffer = self.size, set[str | None](), self.window.received_bytes // 2
         while True:
             ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
             span = next(way for way in ways if way not in refused)

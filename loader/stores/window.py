@@ -14,7 +14,8 @@ from loader.stats.tally import Meter
 MIB = 1 << 20
 _SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB
 _SHORTEST_READ = 64 << 10
-_ALL_FRAGMENTS = 12 * MIB  # more is no faster: it only falls out of the processor's cache
+# More is hardly faster, and larger buffers that come and go leave larger holes in the heap.
+_ALL_FRAGMENTS, _ALL_RECEIVED = 12 * MIB, 6 * MIB
 # An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
 # parser and the queue.
 _FRAGMENTS_PER_SHARD = 8
@@ -40,6 +41,7 @@ class Window:
             self.share // _FRAGMENTS_PER_SHARD, _ALL_FRAGMENTS // self.open_shards, LARGEST_FRAGMENT
         )
         self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
+        self.received_bytes = min(self.fragment_bytes, _ALL_RECEIVED // self.open_shards)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
         self.block_bytes = max(min(4 * self.fragment_bytes, self.share // 16), _SMALLEST_FRAGMENT)
         self.connections, self._is_tuned = self.connections or 1, not self.connections
