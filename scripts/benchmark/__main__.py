@@ -24,6 +24,7 @@ from benchmark import (
     wan,
 )
 from benchmark.harness import SCRIPTS, Bench
+from benchmark.usage import machine_ticks
 
 # A part that only prints figures returns None.
 PARTS: dict[str, Callable[[Bench], bool | None]] = {
@@ -46,9 +47,11 @@ RACES = {name: partial(speed.speed, names=[name]) for name in races.RACES}
 
 
 def _holds(bench: Bench, part: str) -> bool:
-    began = time.perf_counter()
+    began, before = time.perf_counter(), machine_ticks()
     outcome = (PARTS | RACES)[part](bench)
-    print(f"\nThe part {part} took {time.perf_counter() - began:.0f} s.\n")
+    worked, stolen = (now - then for now, then in zip(machine_ticks(), before, strict=True))
+    print(f"\nThe part {part} took {time.perf_counter() - began:.0f} s.", end=" ")
+    print(f"The host kept {stolen / max(1, worked + stolen):.0%} of the CPU time it asked for.\n")
     return outcome is not False
 
 

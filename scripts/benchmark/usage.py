@@ -40,3 +40,11 @@ def family_megabytes(pid: int) -> float:
             rollup = Path(f"/proc/{member}/smaps_rollup").read_text()
             kibibytes += int(rollup.partition("Pss:")[2].split()[0])
     return kibibytes * 1024 / 1e6
+
+
+def machine_ticks() -> tuple[int, int]:
+    """Return the time that all cores have worked, and that a virtual machine's host has kept."""
+    user, nice, system, _, _, hard, soft, stolen = map(
+        int, Path("/proc/stat").read_text().split()[1:9]
+    )
+    return user + nice + system + hard + soft, stolen
