@@ -178,7 +178,7 @@ class Files(Sharded):
         return all(FORMATS[format].reader for format in self.formats)
 
     def _queue_records(self) -> float:
-        """Small records take far more memory as objects than as bytes, so their count is limited."""
+        """Limit their count too, since small records take far more memory than their bytes."""
         return math.inf if self._gives_columns else CHUNK_RECORDS
 
     def _queue_bytes(self, window: Window) -> int:
