@@ -202,7 +202,8 @@ def test_leaving_and_dropping_the_stream_leaves_no_process(way):
 
 
 UNGUARDED_SCRIPT = """
-import os, sys, time, loader
+import os, signal, sys, time, loader
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 class Found(int): ...
 def pid(n):
     return sum(range(10**12)) if n > 1 else time.sleep(0.003) or Found(os.getpid())
@@ -225,7 +226,10 @@ def test_no_worker_outlives_its_parent(way, tmp_path):
         *pids, is_the_same_class = parent.stdout.readline().split()
         if way != "exit":
             os.killpg(parent.pid, getattr(signal, way))
-        assert parent.communicate(timeout=20) == ("", "") and is_the_same_class == "True"
+        try:
+            assert parent.communicate(timeout=20) == ("", "") and is_the_same_class == "True"
+        finally:
+            parent.kill()  # Or its busy workers would starve the tests that follow.
     for _ in range(500):
         time.sleep(0.01 * any(map(is_running, pids)))
     assert len(pids) == 2 and not any(map(is_running, pids))
