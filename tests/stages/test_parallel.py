@@ -81,6 +81,7 @@ def test_the_state_is_exact_at_every_record(tmp_path, build, light_workers, recu
 def test_large_arrays_are_mapped_and_hold_no_files():
     stream = loader.from_items(range(200)).map(lambda n: np.full((256, 257), n, np.float32))
     stream = stream.map(lambda a: {"c": a, "f": np.asfortranarray(a), "small": a[0]}).parallel(1)
+    list(loader.from_items([0]))  # The first loop of a process leaves libuv's own pipe open.
     files, mappings = len(os.listdir("/proc/self/fd")), Path("/proc/self/maps")
     tracemalloc.start()
     records = list(stream)
