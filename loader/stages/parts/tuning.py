@@ -15,6 +15,7 @@ _SHORTEST_ROUND = 0.015
 _FIRST_REST, _LONGEST_REST = 0.25, 30.0
 _WAITED_FOR, _NOT_WAITED_FOR, _CALM_SECONDS = 0.3, 0.02, 2.0
 _NOISE = 1.3  # calls may take this much longer with no queue
+_COMPUTING = 0.25  # of the time of a call at its quickest
 
 
 class Slots(asyncio.Semaphore):
@@ -58,6 +59,7 @@ class Tuner:
         self._cores = cores
         self._round, self._began, self._occupied = Work(), now, 0.0
         self._trial: tuple[int, float] | None = None  # the width and latency before it
+        self._quickest = math.inf  # the latency of calls that did not queue for a core
         self._rest, self._rest_until, self._needed_at = _FIRST_REST, now.wall, now.wall
 
     def note(self, work: Work, width: int, now: Moment, most: int) -> None:
@@ -88,6 +90,11 @@ class Tuner:
         # While it is busy: a wait for input leaves the CPU idle too, but more calls do not help.
         used_cores = (now.cpu - self._began.cpu) / min(elapsed, self._occupied)
         growth = self._cores / max(used_cores, self._cores / _MOST_GROWTH)
+        is_idle = used_cores * _MOST_GROWTH <= self._cores
+        self._quickest = min(latency, self._quickest * (_NOISE if is_idle else 1))
+        # Cores that others take look idle too, but calls that compute are then slower than before.
+        if _COMPUTING * self._quickest <= used_cores * latency / self.width:
+            growth *= min(1, _NOISE * self._quickest / latency)
         is_short = work.were_queued and work.waited > _WAITED_FOR * elapsed
         if not is_short or growth < _LEAST_GROWTH or now.wall < self._rest_until:
             return self.width

@@ -1,6 +1,7 @@
 """AUTOTUNE's rules, on a simulated clock, and what it may never do."""
 
 import asyncio
+import random
 import subprocess
 import sys
 import threading
@@ -23,11 +24,11 @@ class Simulation:
         self.now = Moment(0, 0)
         self.tuner = Tuner(2, 2, self.now)
 
-    def run(self, seconds, *, cpu=0, capacity=10**6, is_waited_for=True, most=256):
+    def run(self, seconds, *, cpu=0, capacity=10**6, is_waited_for=True, most=256, cores=2, wait=0):
         widths, end = [], self.now.wall + seconds
         while self.now.wall < end:
             widths.append(width := self.tuner.width)
-            latency = max(0.02, 0.02 * width / capacity, cpu * width / 2)
+            latency = wait + max(0.02, 0.02 * width / capacity, cpu * width / cores)
             self.now = Moment(self.now.wall + latency, self.now.cpu + cpu * width)
             work = Work(width, width * latency, latency * is_waited_for, were_queued=True)
             self.tuner.note(work, width, self.now, most)
@@ -40,6 +41,25 @@ def test_calls_that_only_wait_grow_to_the_limit_in_a_few_rounds():
 
 def test_calls_that_compute_stay_at_the_count_of_cores():
     assert set(Simulation().run(5, cpu=0.02)) == {2}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_calls_that_compute_do_not_grow_into_cores_that_others_take(seed):
+    simulation, draw = Simulation(), random.Random(seed)
+    rounds = (simulation.run(0.01, cpu=0.02, cores=draw.uniform(0.8, 2)) for _ in range(5000))
+    assert max(map(max, rounds)) <= 6
+
+
+def test_calls_that_begin_to_wait_grow_after_all():
+    simulation = Simulation()
+    assert set(simulation.run(5, cpu=0.02)) == {2}
+    assert simulation.run(5, wait=0.2)[-1] == 256
+
+
+def test_calls_that_wait_longer_than_they_once_did_still_fill_the_cores():
+    simulation = Simulation()
+    simulation.run(1, cpu=0.002, most=12)
+    assert simulation.run(20, cpu=0.002, wait=0.02)[-1] >= 32
 
 
 def test_calls_that_partly_compute_grow_until_the_cores_are_busy():
