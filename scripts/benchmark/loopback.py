@@ -39,8 +39,8 @@ def training(bench: Bench) -> bool:
 
 
 def memory(bench: Bench) -> bool:
-    def peak(workload: str, shards: list[Path]) -> float:
-        runs = [bench.epoch(OURS, workload, bench.urls(shards)) for _ in range(bench.few_rounds)]
+    def peak(workload: str, shards: list[Path], rounds: int) -> float:
+        runs = [bench.epoch(OURS, workload, bench.urls(shards)) for _ in range(rounds)]
         return float(statistics.median(run["peak"] for run in runs))
 
     print("Peak resident memory (MB), and with ten times the data")
@@ -55,7 +55,8 @@ def memory(bench: Bench) -> bool:
                 "more shards": (all_open, all_open * 10),
             }
             for way, (small, large) in pairs.items():
-                before, after = peak(race.workload, small), peak(race.workload, large)
+                before = peak(race.workload, small, bench.rounds)  # A short run's peak varies more.
+                after = peak(race.workload, large, bench.few_rounds)
                 text = f"{race.title}, {way}: {before:.0f} and {after:.0f}, limit 10% more"
                 met &= verdict(text, after <= MEMORY_GROWTH_LIMIT * before)
     return met

@@ -6,9 +6,11 @@ from loader.errors import StateError
 from loader.records import Block, Chunk, History, Position
 from loader.util.read_ahead import ReadAhead
 
+_RUNNING_LOW = 256  # records
+
 
 class Input:
-    """It has up to two chunks in hand, so that a stretch need not end with each one."""
+    """It takes a second chunk as the first runs low, so that a stretch need not end with it."""
 
     def __init__(self, queue: ReadAhead[Chunk], start: Position, drawn: int = 0) -> None:
         self.queue, self.drawn = queue, drawn
@@ -26,7 +28,7 @@ class Input:
     def poll(self) -> None:
         if not self._chunks:
             self._hold(self.queue.poll())
-        if len(self._chunks) == 1 and self.queue.is_ready:
+        if len(self._chunks) == 1 and self.available < _RUNNING_LOW and self.queue.is_ready:
             self._hold(self.queue.poll())
 
     async def has_more(self) -> bool:
