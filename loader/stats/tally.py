@@ -2,8 +2,8 @@
 
 import types
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -93,7 +93,7 @@ class Tally:
         self.workers: dict[object, Counts] = {}
         self._warned_of: set[object] = set()
         self._running: Meter | None = None
-        self._switched = self._worked = 0.0
+        self._switched = self._idled = 0.0
         self._is_claimed = False
 
     @contextmanager
@@ -127,59 +127,73 @@ class Tally:
     def meter(self, place: Place, name: str, kind: Kind) -> Meter:
         return self.counts.meters.setdefault((place, name), Meter(name, kind))
 
-    def _switch(self, meter: Meter | None) -> Meter | None:
-        now, before = perf_counter(), self._running
-        if before is not None:
-            before.work += (seconds := now - self._switched)
-            self._worked += seconds
-        self._running, self._switched = meter, now
-        return before
-
     def idle_clock(self) -> float:
         """It stands still while any stage runs."""
-        return (self._switched if self._running else perf_counter()) - self._worked
+        return self._idled + (0 if self._running else perf_counter() - self._switched)
+
+    def charged(
+        self, meter: Meter, items: AsyncGenerator[T, None], note: Callable[[T], None] | None = None
+    ) -> AsyncGenerator[T, None]:
+        """With `note`, these are the stage's own output, and the wait for them counts too."""
+        return _Charged(self, meter, items, note)
+
+
+class _Charged(AsyncGenerator[T, None]):
+    """It charges a meter for all the time in `items` that no inner one takes."""
+
+    def __init__(
+        self,
+        tally: Tally,
+        meter: Meter,
+        items: AsyncGenerator[T, None],
+        note: Callable[[T], None] | None,
+    ) -> None:
+        self._tally, self._meter, self._items, self._note = tally, meter, items, note
+        self._counts_waits = meter.kind not in ("parsing", "queue")
 
     @types.coroutine
-    def timed(self, meter: Meter, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-        """Await it, and charge `meter` for all but what it leaves to another timed call."""
-        steps = awaitable.__await__()
+    def asend(self, value: None = None) -> Generator[Any, Any, T]:
+        """Drive the next item's steps. This runs so often that it calls no helper."""
+        tally, meter, steps = self._tally, self._meter, self._items.asend(None)
         failure: BaseException | None = None
+        began = now = perf_counter()
         while True:
-            outer, self._is_claimed = self._switch(meter), False
+            if (outer := tally._running) is not None:
+                outer.work += now - tally._switched
+            else:
+                tally._idled += now - tally._switched
+            tally._running, tally._switched, tally._is_claimed = meter, now, False
             try:
-                future = next(steps) if failure is None else steps.throw(failure)
+                future = steps.send(None) if failure is None else steps.throw(failure)
             except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
+                item: T = stop.value
+                break
             finally:
-                failure = None
-                self._switch(outer)
+                failure, now = None, perf_counter()
+                meter.work += now - tally._switched
+                tally._running, tally._switched = outer, now
+                if self._note:
+                    meter.asked, began = meter.asked + now - began, now
             # With no future, it only lets other tasks have a turn.
-            is_ours = future is not None and not self._is_claimed
-            is_waiting = is_ours and meter.kind not in ("parsing", "queue")
-            self._is_claimed = True
+            is_waiting = self._counts_waits and future is not None and not tally._is_claimed
+            tally._is_claimed = True
             if is_waiting:
-                meter.count_waits(1, self.idle_clock())
+                meter.count_waits(1, tally._idled)
             try:
                 yield future
             except BaseException as error:
                 failure = error
             if is_waiting:
-                meter.count_waits(-1, self.idle_clock())
+                meter.count_waits(-1, tally.idle_clock())
+            now = perf_counter()
+        if self._note:
+            self._note(item)
+        return item
 
-    async def charged(
-        self, meter: Meter, items: AsyncGenerator[T, None], note: Callable[[T], None] | None = None
-    ) -> AsyncGenerator[T, None]:
-        """With `note`, these are the stage's own output, and the wait for them counts too."""
-        async with aclosing(items):
-            while True:
-                began = perf_counter()
-                try:
-                    item = await self.timed(meter, anext(items))
-                except StopAsyncIteration:
-                    return
-                finally:
-                    if note:
-                        meter.asked += perf_counter() - began
-                if note:
-                    note(item)
-                yield item
+    __anext__ = asend
+
+    def athrow(self, *error: Any) -> Any:
+        return self._items.athrow(*error)
+
+    def aclose(self) -> Any:
+        return self._items.aclose()
