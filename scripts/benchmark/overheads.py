@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmark import pipelines
-from benchmark.harness import OURS, Bench, extra_cost
+from benchmark.harness import Bench, extra_cost
 from benchmark.races import RACES
 from loader.plan import Stage
 from loader.shards import source
@@ -58,7 +58,8 @@ def _cpu_seconds(records: Iterable[Any], *, is_metered: bool) -> float:
 def stats_cost(bench: Bench) -> None:
     print("CPU time with the stages' meters over that without (median of pairs of short epochs)")
     for race in (RACES[name] for name in ("tar", "photos", "jsonl", "parquet-batches", "examples")):
-        build = pipelines.shardloader(race.workload, OURS.setting)
+        # Tuning reads a meter, so left to itself only one side would add connections.
+        build = pipelines.shardloader(race.workload, "connections=1")
         stream, ratios = build(bench.urls(bench.shards(race.files)[:_SHARDS])), []
         for pair in range(_PAIRS_A_ROUND * bench.rounds):
             order = (True, False) if pair % 2 else (False, True)
