@@ -2,9 +2,10 @@
 
 from loader.api.config import from_config
 from loader.api.dataset import Dataset
+from loader.api.joining import mix
 from loader.api.load_dataset import load_dataset
 from loader.api.record_input import RecordInput
-from loader.api.sources import from_items, mix, read
+from loader.api.sources import from_items, read
 from loader.api.stream import Stream
 from loader.errors import FetchError, FormatError, LoaderError, StateError
 from loader.integrations.lockstep import lockstep
