@@ -19,13 +19,15 @@ from loader.runtime.ranks import Placement
 from loader.runtime.runs import Runs
 from loader.stages import columns
 from loader.stages.batch import Batch
+from loader.stages.batch_by_key import BatchByKey
+from loader.stages.batch_by_length import BatchByLength
 from loader.stages.decode import Decode
 from loader.stages.filter import Filter
 from loader.stages.flat_map import FlatMap
 from loader.stages.from_generator import FromGenerator
 from loader.stages.interleave import Interleave
 from loader.stages.map import Map, RandomMap, merge_result
-from loader.stages.pack import BOUNDARY_FIELDS, Pack
+from loader.stages.pack import packing
 from loader.stages.parallel import Parallel
 from loader.stages.parts.calls import Call
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions
@@ -240,12 +242,47 @@ class Stream:
         *,
         drop_last: bool = False,
         collate: Callable[[list[Any]], Any] | None = None,
+        pad: Any = None,
     ) -> Stream:
-        """Join records into columns, or into `collate(list_of_records)`."""
-        if collate is not None:
-            arguments.function("collate", collate)
-        size = arguments.integer("size", size)
-        return self._with(Batch(self._plan, size, bool(drop_last), collate))
+        """Join records into columns, or into `collate(list_of_records)`.
+
+        `pad`, a value or a dict by field, fills ragged sequences up to the batch's longest.
+        """
+        return self._with(Batch.of(self._plan, size, drop_last, collate, pad))
+
+    def batch_by_length(
+        self,
+        length: str | Callable[[Any], int],
+        max_tokens: int,
+        *,
+        buffer_size: int,
+        pad: Any = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        seed: int = 0,
+    ) -> Stream:
+        """Batch records of like length, so that count times longest is at most `max_tokens`.
+
+        `length` is a field, whose number or length counts, or a function. A longer record is
+        alone. The batches of each `buffer_size` records come in a seeded random order.
+        """
+        return self._with(
+            BatchByLength.of(self._plan, length, max_tokens, buffer_size, pad, collate, seed)
+        )
+
+    def batch_by_key(
+        self,
+        key: str | Callable[[Any], Any],
+        size: int,
+        *,
+        buffer_size: int,
+        pad: Any = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+    ) -> Stream:
+        """Batch records with equal keys. `key` is a field or a function.
+
+        A rare key waits for no more than `buffer_size` records, and then leaves as a short batch.
+        """
+        return self._with(BatchByKey.of(self._plan, key, size, buffer_size, pad, collate))
 
     def take(self, n: int) -> Stream:
         return self._with(Take(self._plan, arguments.integer("n", n, 0)))
@@ -263,18 +300,22 @@ class Stream:
         depth = DEFAULT_DEPTH if n is AUTOTUNE else arguments.integer("n", n)
         return self._with(Prefetch(self._plan, depth))
 
-    def pack(self, length: int, field: str, *, pad: int | None = None) -> Stream:
-        """Join the token sequences in `field`, and cut them into rows of `length`.
+    def pack(
+        self,
+        length: int,
+        field: str | Sequence[str],
+        *,
+        pad: int | Mapping[str, Any] | None = None,
+        split: bool = True,
+        buffer_size: int = 1000,
+    ) -> Stream:
+        """Join the token sequences in one field or several into rows of `length`.
 
-        `segment_ids` and `position_ids` mark the documents. The last row may be short, unless
-        `pad` gives a token to fill it with.
+        `segment_ids` and `position_ids` mark the documents. A row may be short, unless `pad`, a
+        value or a dict by field, fills it. With `split=False`, documents stay whole and are
+        fitted together from `buffer_size` of them; only one longer than a row is cut.
         """
-        if not isinstance(field, str):
-            raise TypeError(f"field must be a string, not {field!r}")
-        if field in BOUNDARY_FIELDS:
-            raise ValueError(f"pack makes a field {field!r} of its own; rename that column first")
-        pad = None if pad is None else arguments.integer("pad", pad, None)
-        return self._with(Pack(self._plan, arguments.integer("length", length), field, pad))
+        return self._with(packing(self._plan, length, field, pad, split, buffer_size))
 
     def distribute(self, rank: int | None = None, world_size: int | None = None) -> Stream:
         """Keep this rank's share. By default, torch.distributed or the environment tells which."""

@@ -23,6 +23,8 @@ class Traits:
     has_seed: bool = False
     # Its records hold text from files, which the program has not written.
     gives_data: bool = False
+    # Each of its records is a batch. Those of a batched map do not count: they are taken apart.
+    gives_batches: bool = False
     # It may run streams whose stages are not known beforehand.
     makes_streams: bool = False
     # It makes several passes over its input.
@@ -30,7 +32,7 @@ class Traits:
     # Why its position cannot move to another layout of ranks and workers, if it cannot.
     cannot_move: str | None = None
 
-    batch_size: int = 0  # of the groups that it makes
+    batch_size: int = 0  # of the groups that it makes, if it only cuts its input into them
     takes: int | None = None  # the most records that it gives
     skips: int | None = None
     workers: int = 0  # that run the stages above it
@@ -44,8 +46,3 @@ class Traits:
     def is_per_record(self) -> bool:
         """Tell whether it treats each record by itself, and passes its position on unchanged."""
         return not (self.holds_records or self.batch_size or self.selects or self.workers)
-
-    @property
-    def gives_batches(self) -> bool:
-        """The batches of a batched map do not count, as they are taken apart again."""
-        return bool(self.batch_size) and not self.keeps_order

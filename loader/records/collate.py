@@ -12,7 +12,7 @@ from loader.records.block import Block, ColumnBlock, MixedBlock
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)
-_EXACT_IN_A_FLOAT = 2**53
+EXACT_IN_A_FLOAT = 2**53
 
 
 def collate(block: Block) -> Any:
@@ -74,7 +74,7 @@ def column_of(values: list[Any]) -> Any:
         array = np.array(values)
         return array if array.dtype.kind in "ium" else values
     if len(kinds) > 1 and any(
-        isinstance(value, _INTEGERS) and abs(int(value)) > _EXACT_IN_A_FLOAT for value in values
+        isinstance(value, _INTEGERS) and abs(int(value)) > EXACT_IN_A_FLOAT for value in values
     ):
         return values
     return np.array(values)

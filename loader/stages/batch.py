@@ -1,27 +1,37 @@
 """`batch`. A batch's position is that of its last record, so the size may change on resume."""
 
 from collections.abc import Callable
-from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from loader.errors import FormatError
-from loader.plan import Context, Traits, Transform
+from loader.plan import Context, Stage, Traits, Transform
 from loader.records import Block, Chunk, Chunks, ListBlock, Picked, Position, concat
-from loader.records.collate import collate
-from loader.stages.parts.calling import as_chunks, gets_data
-from loader.stages.parts.calls import Call, in_turn
+from loader.stages.parts.collation import Collation
+from loader.util import arguments
 
 
 @dataclass(frozen=True)
 class Batch(Transform):
     size: int
     drop_last: bool = False
-    collate: Callable[[list[Any]], Any] | None = None
+    collation: Collation = Collation()  # noqa: RUF009 (frozen)
     is_undone: bool = False  # by the batched map that it feeds
     is_final: bool = False  # no later stage depends on where its batches end
 
     signed = ("batch", "size", "drop_last")
+
+    @classmethod
+    def of(
+        cls,
+        upstream: Stage,
+        size: int,
+        drop_last: bool,
+        collate: Callable[[list[Any]], Any] | None,
+        pad: Any,
+    ) -> "Batch":
+        collation = Collation.of(collate, pad)
+        return cls(upstream, arguments.integer("size", size), bool(drop_last), collation)
 
     @property
     def traits(self) -> Traits:
@@ -29,22 +39,12 @@ class Batch(Transform):
             holds_records=False,
             keeps_order=self.is_undone,
             lets_shards_shuffle=False,
+            gives_batches=not self.is_undone,
             batch_size=self.size,
         )
 
     def chunks(self, context: Context, start: Position) -> Chunks:
-        if custom := self.collate:
-            guarded = replace(Call.of("batch", custom), gets_data=gets_data(self, context))
-
-            def collate_rows(block: Block) -> Any:
-                with guarded.guard(rows := block.rows()):
-                    return custom(rows)
-
-            call = Call(guarded.label, collate_rows)
-        else:
-            call = Call("batch", collate)
-        groups = self._groups(context, start)
-        return as_chunks(groups, aclosing(in_turn(call, groups)))
+        return self.collation.batches(self, context, self._groups(context, start))
 
     async def _groups(self, context: Context, start: Position) -> Chunks:
         """Yield chunks whose records are blocks, one for each batch."""

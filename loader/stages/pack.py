@@ -1,32 +1,35 @@
-"""`pack`: documents of tokens, laid end to end and cut into rows of one length.
+"""`pack`: documents of tokens in rows of one length.
 
-A row's position is the one before the document that holds its last token, and the count of that
-document's tokens used.
+`Pack` lays them end to end and cuts them. A row's position is the one before the document that
+holds its last token, and the count of that document's tokens used. `PackWhole` fits the documents
+of each window together.
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loader.plan import Context, Transform
-from loader.records import Block, Chunk, Chunks, ColumnBlock, ListBlock, Position, Trail
+from loader.plan import Context, Stage, Transform
+from loader.records import CHUNK_RECORDS, Chunk, Chunks, Indices, ListBlock, Picked, Position
+from loader.records.padding import checked_pad
 from loader.resume.replay import Replay, Replayed, Span, replay_error
-from loader.stages.parts.calls import Call
+from loader.stages.parts.documents import BOUNDARY_FIELDS, DocumentReader, RowFormat
+from loader.stages.parts.fitting import Fit, fit
+from loader.stages.parts.windows import windows
+from loader.util import arguments
 
-Integers: TypeAlias = NDArray[np.int64]
-
-BOUNDARY_FIELDS = ("segment_ids", "position_ids")
 _CHUNK_TOKENS = 1 << 17
 
 
 class _Documents(NamedTuple):
     """One chunk of the input, without its tokens."""
 
-    ends: Integers  # counted over all tokens, like `first`
+    ends: Indices  # counted over all tokens, like `first`
     first: int
     first_number: int  # among all documents
 
@@ -49,105 +52,73 @@ class _Packed(Replayed, frozen=True):
 class _Tape:
     """The tokens that are not in a row yet. They are counted from the first row of this run."""
 
-    def __init__(self, stage: "Pack", replay: Replay) -> None:
-        self._stage, self._replay = stage, replay
-        self._tokens: list[Integers] = []
+    def __init__(self, format: RowFormat, replay: Replay) -> None:
+        self._format, self._replay = format, replay
+        self._columns: list[list[NDArray[Any]]] = []  # those of each chunk
         self._documents: list[_Documents] = []
         self._cut = self.end = 0
 
-    def add(self, tokens: Integers, documents: _Documents) -> None:
-        if len(tokens):
-            self._tokens.append(tokens)
+    def add(self, columns: list[NDArray[Any]], documents: _Documents) -> None:
+        if len(columns[0]):
+            self._columns.append(columns)
             self._documents.append(documents)
-            self.end += len(tokens)
+            self.end += len(columns[0])
 
     def rows(self, *, final: bool = False) -> Iterator[Chunk]:
-        length, first = self._stage.length, self._cut
+        length, first = self._format.length, self._cut
         stop = self.end if final else self.end - self.end % length
         if stop > first:
-            tokens = np.concatenate(self._tokens, dtype=np.int64)
+            columns = [np.concatenate(parts) for parts in zip(*self._columns, strict=True)]
             ends = np.concatenate([documents.ends for documents in self._documents])
-            step = length * max(1, _CHUNK_TOKENS // length)
+            step = length * _chunk_rows(length)
             for low in range(first, stop, step):
                 high = min(low + step, stop)
+                begins, row_starts = np.zeros(high - low, bool), np.arange(0, high - low, length)
                 starts = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high)] - low
-                rows = self._stage.rows(tokens[low - first : high - first], starts)
+                begins[starts] = begins[row_starts] = True
+                some = [column[low - first : high - first] for column in columns]
+                rows = self._format.rows(some, np.flatnonzero(begins), row_starts)
                 trail = _Packed(self._replay.history, self._documents[:], range(low, high, length))
                 yield Chunk(ListBlock(rows), trail)
-            self._cut, self._tokens = stop, [tokens[stop - first :]]
+            self._cut, self._columns = stop, [[column[stop - first :] for column in columns]]
             self._documents = [each for each in self._documents if each.ends[-1] > stop]
         held = self._documents
         self._replay.forget_before(held[0].first_number if held else self._replay.count)
 
 
+def _chunk_rows(length: int) -> int:
+    return max(1, min(_CHUNK_TOKENS // length, 2 * CHUNK_RECORDS))
+
+
 @dataclass(frozen=True)
-class Pack(Transform):
-    length: int
-    field: str
-    pad: int | None
+class _Packing(Transform):
+    format: RowFormat
 
-    signed = ("pack", "length", "field")
+    label = "pack"
 
-    def rows(self, tokens: Integers, starts: Integers) -> list[dict[str, Integers]]:
-        """Cut up whole rows, or one short row. Documents begin at the offsets `starts`."""
-        width = min(self.length, len(tokens))
-        begins = np.zeros(len(tokens), dtype=bool)
-        begins[starts] = begins[::width] = True
-        offsets = np.flatnonzero(begins)
-        lengths = np.diff(offsets, append=len(tokens))
-        numbers = np.arange(1, len(offsets) + 1)
-        segments = numbers - np.searchsorted(offsets, offsets - offsets % width)
-        places = np.arange(len(tokens)) - offsets.repeat(lengths)
-        columns = [tokens, segments.repeat(lengths), places]
-        if self.pad is not None and width < self.length:
-            missing, width = (0, self.length - width), self.length
-            fills = zip(columns, (self.pad, 0, 0), strict=True)
-            columns = [np.pad(column, missing, constant_values=fill) for column, fill in fills]
-        names = (self.field, *BOUNDARY_FIELDS)
-        rows = zip(*(column.reshape(-1, width) for column in columns), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows]
+    @property
+    def field(self) -> str | tuple[str, ...]:
+        """A state names a sole field without a list around it."""
+        fields = self.format.fields
+        return fields if len(fields) > 1 else fields[0]
 
-    def _document(self, record: Any) -> NDArray[np.integer[Any]]:
-        if not isinstance(record, Mapping):
-            raise TypeError(f"a {type(record).__name__} record has no named fields")
-        if self.field not in record:
-            raise KeyError(f"no field {self.field!r}; the record has {', '.join(map(str, record))}")
-        tokens = np.asarray(record[self.field])
-        if tokens.ndim != 1 or (tokens.size and tokens.dtype.kind not in "iu"):
-            found = f"{type(record[self.field]).__name__} ({tokens.dtype}, shape {tokens.shape})"
-            raise TypeError(f"{self.field!r} must be a flat sequence of integers, not {found}")
-        if tokens.dtype == np.uint64 and tokens.max(initial=0) >> np.uint64(63):
-            raise OverflowError(f"{self.field!r} has a token that does not fit int64")
-        return tokens
 
-    def _tokens(self, block: Block, trail: Trail) -> tuple[Any, Any, Exception | None]:
-        """Return the tokens and lengths of the documents before any bad one, and its error."""
-        if isinstance(block, ColumnBlock) and (found := block.integer_lists(self.field)):
-            return *found, None
-        documents: list[Any] = []
-        failure = None
-        for record in block.rows():
-            try:
-                documents.append(self._document(record))
-            except Exception as error:
-                Call("pack", self._document).explain(error, trail, len(documents), record)
-                failure = error
-                break
-        tokens = np.concatenate(documents or [[]], dtype=np.int64, casting="unsafe")
-        return tokens, list(map(len, documents)), failure
+@dataclass(frozen=True)
+class Pack(_Packing):
+    signed = ("pack", "format.length", "field")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         replay, used = Replay(start), start["used"] if start else 0
-        tape = _Tape(self, replay)
+        reader, tape = DocumentReader(self.format), _Tape(self.format, replay)
         async with self.inputs(context, replay.anchor) as inputs:
             async for chunk in inputs:
                 number = replay.add(chunk)
-                tokens, lengths, failure = self._tokens(chunk.block, chunk.trail)
+                columns, lengths, failure = await reader.read(chunk)
                 if len(lengths) and used > lengths[0]:
                     raise replay_error()
                 first = tape.end - used
-                ends = first + np.cumsum(lengths, dtype=np.int64)
-                tape.add(tokens[used:], _Documents(ends, first, number))
+                documents = _Documents(first + lengths.cumsum(), first, number)
+                tape.add([column[used:] for column in columns], documents)
                 used = 0
                 for rows in tape.rows():
                     yield rows
@@ -157,3 +128,67 @@ class Pack(Transform):
         replay.end()
         for rows in tape.rows(final=True):
             yield rows
+
+
+@dataclass(frozen=True)
+class PackWhole(_Packing):
+    buffer_size: int
+
+    split = False
+    signed = (*Pack.signed, "split", "buffer_size")
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        reader, step = DocumentReader(self.format), _chunk_rows(self.format.length)
+        async with aclosing(windows(self, context, start, self.buffer_size)) as inputs:
+            async for window in inputs:
+                columns, lengths, failure = await reader.read(window.records)
+                if failure is not None:
+                    raise failure
+                fitted = await fit(lengths, self.format.length)
+                trail = window.trail(lengths, fitted.documents[fitted.rows[:-1]], "packed row")
+                for low in range(window.given, len(fitted.rows) - 1, step):
+                    rows = self._rows(columns, fitted, fitted.rows[low : low + step + 1])
+                    yield Chunk(ListBlock(rows), Picked(trail, range(low, low + len(rows))))
+                    await asyncio.sleep(0)
+
+    def _rows(self, columns: list[NDArray[Any]], fitted: Fit, bounds: Indices) -> list[Any]:
+        """Make the rows that lie between these segments."""
+        starts, lengths = (each[bounds[0] : bounds[-1]] for each in (fitted.starts, fitted.lengths))
+        offsets = lengths.cumsum() - lengths
+        tokens = (starts - offsets).repeat(lengths) + np.arange(lengths.sum())
+        gathered = [column[tokens] for column in columns]
+        return self.format.rows(gathered, offsets, offsets[bounds[:-1] - bounds[0]])
+
+
+def packing(
+    upstream: Stage,
+    length: int,
+    field: str | Sequence[str],
+    pad: Any,
+    split: bool,
+    buffer_size: int,
+) -> Stage:
+    if not isinstance(field, Sequence):  # A set would have another order in another process.
+        raise TypeError(f"field must be a string or a list of them, not {field!r}")
+    fields = arguments.field_names("field", field)
+    for name in fields:
+        if name in BOUNDARY_FIELDS:
+            raise ValueError(f"pack makes a field {name!r} of its own; rename that column first")
+        if fields.count(name) > 1:
+            raise ValueError(f"field names {name!r} twice")
+    if not isinstance(split, bool):
+        raise TypeError(f"split must be True or False, not {split!r}")
+    format = RowFormat(arguments.integer("length", length), fields, _pads(pad, fields))
+    buffer_size = arguments.integer("buffer_size", buffer_size)
+    return Pack(upstream, format) if split else PackWhole(upstream, format, buffer_size)
+
+
+def _pads(pad: Any, fields: tuple[str, ...]) -> tuple[float, ...] | None:
+    if pad is None:
+        return None
+    pads = pad if isinstance(pad, Mapping) else dict.fromkeys(fields, pad)
+    if set(pads) != set(fields):
+        raise ValueError(f"pad must name just the packed fields, {list(fields)}, not {list(pads)}")
+    if len(fields) == 1:
+        return (arguments.integer("pad", pads[fields[0]], None),)
+    return tuple(checked_pad(pads)[name] for name in fields)

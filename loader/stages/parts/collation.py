@@ -1,0 +1,45 @@
+"""What the batching stages share: how a group of records becomes a batch."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from loader.plan import Context, Transform
+from loader.records import Block, Chunks
+from loader.records.collate import collate
+from loader.records.padding import checked_pad, padded
+from loader.stages.parts.calling import as_chunks, gets_data
+from loader.stages.parts.calls import Call, in_turn
+from loader.util import arguments
+
+
+@dataclass(frozen=True)
+class Collation:
+    function: Callable[[list[Any]], Any] | None = None
+    pad: Any = None
+
+    @classmethod
+    def of(cls, function: Callable[[list[Any]], Any] | None, pad: Any) -> "Collation":
+        if function is not None:
+            arguments.function("collate", function)
+            if pad is not None:
+                raise ValueError("give pad or collate, not both: collate gets the records as is")
+        return cls(function, checked_pad(pad))
+
+    def batches(self, step: Transform, context: Context, groups: Chunks) -> Chunks:
+        """Each record of `groups` is a block, which becomes one batch."""
+        label = str(step.label)
+        if custom := self.function:
+            guarded = replace(Call.of(label, custom), gets_data=gets_data(step, context))
+
+            def collate_rows(block: Block) -> Any:
+                with guarded.guard(rows := block.rows()):
+                    return custom(rows)
+
+            call = Call(guarded.label, collate_rows)
+        elif self.pad is None:
+            call = Call(label, collate)
+        else:
+            call = Call(label, lambda block: padded(collate(block), self.pad))
+        return as_chunks(groups, aclosing(in_turn(call, groups)))
