@@ -2,7 +2,7 @@
 
 from loader.api.config import from_config
 from loader.api.dataset import Dataset
-from loader.api.joining import mix
+from loader.api.joining import concat, mix
 from loader.api.load_dataset import load_dataset
 from loader.api.record_input import RecordInput
 from loader.api.sources import from_items, read
@@ -24,6 +24,7 @@ __all__ = [
     "RecordInput",
     "StateError",
     "Stream",
+    "concat",
     "from_config",
     "from_items",
     "load_dataset",

@@ -17,6 +17,7 @@ from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement
 from loader.runtime.runs import Runs
+from loader.runtime.usage import Cuts
 from loader.stages import columns
 from loader.stages.batch import Batch
 from loader.stages.batch_by_key import BatchByKey
@@ -37,6 +38,7 @@ from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import Shuffle
 from loader.stages.skip import Skip
+from loader.stages.split import splits
 from loader.stages.take import Take
 from loader.stats.report import Stats
 from loader.util import arguments, extras
@@ -75,6 +77,14 @@ class Stream:
         stream = Stream(plan, self._runs.epoch, self._runs.placement)
         stream._runs.deterministic = self._runs.deterministic
         stream._runs.made_from([self._runs])
+        stream._runs.cuts = self._runs.cuts
+        return stream
+
+    def _cut(self, plan: Take | Skip) -> Stream:
+        if self._runs.cuts is not None:
+            self._runs.cuts.note(plan.signed[0], plan.n)
+        stream = self._with(plan)
+        stream._runs.cuts = None
         return stream
 
     @staticmethod
@@ -96,7 +106,10 @@ class Stream:
         """Permute the shards, interleave several, and mix their records through a buffer."""
         size = min(arguments.integer("buffer_size", buffer_size), MAX_BUFFER_SIZE)
         shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
-        return self._with(Shuffle(self._plan, size, arguments.integer("seed", seed, None), shards))
+        seed = arguments.integer("seed", seed, None)
+        stream = self._with(Shuffle(self._plan, size, seed, shards))
+        stream._runs.cuts = Cuts()
+        return stream
 
     def map(
         self,
@@ -285,10 +298,23 @@ class Stream:
         return self._with(BatchByKey.of(self._plan, key, size, buffer_size, pad, collate))
 
     def take(self, n: int) -> Stream:
-        return self._with(Take(self._plan, arguments.integer("n", n, 0)))
+        return self._cut(Take(self._plan, arguments.integer("n", n, 0)))
 
     def skip(self, n: int) -> Stream:
-        return self._with(Skip(self._plan, arguments.integer("n", n, 0)))
+        return self._cut(Skip(self._plan, arguments.integer("n", n, 0)))
+
+    def split(
+        self,
+        fractions: Iterable[float],
+        *,
+        key: str | Callable[[Any], Any] = "__key__",
+        seed: int = 0,
+    ) -> list[Stream]:
+        """Return a stream for each fraction, by a hash of a field's value or a function's.
+
+        A record is in the same one for any order, epoch, layout and arrangement of the files.
+        """
+        return [self._with(part) for part in splits(self._plan, fractions, key, seed)]
 
     def repeat(self, times: int | None = None) -> Stream:
         """Make `times` passes, or endless ones, each shuffled anew."""
@@ -317,12 +343,22 @@ class Stream:
         """
         return self._with(packing(self._plan, length, field, pad, split, buffer_size))
 
-    def distribute(self, rank: int | None = None, world_size: int | None = None) -> Stream:
-        """Keep this rank's share. By default, torch.distributed or the environment tells which."""
+    def distribute(
+        self,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        partitions: int | None = None,
+    ) -> Stream:
+        """Keep this rank's share. By default, torch.distributed or the environment tells which.
+
+        With `partitions`, the pipeline runs once for each, and the ranks share those. Each step
+        then has the same elements on any count of ranks that divides it.
+        """
         if self._runs.placement:
             raise ValueError("this stream is distributed already")
         stream = self._with(self._plan)
-        stream._runs.placement = Placement.of(rank, world_size)
+        stream._runs.placement = Placement.of(rank, world_size, partitions)
         return stream
 
     def reshard(self, pieces: int | None = None) -> Stream:
@@ -353,12 +389,14 @@ class Stream:
         pin_memory: bool = False,
         group: Any = None,
         state_timeout: float = 30,
+        partitions: int | None = None,
     ) -> DataLoader:
         """Return a loader of this rank's batches as torch tensors. Each `for` is an epoch.
 
         When one rank runs out before the others, `uneven` says to "stop", to "pad" or to "ignore"
         that. With `steps`, the stream is endless and an epoch has that many. `group` is the
         data-parallel group. `state_dict` waits `state_timeout` seconds for the other ranks.
+        `partitions` is that of `distribute`.
         """
         from loader.integrations.dataloader import plan
         from loader.integrations.dataloader.epochs import DataLoader, Options
@@ -372,7 +410,7 @@ class Stream:
             state_timeout=arguments.positive("state_timeout", state_timeout),
         )
         runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs
-        runs.placement = plan.placed(runs.placement, group)
+        runs.placement = plan.placed(runs.placement, group, partitions)
         return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
 
     def to_torch(self) -> TorchDataset:
@@ -453,7 +491,7 @@ def _plan_to_flatten(result: Any) -> tuple[Stage, int] | None:
     if not isinstance(result, Stream):
         return None
     runs = result._runs
-    if not runs.consumer().is_alone or runs.loaded or has_workers(runs.plan):
+    if not runs.consumer().is_alone or runs.partitions or runs.loaded or has_workers(runs.plan):
         return None
     runs.note_an_inner_run()
     return runs.plan, runs.epoch

@@ -64,6 +64,11 @@ class SharedRuns(Runs):
         consumer, info = super().consumer(), get_worker_info()
         if not info or info.num_workers == 1:
             return consumer
+        if self.partitions:
+            raise ValueError(
+                "a DataLoader's workers cannot keep the order of partitions: use num_workers=0, "
+                "and parallel(n) for workers"
+            )
         if has_workers(self.plan):
             raise ValueError("this stream has workers of its own (parallel): use num_workers=0")
         return consumer._replace(worker=info.id, workers=info.num_workers)
@@ -163,7 +168,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """Pickle it for a spawned worker, which has no process group, and may get lambdas."""
         runs = copy.copy(self._runs)
         if runs.placement:
-            runs.placement = Placement(*runs.placement.now(), None)
+            runs.placement = Placement(*runs.placement.now(), None, runs.partitions)
         del runs.memory, runs.board  # only torch's own pickler keeps them shared
         return cloudpickle.dumps(runs), self._runs.memory, self._runs.board
 

@@ -27,11 +27,12 @@ class Context:
     tally: Tally = field(default_factory=Tally)
     resources: Resources = field(default_factory=Resources)
     siblings: int = 1  # how many sources are read at once, this one included
+    partitions: int = 1  # how many this process runs
     budget_share: float = 1  # its part of the iteration's byte budget
     branch: Place = ()  # of a stream within a mix or an interleave, and what its stages are called
     prefix: str = ""
     salt: tuple[object, ...] = ()  # sets the seeds of an inner stream apart
-    path: tuple[int, ...] = ()  # which source this is, of each mix below
+    path: tuple[int | str, ...] = ()  # which source this is, of each mix below
     earlier_draws: tuple[object, ...] = ()  # of the sources before this one in a mix
     shares_seeds: bool = False  # as runs did that began in state format 1 or 2
     is_endless: bool = False  # a stage below repeats for ever

@@ -21,6 +21,9 @@ _CHEAP_PIECES_EACH = 4
 
 Cuts: TypeAlias = tuple[tuple[int, int], ...]  # part k of n, of which part j of m, and so on
 
+# The weights of a named mix, each after the last draw that was made with them.
+Weights: TypeAlias = Sequence[tuple[Sequence[int], dict[str, int]]]
+
 ANY_SIZE = 1 << 30  # stands in where no shard's size is known
 
 
@@ -178,6 +181,7 @@ class Job:
     first_pass: int = 0
     leftovers: Sequence[Piece] | None = None  # stand in for the share of the first pass
     until: SourceProgress | None = None
+    earlier_weights: Weights = ()
 
     @property
     def is_everything(self) -> bool:

@@ -153,6 +153,18 @@ class Source(Stage):
     def with_input_plans(self, plans: Sequence[Stage]) -> Source:
         return self
 
+    @property
+    def named_plans(self) -> dict[str, Stage]:
+        """These are its input plans by name, if a resume may add to them and weigh them anew."""
+        return {}
+
+    @property
+    def named_weights(self) -> dict[str, int]:
+        return {}
+
+    def without_named_plans(self) -> Source:
+        return self
+
 
 @dataclass(frozen=True)
 class Transform(Stage):
@@ -229,6 +241,11 @@ def description(plan: Stage) -> list[list[Any]]:
 
 def has_workers(plan: Stage) -> bool:
     return any(stage.traits.workers for stage in plan.lineage())
+
+
+def steps_after_workers(plan: Stage) -> list[Transform]:
+    after = takewhile(lambda step: not step.traits.workers, steps_of(plan)[::-1])
+    return list(after)[::-1] if has_workers(plan) else []
 
 
 def final_steps(plan: Stage) -> list[Transform]:

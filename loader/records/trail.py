@@ -15,6 +15,8 @@ from msgspec import Struct
 # A position is JSON that lets a stage continue after a record. None is the start.
 Position: TypeAlias = Any
 
+EVERY_DRAW = 1 << 52  # This stands for a last draw that comes after all others.
+
 
 class SourceProgress(NamedTuple):
     """How far the source had got when it gave the newest record that an output depends on.
@@ -26,7 +28,8 @@ class SourceProgress(NamedTuple):
     order: str = ""  # the seed that permuted this pass's pieces
     opened: int = 0
     active: int = 0  # how many of those are still open
-    drawn: tuple[int, ...] = ()  # from each stream of a mix
+    drawn: Any = ()  # from each stream of a mix: a tuple of counts, or a dict by name
+    last_draw: tuple[int, ...] = ()  # of a named mix, as resume/weights.py describes it
 
 
 class Trail(Struct, frozen=True, eq=False, weakref=True):

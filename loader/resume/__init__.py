@@ -17,6 +17,8 @@ its own part and starts its input at the rest.
     checkpoint.py    what `load_state_dict` was given, and where that lets a consumer start
     replay.py        how a stage that holds records rebuilds them
     jobs.py          a consumer's work as JSON, so that another consumer can take it over
+    weights.py       the earlier weights of a named mix, which a replay needs
+    partitions.py    moving whole partitions to another layout
     elastic.py       dealing the unfinished jobs again, on another layout
 
 docs/architecture.md goes through a real state, field by field.

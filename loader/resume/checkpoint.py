@@ -10,7 +10,7 @@ from loader.errors import StateError
 from loader.plan.dealing import Job
 from loader.plan.stage import Stage, final_steps
 from loader.records import Position
-from loader.resume import elastic
+from loader.resume import elastic, partitions
 from loader.resume.fingerprint import Fingerprint
 from loader.resume.jobs import entry_of, seeds_of
 from loader.resume.state import Layout, State
@@ -64,6 +64,8 @@ class Checkpoint:
         if self.is_of_all_ranks and states[0].layout.consumer.ranks == ranks:
             states = [state for state in states if state.layout.consumer.rank == rank]
             fingerprint.check(states[0].fingerprint)
+        if layout.partitions or any(state.layout.partitions for state in self.states):
+            return partitions.carried_over(states, layout)
         if states[0].format == 1:
             position = _from_format_1(listed, states[0].position)
             states = [replace(states[0], position=position)]

@@ -3,11 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from loader.errors import StateError
 from loader.plan import Stage, source_of
+from loader.plan.stage import steps_after_workers, with_source
 from loader.resume.jobs import seeds_of, with_seeds
 from loader.util import seeds
 
@@ -15,6 +16,10 @@ from loader.util import seeds
 _LONGEST_SETTING = 80
 _HASHED = "#"
 _STAGES, _SHARDS = "the stages", "the count of shards"
+_WHICH_MIXES_CHANGE = (
+    "only a mix of named sources may change at a resume, and not within another stream, nor if a "
+    "stage that holds records follows parallel"
+)
 
 
 def _resizable_batches(listed: Stage) -> Iterator[Stage]:
@@ -58,9 +63,20 @@ class Fingerprint:
     unseeded: str | None = None  # the pipeline, but for seeds, which may differ by rank
     sizes: str | None = None  # where a deal depends on them
     settings: dict[str, str] | None = None  # only for messages
+    sources: dict[str, list[Any]] | None = None  # the first four, for each source of a named mix
 
     @classmethod
     def of(cls, listed: Stage, is_dealt: bool) -> "Fingerprint":
+        plans = source_of(listed).named_plans
+        # Behind workers, a stage that holds records cannot tell how far each of them has drawn.
+        if not plans or any(step.traits.holds_records for step in steps_after_workers(listed)):
+            return cls._of_all(listed, is_dealt)
+        sources = {name: [*astuple(cls._of_all(p, is_dealt))[:4]] for name, p in plans.items()}
+        rest = with_source(listed, lambda source: source.without_named_plans())
+        return replace(cls._of_all(rest, is_dealt), sources=sources)
+
+    @classmethod
+    def _of_all(cls, listed: Stage, is_dealt: bool) -> "Fingerprint":
         source = source_of(listed)
         names = source.shard_names()
         return cls(
@@ -73,18 +89,35 @@ class Fingerprint:
 
     def check(self, saved: "Fingerprint", *, any_seeds: bool = False) -> None:
         changes = self._changes(saved)
+        error = None
         if saved.files != self.files:
             cause = changes.get(_SHARDS, "the shards' paths or their order differ")
-            raise StateError(f"the state was saved from other files: {cause}")
-        if saved.pipeline != self.pipeline and not (any_seeds and saved.unseeded == self.unseeded):
+            error = StateError(f"the state was saved from other files: {cause}")
+        elif saved.pipeline != self.pipeline and not (
+            any_seeds and saved.unseeded == self.unseeded
+        ):
             cause = changes.get(_STAGES) or "; ".join(changes.values())
             cause = cause or "the stages differ, or an argument such as a seed or a buffer size"
-            raise StateError(f"the state was saved from another pipeline: {cause}")
+            error = StateError(f"the state was saved from another pipeline: {cause}")
+        if error:
+            if "mix's weights" in changes:
+                error.add_note(_WHICH_MIXES_CHANGE)
+            raise error
         if saved.sizes and saved.sizes != self.sizes:
             raise StateError(
                 "a shard's size has changed since the state was saved, or the listing no longer "
                 "tells the same sizes; the shards were dealt by size"
             )
+        for name, source in (saved.sources or {}).items():
+            if not self.sources or name not in self.sources:
+                raise StateError(
+                    f"the state has a source {name!r}, which this mix lacks; to retire a source, "
+                    "pass it in with a weight of 0"
+                )
+            try:
+                Fingerprint(*self.sources[name]).check(Fingerprint(*source))
+            except StateError as error:
+                raise StateError(f"in the source {name!r}, {error}") from None
 
     def _changes(self, saved: "Fingerprint") -> dict[str, str]:
         if not (saved.settings and self.settings):

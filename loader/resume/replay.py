@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from loader.errors import StateError
 from loader.records import Chunk, History, Position, SourceProgress, Trail
+from loader.records.trail import EVERY_DRAW
 from loader.util import seeds
 
 
@@ -58,6 +59,14 @@ class Replayed(Trail, frozen=True):
         return self.inputs.progress(self.span(i).stop - 1)
 
 
+class _Ended(History, frozen=True):
+    """What is made once the input has ended depends on that, and so on all the draws of a mix."""
+
+    def progress(self, i: int) -> SourceProgress:
+        found = super().progress(i)
+        return found._replace(last_draw=found.last_draw and (*found.last_draw[:-1], EVERY_DRAW))
+
+
 class Replay:
     def __init__(self, start: Position, oldest: int = 0, stop: int = 1) -> None:
         """`oldest` and `stop` are the span of the saved position, if there is one."""
@@ -80,6 +89,7 @@ class Replay:
         """Note that the input has ended."""
         if self._check:
             raise replay_error()
+        self.history = _Ended(self.history, 0)
 
     def forget_before(self, oldest: int) -> None:
         """Note that no later output depends on the inputs before this one."""

@@ -21,18 +21,21 @@ class Layout(NamedTuple):
     consumer: Consumer = Consumer()
     workers: int = 1  # of `parallel`
     stages_after: int | None = None  # it
+    partitions: int | None = None
 
     @classmethod
-    def of(cls, plan: Stage, consumer: Consumer) -> "Layout":
+    def of(cls, plan: Stage, consumer: Consumer, partitions: int | None = None) -> "Layout":
         after = 0
         for step in reversed(steps_of(plan)):
             if step.traits.workers:
-                return cls(consumer, step.traits.workers, after)
+                return cls(consumer, step.traits.workers, after, partitions)
             after += bool(step.signature())
-        return cls(consumer)
+        return cls(consumer, partitions=partitions)
 
     @property
     def is_shared(self) -> bool:
+        if self.partitions:
+            return self.partitions > 1
         return self.workers > 1 or not self.consumer.is_alone
 
     def __str__(self) -> str:
@@ -67,9 +70,9 @@ class State:
     def to_dict(self) -> dict[str, Any]:
         body = {
             "format": self.format,
-            **asdict(self.fingerprint),
+            **{k: v for k, v in asdict(self.fingerprint).items() if v or k != "sources"},
             "epoch": self.epoch,
-            "layout": self.layout,
+            "layout": self.layout if self.layout.partitions else self.layout[:-1],
             "position": self.position,
             **({"shares_seeds": True} if self.shares_seeds else {}),
             **({"written": self.written} if self.written else {}),

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from loader.plan import Context, Stage, source_of, steps_of
-from loader.plan.dealing import Job, Rotation
+from loader.plan.dealing import Consumer, Job, Rotation
 from loader.plan.stage import has_workers
 from loader.records import Chunk, Chunks, Position, Trail
 from loader.resume.checkpoint import Checkpoint
@@ -19,7 +19,7 @@ from loader.resume.jobs import progress_of
 from loader.resume.state import Layout, State, Written, require_determinism
 from loader.runtime.loop_thread import on_another_loop, wait_for
 from loader.stages.parts.binding import bound
-from loader.stats.report import Snapshot
+from loader.stats.report import Snapshot, Sources, added_up
 from loader.stats.tally import Meter, Tally
 
 
@@ -97,15 +97,18 @@ class Iteration:
     async def _bind(self, listed: Stage) -> Stage:
         if not self._bound:
             listed = steps_of(listed)[-1].upstream if self.depth else listed
-            self._bound = await bound(listed, self._epoch, self.layout.is_shared)
+            self._bound = await bound(
+                listed, self._epoch, self.layout.is_shared, self.layout.partitions
+            )
         return self._bound
 
     async def _prepare(self) -> None:
         """Do the work that grows with the count of shards."""
         listed, *_ = await self.start()
+        consumer = Consumer(0, count) if (count := self.layout.partitions) else self.layout.consumer
         for stage in () if has_workers(listed) else listed.all_stages():
             if stage is (source := source_of(stage)) and source.manifest:  # It keeps the deal.
-                source.manifest.share(self.layout.consumer, Rotation.of(self._epoch, ()))
+                source.manifest.share(consumer, Rotation.of(self._epoch, ()))
 
     async def chunks(self, *, on_the_callers_loop: bool = False) -> Chunks:
         if on_the_callers_loop:
@@ -185,21 +188,27 @@ class Iteration:
         place = self._epoch, self.layout, self.position(mark)
         return State(fingerprint, *place, self._shares_seeds, mark.written).to_dict()
 
+    def _sources(self) -> Sources | None:
+        if not (source := source_of(self._plan)).input_plans:
+            return None
+        none = dict.fromkeys(source.named_plans, 0) or [0] * len(source.input_plans)
+        return added_up([none, *_drawn(self.position(self.mark()))])
+
     def snapshot(self) -> Snapshot:
-        sources, tally = None, self._tally
-        if plans := source_of(self._plan).input_plans:
-            counts = zip([0] * len(plans), *_drawn(self.position(self.mark())), strict=True)
-            sources = list(map(sum, counts))
+        sources, tally = self._sources(), self._tally
         seconds = (self._ended or perf_counter()) - self._began if self._began else 0.0
         everyone = tally.counts, list(tally.workers.values()), self.layout.workers
         return Snapshot(self._handed(), sources, *everyone, seconds, self._waited)
 
 
-def _drawn(position: Position) -> Iterator[tuple[int, ...]]:
-    """Return what each worker in this position has drawn from the streams of a mix."""
+def _drawn(position: Position) -> Iterator[Any]:
+    """Return what each worker or partition in this position has drawn from the streams of a mix."""
     if position and "jobs" in position:
         if progress := progress_of(position["jobs"][0]):
             yield progress.drawn
+    elif position and "partitions" in position:
+        for *_, inner in position["partitions"]:
+            yield from _drawn(inner)
     elif position:
         for inner in position.get("inputs") or [position["upstream"]]:
             yield from _drawn(inner)

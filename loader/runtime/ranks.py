@@ -89,15 +89,20 @@ class Placement:
     rank: int | None
     world_size: int | None
     found: Rank | None
+    partitions: int | None = None
 
     @classmethod
-    def of(cls, rank: int | None, world_size: int | None) -> "Placement":
+    def of(
+        cls, rank: int | None, world_size: int | None, partitions: int | None = None
+    ) -> "Placement":
+        partitions = None if partitions is None else arguments.integer("partitions", partitions)
         rank = None if rank is None else arguments.integer("rank", rank, 0)
         world_size = None if world_size is None else arguments.integer("world_size", world_size)
         is_told = rank is not None and world_size is not None
         if not is_told and _awaits_a_process_group() and not process_group():
-            return cls(rank, world_size, None)
-        placement = cls(rank, world_size, None if is_told else _from_torch() or from_environment())
+            return cls(rank, world_size, None, partitions)
+        found = None if is_told else _from_torch() or from_environment()
+        placement = cls(rank, world_size, found, partitions)
         placement.now()
         return placement
 
@@ -112,7 +117,23 @@ class Placement:
             rank, size = found.rank if rank is None else rank, size or found.world_size
         if rank >= size:
             raise ValueError(f"rank must be below world_size ({size}), not {rank}")
+        if self.partitions and size > self.partitions:
+            raise ValueError(
+                f"{size} ranks cannot share partitions={self.partitions}; choose a multiple of "
+                "every count of ranks that the run may have"
+            )
         return Rank(rank, size)
+
+    def warn_if_uneven(self) -> bool:
+        size = self.now().world_size
+        if is_uneven := bool(self.partitions and self.partitions % size):
+            warnings.warn(
+                f"{size} ranks do not divide partitions={self.partitions}, so their shares are "
+                "uneven and their steps are not those of other layouts; every record comes once "
+                "only if each rank reads to its end",
+                stacklevel=5,
+            )
+        return is_uneven
 
 
 def warn_if_one_of_many() -> bool:

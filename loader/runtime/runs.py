@@ -13,7 +13,8 @@ from loader.runtime import frameworks
 from loader.runtime.iteration import Iteration
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement, warn_if_one_of_many
-from loader.runtime.usage import Usage
+from loader.runtime.usage import Cuts, Usage
+from loader.stages.parts import partitions
 from loader.stats.report import Stats
 
 
@@ -32,6 +33,7 @@ class Runs:
         self.plan, self.placement, self.epoch = plan, placement, epoch
         self.deterministic = True  # for stages to come, as `with_options` has set it
         self.loaded: Loaded | None = None
+        self.cuts: Cuts | None = None  # of the latest shuffle, if no `take` or `skip` has followed
         self._latest: Iteration | None = None
         self._has_warned = False
         self.usage = Usage()
@@ -62,10 +64,19 @@ class Runs:
     def consumer(self) -> Consumer:
         return Consumer(*self.placement.now()) if self.placement else Consumer()
 
+    @property
+    def partitions(self) -> int | None:
+        return self.placement.partitions if self.placement else None
+
+    def _layout(self, plan: Stage) -> Layout:
+        if self.partitions:
+            partitions.check(plan)
+        return Layout.of(plan, self.consumer(), self.partitions)
+
     def _next(self) -> Iteration:
         if not (loaded := self.loaded):
-            return Iteration(self.plan, self.epoch, Layout.of(self.plan, self.consumer()), None)
-        layout = Layout.of(loaded.listed, self.consumer())
+            return Iteration(self.plan, self.epoch, self._layout(self.plan), None)
+        layout = self._layout(loaded.listed)
         if loaded.prepared and loaded.prepared.layout == layout:
             return loaded.prepared
         return Iteration(loaded.listed, self.epoch, layout, loaded.checkpoint)
@@ -108,6 +119,8 @@ class Runs:
         return self.begin()
 
     def begin(self) -> Iteration:
+        if self.placement and not self._has_warned:
+            self._has_warned = self.placement.warn_if_uneven()
         self._latest, self.loaded = self._next(), None
         return self._latest
 
@@ -132,7 +145,7 @@ class Runs:
         if loaded.is_of_all_ranks and any(s.layout.consumer.workers > 1 for s in loaded.states):
             loaded.check(Fingerprint.of(listed, True))  # only a DataLoader knows its workers
         else:
-            prepared = Iteration(listed, loaded.epoch, Layout.of(listed, self.consumer()), loaded)
+            prepared = Iteration(listed, loaded.epoch, self._layout(listed), loaded)
             wait_for(prepared.start)
         self.loaded = Loaded(loaded, listed, prepared, loaded.epoch)
         self.epoch, self._latest = loaded.epoch, None

@@ -1,4 +1,4 @@
-"""Noticing a call on a stream that was meant for the pipeline built from it."""
+"""Noticing calls on a stream that will not do what they were meant to."""
 
 import warnings
 from dataclasses import dataclass
@@ -26,5 +26,19 @@ class Usage:
             warnings.warn(
                 f"{call} was called on a part of this pipeline after it was built, which does not "
                 "reach it; call it on the finished pipeline",
+                stacklevel=4,
+            )
+
+
+class Cuts(set[tuple[str, int]]):
+    """The calls of `take` and `skip` on one shuffled stream, and on those made from it."""
+
+    def note(self, method: str, count: int) -> None:
+        self.add((method, count))
+        if count and {("take", count), ("skip", count)} <= self:
+            warnings.warn(
+                f"take({count}) and skip({count}) of one shuffled stream are no lasting split: "
+                "each epoch and layout shuffles anew, so held-out records leak into training. "
+                "Use split(), or call both before shuffle",
                 stacklevel=4,
             )

@@ -1,6 +1,7 @@
 """`filter`, which passes its input's positions through."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,11 @@ class Filter(Calling):
     signed = ("filter",)
     traits = Traits(holds_records=False, keeps_columns=True)
 
+    def keeps(self, result: Any) -> bool:
+        return bool(result)
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        call = replace(self.call, finish=lambda record, verdict: bool(verdict))
+        call = replace(self.call, finish=lambda record, result: self.keeps(result))
         async with (
             self.inputs(context, start) as inputs,
             self.results(context, call, inputs) as stretches,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.plan import Context, Traits
+from loader.plan import Context, Traits, source_of
 from loader.records import Chunk, Chunks, Counted, ListBlock, Position
 from loader.stages.parts.calling import Calling
 
@@ -44,9 +44,13 @@ class RandomMap(Calling):
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         # Two such maps with one seed must not draw the same numbers, in a row or side by side.
-        earlier = (*context.earlier_draws, *(stage.draws for stage in self.upstream.all_stages()))
+        # Named sources may come and go, so their names set them apart, and not a count.
+        above = self.upstream.lineage if source_of(self).named_plans else self.upstream.all_stages
+        earlier = (*context.earlier_draws, *(stage.draws for stage in above()))
         twins = 0 if context.shares_seeds else earlier.count(self.draws)
-        seed = context.seed(self.seed, "map", self.draws[1], *([f"twin {twins}"] if twins else []))
+        apart = [f"twin {twins}"] if twins else []
+        apart += [f"source {name}" for name in context.path if isinstance(name, str)]
+        seed = context.seed(self.seed, "map", self.draws[1], *apart)
         function: Callable[..., Any] = self.call.function
         finish = self.call.finish
         call = replace(

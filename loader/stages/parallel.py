@@ -17,7 +17,7 @@ from loader.errors import LoaderError
 from loader.plan import Context, Traits, Transform
 from loader.plan.dealing import Consumer, Job
 from loader.records import Chunk, Chunks, Indices, Picked, Position, Start, Trail
-from loader.stages.parts.merge import merge, merge_start
+from loader.stages.parts.merge import Opener, Rule, merge, merge_start
 from loader.stats.tally import Tally
 from loader.workers.parcels import Order, Parcel, WorkerLost
 from loader.workers.pool import WorkerPool
@@ -30,9 +30,11 @@ MOST_RESTARTS = 3
 _HEALTHY_SECONDS = 600  # a worker that has lived so long has its restarts back
 
 
-def _in_turn(steps: np.ndarray, alive: list[int]) -> Indices:
-    turns: Indices = np.take(alive, steps % len(alive))
-    return turns
+class _InTurn(Rule):
+    def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
+        steps = np.arange(most) + sum(drawn) + ended
+        turns: Indices = np.take(candidates, steps % len(candidates))
+        return turns
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,17 @@ class Parallel(Transform):
             holds_records=False, allows_rebatching=True, keeps_columns=True, workers=self.workers
         )
 
-    def _team(self, rank: Consumer) -> list[Consumer]:
+    def team(self, rank: Consumer) -> list[Consumer]:
         return [rank._replace(worker=n, workers=self.workers) for n in range(self.workers)]
 
     def start_of(
         self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
     ) -> Position:
         start = super().start_of
-        return merge_start([start(worker, left, jobs) for worker in self._team(consumer)])
+        return merge_start([start(worker, left, jobs) for worker in self.team(consumer)])
+
+    def merged(self, rank: Consumer, openers: Sequence[Opener], start: Position) -> Chunks:
+        return merge(openers, _InTurn(), start)
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         try:
@@ -67,10 +72,10 @@ class Parallel(Transform):
             raise
         openers = [
             partial(self._supervised, plan, replace(context, job=Job(consumer)))
-            for consumer in self._team(context.job.consumer)
+            for consumer in self.team(context.job.consumer)
         ]
         try:
-            async with aclosing(merge(openers, _in_turn, start)) as chunks:
+            async with aclosing(self.merged(context.job.consumer, openers, start)) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except Exception:

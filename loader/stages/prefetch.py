@@ -1,5 +1,6 @@
 """`prefetch`: keep the stages above working while the consumer is busy."""
 
+import math
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -28,8 +29,8 @@ class Prefetch(Transform):
         )
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        meter = self.meter(context)
-        async with aclosing(ReadAhead(self.upstream.run(context, start), self.depth)) as queue:
+        meter, depth = self.meter(context), math.ceil(self.depth / context.partitions)
+        async with aclosing(ReadAhead(self.upstream.run(context, start), depth)) as queue:
             while chunk := await queue.get():
                 yield chunk
                 meter.saw_fill(queue.fill)

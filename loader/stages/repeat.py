@@ -2,6 +2,7 @@
 
 import asyncio
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
 from operator import add
 from typing import Any
@@ -92,9 +93,13 @@ class _InPass(Wrapped, frozen=True):
 
     def progress(self, i: int) -> SourceProgress:
         found = self.inner.progress(i)
-        if "drawn before" not in self.heading:
+        if found.last_draw:
+            found = found._replace(last_draw=(self.heading["pass"], *found.last_draw))
+        if not (before := self.heading.get("drawn before")):
             return found
-        return found._replace(drawn=tuple(map(add, found.drawn, self.heading["drawn before"])))
+        if isinstance(before, dict):
+            return found._replace(drawn=dict(Counter(before) + Counter(found.drawn)))
+        return found._replace(drawn=tuple(map(add, found.drawn, before)))
 
     def after(self, i: int) -> Position:
         counts = {"drawn": drawn} if (drawn := self.progress(i).drawn) else {}

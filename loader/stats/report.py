@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from loader.stats.tally import Counts, Kind, Meter, Place
 
@@ -19,11 +19,21 @@ _ADVICE: dict[Kind, str] = {
 _NAMES = {"network": "the network", "disk": "the disk", "parsing": "parsing"}
 
 
+# The counts drawn from the streams of a mix, by number or by name.
+Sources: TypeAlias = list[int] | dict[str, int]
+
+
+def added_up(counts: Sequence[Any]) -> Sources:
+    if isinstance(counts[0], dict):
+        return {name: sum(each.get(name, 0) for each in counts) for name in counts[0]}
+    return list(map(sum, zip(*counts, strict=True)))
+
+
 class Snapshot(NamedTuple):
     """An iteration in one process, with its workers of `parallel`."""
 
     records: int
-    sources: list[int] | None
+    sources: Sources | None
     own: Counts
     workers: list[Counts]
     worker_count: int  # at one time
@@ -61,7 +71,7 @@ class Stats(dict[str, Any]):
             skipped=sum(each.skipped for each in counts),
         )
         if drawn := [each.sources for each in snapshots if each.sources]:
-            self["sources"] = list(map(sum, zip(*drawn, strict=True)))
+            self["sources"] = added_up(drawn)
         self.retries = sum(each.retries for each in counts)
         self.seconds = sum(each.seconds for each in snapshots) / len(snapshots)
         self.waiting = sum(each.waiting for each in snapshots) / len(snapshots)
@@ -75,7 +85,9 @@ class Stats(dict[str, Any]):
 
     def __repr__(self) -> str:
         counts = [(name, self[name]) for name in ("records", "skipped")]
-        counts += [(f"source {n}", count) for n, count in enumerate(self.get("sources", ()))]
+        sources = self.get("sources", ())
+        named = sources.items() if isinstance(sources, dict) else enumerate(sources)
+        counts += [(f"source {name}", count) for name, count in named]
         rows = [[name, f"{count:,}"] for name, count in (*counts, ("retries", self.retries))]
         rows += [[""], ["stage", "records", "MB", "busy s", "waiting s", "queue"]]
         rows += [*(stage.cells() for stage in self.stages), [""]]

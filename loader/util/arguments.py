@@ -40,6 +40,11 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def not_negative(name: str, value: Any) -> float:
+    is_zero = isinstance(value, Real) and not isinstance(value, bool) and float(value) == 0
+    return 0.0 if is_zero else positive(name, value)
+
+
 def flag_or_default(name: str, value: Any) -> None:
     if not isinstance(value, bool | None):
         raise TypeError(f"{name} must be True, False or None, not {value!r}")

@@ -6,17 +6,25 @@ from loader.runtime.ranks import Placement
 from loader.stages.repeat import Repeat
 
 
-def placed(placement: Placement | None, group: object) -> Placement:
+def placed(placement: Placement | None, group: object, partitions: int | None) -> Placement:
+    rank, world_size, count = None, None, None
+    if placement:
+        rank, world_size, count = placement.rank, placement.world_size, placement.partitions
+    if partitions is not None and count not in (None, partitions):
+        raise ValueError(f"partitions={partitions} disagrees with distribute's, which is {count}")
+    count = count if partitions is None else partitions
     if group is None:
-        return placement or Placement.of(None, None)
+        if placement and placement.partitions == count:
+            return placement
+        return Placement.of(rank, world_size, count)
     distributed = ranks.process_group()
     if not (distributed and isinstance(group, distributed.ProcessGroup)):
         raise TypeError("group must be a group of torch.distributed that this rank is a member of")
     found = distributed.get_rank(group), distributed.get_world_size(group)
-    told = (placement.rank, placement.world_size) if placement else found
+    told = rank, world_size
     if any(given not in (None, right) for given, right in zip(told, found, strict=True)):
         raise ValueError(f"distribute{told} disagrees with the group, where this is {found}")
-    return Placement.of(*found)
+    return Placement.of(*found, count)
 
 
 def endless(plan: Stage) -> Stage:

@@ -3,22 +3,27 @@
 from contextlib import aclosing
 from dataclasses import replace
 
-from loader.plan import Context, Stage, Transform, chained, source_of, steps_of
+from loader.plan import Context, Source, Stage, Transform, chained, source_of, steps_of
 from loader.plan.stage import selecting_steps
 from loader.stages.batch import Batch
+from loader.stages.parts import partitions
 from loader.stages.parts.jobs import Jobs
 from loader.stages.parts.sharded import Sharded
 from loader.stages.parts.stride import Stride
 from loader.stages.take import Take
 
 _COSTLY_SKIP = (
-    "a skip that follows flat_map, interleave, pack or a batched map cannot be dealt by shard, so "
-    "every rank and worker fetches and processes the whole stream; skip earlier in the pipeline"
+    "a skip that follows concat, flat_map, interleave, pack or a batched map cannot be dealt by "
+    "shard, so every rank and worker fetches and processes the whole stream; skip earlier in the "
+    "pipeline"
 )
 
 
-async def bound(listed: Stage, epoch: int, is_shared: bool) -> Stage:
-    """`is_shared` tells whether there are several consumers."""
+async def bound(listed: Stage, epoch: int, is_shared: bool, count: int | None = None) -> Stage:
+    """`is_shared` tells whether there are several consumers. `count` is that of the partitions."""
+    if count:
+        each, last = partitions.divided(listed)
+        return partitions.joined(await bound(each, epoch, is_shared), count, last)
     plan = await _shareable(listed, epoch) if is_shared else listed
     steps = _with_final_batch(steps_of(plan))
     # Stages that hold no records see all jobs as one stream, so that batches stay whole.
@@ -49,15 +54,15 @@ async def _shareable(plan: Stage, epoch: int) -> Stage:
     kept = set(map(id, deciding + cutting))
     selection = [step for step in selecting if id(step) in kept]
     moved = [step for step in selecting if id(step) not in kept]
-    assert isinstance(source, Sharded)
     return chained(await _selected(source, selection, epoch), moved + counting)
 
 
-async def _selected(source: Sharded, steps: list[Transform], epoch: int) -> Stage:
+async def _selected(source: Source, steps: list[Transform], epoch: int) -> Stage:
     """Return a plan that gives each consumer its share of what these steps give a sole one."""
     if any(step.traits.takes is not None for step in steps):
         return Stride(chained(source, steps))
-    if not all(step.traits.is_per_record or step.traits.selects for step in steps):
+    is_dealable = all(step.traits.is_per_record or step.traits.selects for step in steps)
+    if not (is_dealable and isinstance(source, Sharded)):
         return Stride(chained(source, steps), _COSTLY_SKIP)
     # Find where in each shard the skipping ends, and deal the rest.
     skips = [(i, count) for i, step in enumerate(steps) if (count := step.traits.skips)]

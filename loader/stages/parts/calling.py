@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from loader.plan import Context, Transform, source_of
 from loader.records import Chunk, Chunks, ListBlock
 from loader.stages.parts.calls import Call, Results, in_turn
-from loader.stages.parts.parallel_calls import ParallelCalls
+from loader.stages.parts.parallel_calls import in_parallel
 from loader.stats.tally import Kind
 
 
@@ -39,8 +39,7 @@ class Calling(Transform):
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
         budget = source_of(self).byte_budget(context) // 2  # the source has the other half
-        calls = ParallelCalls(call, self.meter(context), context.tally, budget)
-        return aclosing(calls.results(inputs))
+        return aclosing(in_parallel(call, self.meter(context), context, budget, inputs))
 
     def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
         return as_chunks(inputs, self.results(context, call, inputs))

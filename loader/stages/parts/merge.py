@@ -1,5 +1,6 @@
-"""Taking each record from one of a few inputs, as a rule picks them: for `mix` and `parallel`."""
+"""Taking each record from one of several inputs, as a rule picks them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -21,8 +22,21 @@ from loader.stages.parts.inputs import Input, check_resumed
 from loader.util import tasks
 from loader.util.read_ahead import ReadAhead
 
-# Given step numbers and the inputs that have not ended, a rule gives an input for each step.
-Rule: TypeAlias = Callable[[np.ndarray, list[int]], Indices]
+Opener: TypeAlias = Callable[[Position], Chunks]
+
+
+class Rule(ABC):
+    """`drawn` has the count of records taken from each input."""
+
+    stops_at_first = False
+
+    async def candidates(self, inputs: Sequence[Input], alive: list[int]) -> list[int]:
+        """Return those of the inputs not ended that it may pick now. No other is read."""
+        return alive
+
+    @abstractmethod
+    def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
+        """Return the input for each of the next records: at least one, and about `most`."""
 
 
 def merge_start(inputs: Sequence[Position]) -> Position:
@@ -51,13 +65,7 @@ class _Merged(Trail, frozen=True):
         return SourceProgress(drawn=tuple(self._drawn(i)))
 
 
-async def merge(
-    openers: Sequence[Callable[[Position], Chunks]],
-    rule: Rule,
-    start: Position,
-    *,
-    stop_at_first: bool = False,
-) -> Chunks:
+async def merge(openers: Sequence[Opener], rule: Rule, start: Position) -> Chunks:
     """Merge the inputs. One is known to have ended only when picked, so timing decides nothing."""
     saved = start or merge_start([None] * len(openers))
     ended: list[int] = saved["ended"]
@@ -65,35 +73,48 @@ async def merge(
         Input(ReadAhead(opener(position), max_records=0), position, drawn)
         for opener, position, drawn in zip(openers, saved["inputs"], saved["drawn"], strict=True)
     ]
+    alive, is_unchecked = [n for n in range(len(inputs)) if n not in ended], bool(start)
     try:
-        if start:
-            await check_resumed([each for n, each in enumerate(inputs) if n not in ended])
-        while alive := [index for index in range(len(inputs)) if index not in ended]:
-            for index in alive:
+        while candidates := await rule.candidates(inputs, alive):
+            if is_unchecked:
+                await check_resumed([inputs[index] for index in candidates])
+                is_unchecked = False
+            for index in candidates:
                 inputs[index].poll()
-            step = sum(each.drawn for each in inputs) + len(ended)
             most = min(sum(each.available for each in inputs) or 1, 2 * CHUNK_RECORDS)
-            picks = rule(np.arange(step, step + most, dtype=np.int64), alive)
+            picks = rule.picks([each.drawn for each in inputs], len(ended), candidates, most)
             if inputs[picks[0]].available:
                 yield _stretch(inputs, picks, ended)
             elif not await inputs[picks[0]].has_more():
-                if stop_at_first:
+                if rule.stops_at_first:
                     return
                 ended = [*ended, int(picks[0])]
+                alive.remove(picks[0])
     finally:
         await tasks.cancel([each.queue.task for each in inputs])
 
 
+def stretch_turns(trail: Trail) -> tuple[Indices, Indices]:
+    """Return the input of each record in a chunk of `merge`, and its number within that input."""
+    assert isinstance(trail, _Merged)
+    picks = trail.picks
+    return picks, np.take(trail.before, picks) + _times_picked_before(picks, len(trail.before))
+
+
+def _times_picked_before(picks: Indices, inputs: int) -> Indices:
+    grouped, counts = np.argsort(picks, kind="stable"), np.bincount(picks, minlength=inputs)
+    nth = np.empty_like(grouped)
+    nth[grouped] = np.arange(len(picks)) - np.repeat(counts.cumsum() - counts, counts)
+    return nth
+
+
 def _stretch(inputs: list[Input], picks: Indices, ended: list[int]) -> Chunk:
     """Take the picked records, up to the first that is not in hand."""
-    grouped = np.argsort(picks, kind="stable")
-    counts = np.bincount(picks, minlength=len(inputs))
-    nth = np.empty_like(grouped)  # how many times the same input was picked before
-    nth[grouped] = np.arange(len(picks)) - np.repeat(counts.cumsum() - counts, counts)
+    nth = _times_picked_before(picks, len(inputs))
     in_hand = nth < np.array([each.available for each in inputs])[picks]
     if not in_hand.all():
         picks = picks[: in_hand.argmin()].copy()
-        counts = np.bincount(picks, minlength=len(inputs))
+    counts = np.bincount(picks, minlength=len(inputs))
     before = [each.drawn for each in inputs]
     trail = _Merged([each.history for each in inputs], before, picks, ended)
     parts: list[Block] = []

@@ -4,16 +4,18 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from functools import partial
 from time import perf_counter
 from types import CoroutineType
 from typing import Any
 
+from loader.plan import Context
 from loader.records import CHUNK_RECORDS, Chunk, Chunks
 from loader.stages.parts.calls import AWAITABLE, Call, Results
 from loader.stages.parts.tuning import Moment, Slots, Tuner, Work
 from loader.stats import sizes
-from loader.stats.tally import Meter, Tally
+from loader.stats.tally import Meter
 from loader.util import tasks
 from loader.util.read_ahead import ReadAhead
 
@@ -92,26 +94,52 @@ class _Group:
         return good
 
 
-class ParallelCalls:
-    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
+class _Callers(AsyncExitStack):
+    """The slots and threads of one stage, which a process's partitions share."""
 
-    def __init__(self, call: Call, meter: Meter, tally: Tally, budget: int) -> None:
-        self._call, self._meter, self._clock, self._budget = call, meter, tally.idle_clock, budget
-        self._tuner: Tuner | None = None
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self._is_async = call.is_async
+        self.tuner: Tuner | None = None
         if isinstance(call.parallelism, int):
-            width = self._most = call.parallelism
+            width = self.most = call.parallelism
         else:
             width = _FIRST_TASKS if call.is_async else tasks.CORES
-            self._most = _MOST_TASKS if call.is_async else max(width, _MOST_THREADS)
-            self._tuner = Tuner(width, 1 if call.is_async else tasks.CORES, self._now())
-        self._slots, self._size = Slots(width), 1
-        self._threads = tasks.Threads(self._most)
-        self._begun: deque[_Group] = deque()
+            self.most = _MOST_TASKS if call.is_async else max(width, _MOST_THREADS)
+            self.tuner = Tuner(width, 1 if call.is_async else tasks.CORES, self.now())
+        self.slots = Slots(width)
+        self.threads = self.enter_context(tasks.Threads(self.most))
 
-    def _now(self) -> Moment:
-        return Moment(
-            perf_counter(), time.thread_time() if self._call.is_async else time.process_time()
-        )
+    def now(self) -> Moment:
+        return Moment(perf_counter(), time.thread_time() if self._is_async else time.process_time())
+
+
+async def in_parallel(
+    call: Call, meter: Meter, context: Context, budget: int, inputs: Chunks
+) -> Results:
+    """Under AUTOTUNE, the records and results that it holds stay within `budget` bytes."""
+    callers: AbstractAsyncContextManager[_Callers]
+    if context.partitions > 1:
+        key = id(meter), call.parallelism, call.is_async
+        callers = context.resources.shared(key, partial(_Callers, call))
+    else:
+        callers = _Callers(call)
+    async with (
+        callers as ours,
+        aclosing(_Calls(call, meter, context, budget, ours).results(inputs)) as results,
+    ):
+        async for stretch in results:
+            yield stretch
+
+
+class _Calls:
+    def __init__(
+        self, call: Call, meter: Meter, context: Context, budget: int, callers: _Callers
+    ) -> None:
+        self._call, self._meter, self._budget, self._callers = call, meter, budget, callers
+        self._clock, self._partitions = context.tally.idle_clock, context.partitions
+        self._slots, self._size = callers.slots, 1
+        self._begun: deque[_Group] = deque()
 
     async def _groups(self, inputs: Chunks) -> AsyncGenerator[_Group, None]:
         async with aclosing(inputs):
@@ -120,7 +148,7 @@ class ParallelCalls:
                 while done < len(chunk):
                     group = _Group(self._call, chunk.slice(done, done + self._size), self._slots)
                     for _ in range(min(group.width, len(group))):
-                        work = group.work(self._threads, self._clock)
+                        work = group.work(self._callers.threads, self._clock)
                         with self._call.guard(group.rows):
                             group.workers.append(asyncio.create_task(work))
                     self._begun.append(group)
@@ -150,11 +178,12 @@ class ParallelCalls:
     def _adapt(self, group: _Group, waited: float) -> None:
         longest, before, seconds = CHUNK_RECORDS, self._slots.size, max(group.seconds, 1e-9)
         self._meter.add_away(seconds, before)
-        if tuner := self._tuner:
+        if tuner := self._callers.tuner:
             nbytes = sizes.of_value(group.rows) + sizes.of_value(group.results)
             room = self._budget * len(group) // max(1, _GROUPS_HELD * nbytes)
             work = Work(len(group), seconds, waited, group.was_queued)
-            tuner.note(work, group.width, self._now(), min(self._most, room))
+            most = min(self._callers.most, room * self._partitions)
+            tuner.note(work, group.width, self._callers.now(), most)
             self._slots.resize(tuner.width)
             longest = min(longest, room)
         width = self._meter.width = self._slots.size
@@ -166,11 +195,10 @@ class ParallelCalls:
         for group in self._begun:
             group.unclaimed.clear()
         workers = [worker for group in self._begun for worker in group.workers]
-        with self._threads:
-            try:
-                await tasks.cancel([self._queue.task, *workers])
-            finally:
-                for group in self._begun:
-                    for result in group.results:
-                        if isinstance(result, CoroutineType):
-                            result.close()  # or Python warns that it was never awaited
+        try:
+            await tasks.cancel([self._queue.task, *workers])
+        finally:
+            for group in self._begun:
+                for result in group.results:
+                    if isinstance(result, CoroutineType):
+                        result.close()  # or Python warns that it was never awaited
