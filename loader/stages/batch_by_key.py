@@ -124,10 +124,8 @@ def _checked(key: Any) -> Any:
         return tuple(map(_checked, key))
     # A tensor has a hash, but it is not of its values.
     if not isinstance(key, Hashable) or getattr(key, "__dlpack__", None) is not None:
-        kind = type(key).__name__
-        raise TypeError(
-            f"a key must be hashable, as a tuple is, not the {kind} {reprlib.repr(key)}"
-        )
+        found = f"{type(key).__name__} {reprlib.repr(key)}"
+        raise TypeError(f"a key must be hashable by its value, as a tuple is, not the {found}")
     if key != key:
         raise ValueError(f"a key must equal itself, which {key} does not; NaN cannot be a key")
     return key

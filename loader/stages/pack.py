@@ -18,7 +18,7 @@ from loader.plan import Context, Stage, Transform
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Indices, ListBlock, Picked, Position
 from loader.records.padding import checked_pad
 from loader.resume.replay import Replay, Replayed, Span, replay_error
-from loader.stages.parts.documents import BOUNDARY_FIELDS, DocumentReader, RowFormat
+from loader.stages.parts.documents import BOUNDARY_FIELDS, DocumentReader, RowFormat, widened
 from loader.stages.parts.fitting import Fit, fit
 from loader.stages.parts.windows import windows
 from loader.util import arguments
@@ -68,7 +68,10 @@ class _Tape:
         length, first = self._format.length, self._cut
         stop = self.end if final else self.end - self.end % length
         if stop > first:
-            columns = [np.concatenate(parts) for parts in zip(*self._columns, strict=True)]
+            columns = [
+                np.concatenate(parts, dtype=widened(parts[0].dtype))
+                for parts in zip(*self._columns, strict=True)
+            ]
             ends = np.concatenate([documents.ends for documents in self._documents])
             step = length * _chunk_rows(length)
             for low in range(first, stop, step):
@@ -156,7 +159,7 @@ class PackWhole(_Packing):
         starts, lengths = (each[bounds[0] : bounds[-1]] for each in (fitted.starts, fitted.lengths))
         offsets = lengths.cumsum() - lengths
         tokens = (starts - offsets).repeat(lengths) + np.arange(lengths.sum())
-        gathered = [column[tokens] for column in columns]
+        gathered = [column[tokens].astype(widened(column.dtype), copy=False) for column in columns]
         return self.format.rows(gathered, offsets, offsets[bounds[:-1] - bounds[0]])
 
 

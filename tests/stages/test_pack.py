@@ -143,11 +143,12 @@ def test_several_fields_keep_their_kinds_and_get_their_own_pads(split):
 
 @pytest.mark.parametrize("split", [True, False])
 def test_integer_columns_of_parquet_never_become_rows(split, tmp_path, monkeypatch):
-    table = pa.table({"t": [[1, 2], [3]], "w": [[-100, 2], [3]], "text": ["a", "b"]})
+    tokens = pa.array([[1, 2], [3]], pa.list_(pa.uint16()))
+    table = pa.table({"t": tokens, "w": [[-100, 2], [3]], "text": ["a", "b"]})
     pq.write_table(table, tmp_path / "a.parquet")
     monkeypatch.setattr(ArrowBlock, "rows", None)
-    [row] = loader.read(tmp_path).pack(4, ["t", "w"], split=split)
-    assert row["t"].tolist() == [1, 2, 3] and row["w"].tolist() == [-100, 2, 3]
+    [row] = loader.read(tmp_path).pack(4, ["t", "w"], pad=-1, split=split)
+    assert plain([row["t"], row["w"]]) == [("int64", [1, 2, 3, -1]), ("int64", [-100, 2, 3, -1])]
 
 
 @pytest.mark.parametrize("split", [True, False])

@@ -15,6 +15,11 @@ BOUNDARY_FIELDS = ("segment_ids", "position_ids")
 _INT64 = np.dtype(np.int64)
 
 
+def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype that a field has in the rows."""
+    return _INT64 if dtype.kind in "iu" else dtype
+
+
 @dataclass(frozen=True)
 class RowFormat:
     length: int
@@ -46,7 +51,7 @@ class RowFormat:
 class Documents(NamedTuple):
     """The documents of a chunk before any bad one, and its error."""
 
-    columns: list[NDArray[Any]]  # for each field, the values end to end
+    columns: list[NDArray[Any]]  # for each field, the values end to end, perhaps not yet widened
     lengths: Indices
     failure: Exception | None = None
 
@@ -87,7 +92,7 @@ class DocumentReader:
                 self._settle(name, _INT64)
         except (TypeError, ValueError):
             return None
-        return Documents([values.astype(np.int64, copy=False) for values, _ in found], lengths)
+        return Documents([values for values, _ in found], lengths)
 
     def _document(self, record: Any) -> list[NDArray[Any]]:
         arrays = [self._array(name, field_of(record, name)) for name in self._fields]
@@ -106,7 +111,7 @@ class DocumentReader:
         if array.size and dtype is not self._dtypes.get(name):
             if dtype == np.uint64 and array.max() >> np.uint64(63):
                 raise OverflowError(f"{name!r} has a token that does not fit int64")
-            self._settle(name, _INT64 if dtype.kind in "iu" else dtype)
+            self._settle(name, widened(dtype))
         return array
 
     def _settle(self, name: str, dtype: np.dtype[Any]) -> None:
