@@ -8,6 +8,7 @@ from loader.api.record_input import RecordInput
 from loader.api.sources import from_items, read
 from loader.api.stream import Stream
 from loader.errors import FetchError, FormatError, LoaderError, StateError
+from loader.formats.tokens import Tokens
 from loader.integrations.lockstep import lockstep
 from loader.util.arguments import AUTOTUNE
 from loader.writers import write
@@ -24,6 +25,7 @@ __all__ = [
     "RecordInput",
     "StateError",
     "Stream",
+    "Tokens",
     "concat",
     "from_config",
     "from_items",

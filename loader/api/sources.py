@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from loader.api.stream import Stream
-from loader.formats import FORMATS, csv_types
+from loader.formats import NAMED_FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
-from loader.formats.parser import FormatOptions
+from loader.formats.parser import FormatOptions, FormatSpec
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
@@ -26,7 +26,7 @@ _OUR_HEADERS = ("range", "accept-encoding")
 def read(
     urls: _Url | Iterable[_Url],
     *,
-    format: str | None = None,
+    format: str | FormatSpec | None = None,
     compression: str | None = None,
     columns: Iterable[str] | None = None,
     cycle_length: int | Autotune | None = None,
@@ -73,11 +73,12 @@ def read(
         key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
         max_nesting=arguments.integer("max_nesting", max_nesting),
         skips_damage=arguments.choice("on_error", on_error, ("raise", "skip")) == "skip",
+        spec=format if isinstance(format, FormatSpec) else None,
     )
     optional = arguments.integer_or_default
     files = Files(
         patterns=_patterns(urls),
-        format=None if format is None else arguments.choice("format", format, FORMATS),
+        format=_format_name(format),
         compression=(
             None
             if compression is None
@@ -161,6 +162,12 @@ def _pattern(url: object) -> str | Address:
     elif url.scheme == "pipe":
         pipe_guard.check(f"pipe:{url.url}")
     return url
+
+
+def _format_name(format: str | FormatSpec | None) -> str | None:
+    if isinstance(format, FormatSpec):
+        return format.format
+    return None if format is None else arguments.choice("format", format, NAMED_FORMATS)
 
 
 def _columns(names: Iterable[str] | None) -> tuple[str, ...] | None:

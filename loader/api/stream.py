@@ -13,6 +13,7 @@ from loader.decoders import MAX_DECODED_BYTES, Decoder, RecordDecoder, images
 from loader.formats.example_parser import ExampleParser
 from loader.plan.stage import Stage, has_workers, source_of, with_default_order, with_source
 from loader.records.collate import uncollate
+from loader.runtime import counting
 from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement
@@ -425,6 +426,10 @@ class Stream:
     def num_shards(self) -> int:
         """Count the shards of all ranks, with the pieces of `reshard`. This may list files."""
         return len(source_of(wait_for(self._plan.listed)).shard_names())
+
+    def count(self) -> int:
+        """Count the elements over all ranks: from footers and sizes, or else by reading."""
+        return counting.exact(self._plan, self._runs.epoch)
 
     def set_epoch(self, n: int) -> None:
         """Add `n` to every seed, and deal anew. A loaded state of another epoch is dropped."""

@@ -21,12 +21,16 @@ class Format(NamedTuple):
     parser: type[Parser] | None = None
     recovering_parser: type[Parser] | None = None  # for on_error="skip"
     reader: str | None = None  # by name, as pyarrow is slow to import
+    counter: str | None = None  # by name too; it counts a plain file's records from a few bytes
+    needs_spec: bool = False  # a `FormatSpec` chooses it, and never a name
+    usual_extensions: tuple[str, ...] = ()  # pick its files from a folder, once it is chosen
     endings: tuple[str, ...] = ()  # of names that announce it with no dot before them
     is_text: bool = False
     is_whole_file: bool = False  # a file is one record, which a metadata file may describe
     holds_examples: bool = False  # its records are usually serialized tf.train.Examples
     has_encoded_fields: bool = False  # they are bytes, which `decode` reads by their names
     has_row_groups: bool = False  # it splits by those, and its reader takes the cuts
+    has_even_records: bool = False  # its reader takes cuts, if the file is plain and has a size
     only_if_alone: bool = False  # beside other data, it is taken for illustrations or a copy
     counts_as: str | None = None  # the format with which it may share a split on the Hub
     priority: int = 0  # the highest wins among equally common formats in such a split
@@ -48,13 +52,23 @@ FORMATS = {
     "parquet": Format(
         ("parquet", "parq", "pq"),
         reader="parquet_reader:read_parquet",
+        counter="parquet_reader:count_rows",
         has_row_groups=True,
         priority=2,
     ),
     "arrow": Format(
         ("arrow", "arrows", "feather", "ipc"), reader="arrow_reader:read_arrow", only_if_alone=True
     ),
+    "tokens": Format(
+        (),
+        reader="token_reader:read_tokens",
+        counter="token_reader:count_records",
+        needs_spec=True,
+        usual_extensions=("bin", "npy"),
+        has_even_records=True,
+    ),
 }
+NAMED_FORMATS = [name for name, format in FORMATS.items() if not format.needs_spec]
 MEDIA_FORMAT, PIPE_FORMAT = "files", "webdataset"  # unless the user names another
 
 

@@ -21,6 +21,15 @@ def refuse_a_pointer(head: bytes, shard: str) -> None:
         raise FormatError(cause, shard, "byte 0").unskippable()
 
 
+class FormatSpec:
+    """What `format=` takes in place of a name, for a format that has settings of its own.
+
+    Its `repr` is part of a state's fingerprint.
+    """
+
+    format: ClassVar[str]
+
+
 @dataclass(frozen=True)
 class FormatOptions:
     columns: tuple[str, ...] | None = None
@@ -34,6 +43,7 @@ class FormatOptions:
     key_ends_at: str = "first"
     max_nesting: int = 500
     skips_damage: bool = False
+    spec: FormatSpec | None = None
 
     def of_sample(self, sample: dict[str, Any]) -> dict[str, Any]:
         """Keep its key, its URL, and those of `columns` that it has."""

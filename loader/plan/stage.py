@@ -92,6 +92,10 @@ class Stage(ABC):
         """Tell whether the plan is known never to end."""
         return False
 
+    async def known_count(self, context: Context) -> float | None:
+        """Count a listed plan's elements, if that takes no reading. Endless ones are `math.inf`."""
+        return None
+
     @property
     def deterministic(self) -> bool:
         """Tell whether this stage alone keeps to one order."""
@@ -181,6 +185,30 @@ class Transform(Stage):
     @property
     def is_endless(self) -> bool:
         return self.upstream.is_endless
+
+    def count_for(self, inputs: float) -> float | None:
+        """Count the outputs for so many inputs, unless that depends on what they hold."""
+        traits, settings = self.traits, self.settings()
+        if traits.workers:  # Each worker has a short batch of its own, and its part of a `take`.
+            above = [stage.traits for stage in self.upstream.all_stages()]
+            return None if any(each.batch_size or each.selects for each in above) else inputs
+        if traits.takes is not None:
+            return min(inputs, traits.takes)
+        if traits.skips is not None:
+            return max(0, inputs - traits.skips)
+        if traits.repeats:
+            times = math.inf if settings["times"] is None else settings["times"]
+            return inputs and times and inputs * times
+        if traits.batch_size and not traits.holds_records:
+            spare = 0 if settings["drop_last"] else traits.batch_size - 1
+            return inputs if inputs == math.inf else (inputs + spare) // traits.batch_size
+        return inputs if traits.is_one_to_one else None
+
+    async def known_count(self, context: Context) -> float | None:
+        if self.count_for(0) is None:  # Then no footer need be fetched.
+            return None
+        inputs = await self.upstream.known_count(context)
+        return None if inputs is None else self.count_for(inputs)
 
     async def listed_in(self, context: Context) -> Self:
         return replace(self, upstream=await self.upstream.listed_in(context))

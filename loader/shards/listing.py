@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from loader.decoders import media_kind
 from loader.errors import FetchError, FormatError
-from loader.formats import FORMATS, MEDIA_FORMAT, PIPE_FORMAT, format_of
+from loader.formats import FORMATS, MEDIA_FORMAT, NAMED_FORMATS, PIPE_FORMAT, format_of
+from loader.formats.compression import split_suffix
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 
@@ -99,7 +100,7 @@ def _expand_braces(pattern: str, shown: str, most: int) -> list[str]:
 def _format_of(file: Address) -> str:
     if found := PIPE_FORMAT if file.scheme == "pipe" else announced_format(file.path):
         return found
-    choices = ", ".join(FORMATS)
+    choices = ", ".join(NAMED_FORMATS)
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
 
 
@@ -130,6 +131,8 @@ def _data_files(
     """Return the shards among everything that a folder holds, and their format."""
     files = [file for file in files if not is_bookkeeping(file.path)]
     formats = {file.path: announced_format(file.path) for file in files}
+    if format and (usual := FORMATS[format].usual_extensions):
+        formats |= {p: format for p in formats if split_suffix(p)[0].rpartition(".")[2] in usual}
     format = format or _format_of_folder(formats, folder)
     if not format or format not in formats.values():
         return files, format

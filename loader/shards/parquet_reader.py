@@ -14,6 +14,7 @@ import numpy as np
 from loader.errors import FetchError, FormatError
 from loader.formats.arrow_block import ArrowBlock
 from loader.formats.parquet import ByteRange, Fragment, ParquetShard, footer_length, merged
+from loader.formats.parser import FormatOptions
 from loader.plan.dealing import Cuts
 from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.reading import Footer, Reading
@@ -69,6 +70,16 @@ async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
     async for fragment in file.read(-_TAIL_BYTES):
         tail, size = (tail + fragment)[-_TAIL_BYTES:], size + len(fragment)
     return await _Tailed(file, tail, file.size or size).shard(threads, None)
+
+
+async def count_rows(file: ShardFile, options: FormatOptions, threads: tasks.Threads) -> int | None:
+    async with aclosing(file.read(-_TAIL_BYTES)) as fragments:
+        tail = await anext(fragments, b"")
+        if not file.seekable:  # The footer would cost as much as the rows.
+            return None
+        tail += b"".join([fragment async for fragment in fragments])
+    shard = await _Tailed(file, tail, file.size or len(tail)).shard(threads, options.columns)
+    return shard.first_rows[-1]
 
 
 async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:

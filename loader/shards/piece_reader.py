@@ -31,13 +31,15 @@ def version_in(position: Position) -> str | None:
 async def read_piece(
     reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
 ) -> Chunks:
-    read = partial(reader_of(reading.format), reading)
+    format, read = FORMATS[reading.format], partial(reader_of(reading.format), reading)
     try:
-        if FORMATS[reading.format].has_row_groups:
+        if format.has_row_groups:
             chunks = read(cuts, start)
         elif not cuts:
             chunks = read(start)
-        elif by_range and (size := await _plain_size(reading)) is not None:
+        elif by_range and format.has_even_records and await _has_a_size(reading):
+            chunks = read(start, cuts)
+        elif by_range and format.parser and (size := await _plain_size(reading)) is not None:
             chunks = read_range(reading, cuts, size, start)
         else:
             sharers = stride_of(cuts)[1]
@@ -55,6 +57,11 @@ async def read_piece(
         if not (reading.options.skips_damage and error.skippable):
             raise
         reading.tally.skip(error, what="the rest of a damaged shard")
+
+
+async def _has_a_size(reading: Reading) -> bool:
+    await reading.uncached.identify()
+    return reading.uncached.size is not None
 
 
 async def _plain_size(reading: Reading) -> int | None:

@@ -69,7 +69,11 @@ class Reading:
             raise FormatError(cause, address.name).unskippable()
         return parser
 
+    @property
+    def named_compression(self) -> str | None:
+        return self.compression or split_suffix(self.file.address.path)[1]
+
     def content(self, found_before: str | None, is_plain: Callable[[bytes], bool]) -> Content:
-        compression = found_before or self.compression or split_suffix(self.file.address.path)[1]
+        compression = found_before or self.named_compression
         encoding = self.options.encoding if FORMATS[self.format].is_text else None
         return Content(self.file, compression, is_plain, self.threads, self.window, encoding)

@@ -2,13 +2,14 @@
 
 import asyncio
 import math
+import pkgutil
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from loader.formats import FORMATS
 from loader.formats.parser import FormatOptions
@@ -16,7 +17,7 @@ from loader.plan import Context, Source, Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
 from loader.plan.stage import DEFAULT_BUDGET
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
-from loader.shards.listing import Shard, list_shards, numbered_if_a_pipe
+from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
 from loader.shards.reading import Reading, SharedByReaders
@@ -28,7 +29,7 @@ from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
 from loader.stores.window import Window
-from loader.util.tasks import TimedThreads
+from loader.util.tasks import TimedThreads, in_parallel
 
 # With more shards open than this, they read in short bursts, and open fewer ahead.
 _MANY_SHARDS, _FEWER_AHEAD = 128, 4
@@ -142,6 +143,22 @@ class Files(Sharded):
     def _by_range(self, shard: int) -> bool:
         return self.can_split(self.shards[shard], may_guess=self.is_resharded)
 
+    async def known_count(self, context: Context) -> int | None:
+        async def count_in(shard: Shard) -> int | None:
+            counter = pkgutil.resolve_name(f"loader.shards.{FORMATS[shard.format].counter}")
+            file = self.file(stores, shard, None)
+            return cast(int | None, await counter(file, self.format_options, stores.threads))
+
+        others = [shard for shard in self.shards if not shard.is_whole_file]
+        if self.skips_damage or not all(
+            FORMATS[shard.format].counter and self.can_split(shard) for shard in others
+        ):
+            return None
+        async with self._stores(context) as stores:
+            counts = await in_parallel(count_in, others, LOOK_UPS_AT_ONCE)
+        whole_files = len(self.shards) - len(others)
+        return None if None in counts else whole_files + sum(filter(None, counts))
+
     @property
     def skips_damage(self) -> bool:
         return self.format_options.skips_damage
@@ -151,12 +168,16 @@ class Files(Sharded):
 
     def signature(self) -> list[Any]:
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
-        return ["read", self.formats, self.cycle_length, self.block_length, *unusual]
+        return ["read", self._shown_formats, self.cycle_length, self.block_length, *unusual]
+
+    @property
+    def _shown_formats(self) -> list[str]:
+        return [repr(spec)] if (spec := self.format_options.spec) else self.formats
 
     def settings(self) -> dict[str, Any]:
         options = self.format_options
         named = {
-            "format": " ".join(self.formats),
+            "format": " ".join(self._shown_formats),
             "cycle_length": self.cycle_length,
             "block_length": self.block_length if self.block_length > 1 else None,
             "reshard": self.is_resharded or None,

@@ -22,9 +22,9 @@ def splits_by_range(
     format = FORMATS[shard.format]
     if shard.address.scheme == "pipe" or (encoding and format.is_text):
         return False
-    if not (parser := format.parser):
-        return format.has_row_groups
     is_plain = (compression or split_suffix(shard.address.path)[1] or NONE) == NONE
+    if not (parser := format.parser):
+        return format.has_row_groups or (is_plain and format.has_even_records)
     return is_plain and parser.has_boundaries and (may_guess or not parser.guesses_boundaries)
 
 
@@ -60,7 +60,7 @@ async def resharded(
     if whole:
         warnings.warn(
             f"reshard leaves {len(whole)} shard(s) whole, such as {whole[0].address.name}: "
-            "only Parquet and plain JSONL, text, tar and TFRecord files can be split",
+            "only Parquet and plain JSONL, text, tar, TFRecord and token files can be split",
             stacklevel=1,
         )
     return found

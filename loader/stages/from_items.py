@@ -2,10 +2,10 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class FromItems(Unfetched):
 
     def shard_names(self) -> list[str]:
         return ["items"]
+
+    async def known_count(self, context: Context) -> int | None:
+        """The items may have changed since `count` was taken."""
+        return None if self.count is None else len(cast(Sized, self.items))
 
     def whole_manifest(self) -> Manifest:
         return Manifest([Piece(0)], [self.count or 0], lambda shard: True)

@@ -97,6 +97,9 @@ class Shuffle(Transform):
     traits = Traits(keeps_order=False, keeps_columns=True, has_seed=True)
     signed = ("shuffle", "buffer_size", "seed", "max_buffer_input_shards")
 
+    def count_for(self, inputs: float) -> float:
+        return inputs
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
         # Two shuffles with one seed must not apply the same permutation twice.
         depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())

@@ -7,7 +7,6 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 from loader.errors import FormatError
@@ -23,6 +22,7 @@ from loader.util.atomic import appearing_whole
 from loader.util.progress_bar import progress_bar
 
 _FORMAT = 1
+_IN_THE_SIGNATURE = ("spec",)  # where they count only if they are given
 
 
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
@@ -60,7 +60,8 @@ def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) ->
     else:
         cache = Path(cache_dir).expanduser()
     listed, names, versions = wait_for(lambda: _identified(files))
-    settings = listed.signature(), listed.compression, asdict(listed.format_options)
+    options = {n: v for n, v in vars(listed.format_options).items() if n not in _IN_THE_SIGNATURE}
+    settings = listed.signature(), listed.compression, options
     folder = cache.absolute() / f"table-{_FORMAT}-{seeds.digest([names, settings])}"
     path = folder / f"{seeds.digest(versions or os.urandom(8).hex())}.arrow"
     folder.mkdir(parents=True, exist_ok=True)

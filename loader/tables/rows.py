@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.plan import Traits
+from loader.plan import Context, Traits
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece, range_of
 from loader.records import CHUNK_RECORDS, Block, Chunk, Chunks, Indices, Numbered, Position, concat
 from loader.stages.parts.sharded import Unfetched
@@ -62,6 +62,9 @@ class Rows(Unfetched):
 
     def shard_names(self) -> list[str]:
         return ["rows"] * self.shards
+
+    async def known_count(self, context: Context) -> int:
+        return len(self)
 
     def whole_manifest(self) -> Manifest:
         return Manifest(
