@@ -3,12 +3,13 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from loader.api.stream import Stream
 from loader.formats import NAMED_FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
+from loader.formats.filters import Filters
 from loader.formats.parser import FormatOptions, FormatSpec
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
@@ -29,6 +30,8 @@ def read(
     format: str | FormatSpec | None = None,
     compression: str | None = None,
     columns: Iterable[str] | None = None,
+    filters: Sequence[Sequence[Any]] | None = None,
+    partitioning: str | None = None,
     cycle_length: int | Autotune | None = None,
     block_length: int = 1,
     num_parallel_calls: int | Autotune | None = None,
@@ -73,6 +76,7 @@ def read(
         key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
         max_nesting=arguments.integer("max_nesting", max_nesting),
         skips_damage=arguments.choice("on_error", on_error, ("raise", "skip")) == "skip",
+        filters=None if filters is None else Filters.of(filters),
         spec=format if isinstance(format, FormatSpec) else None,
     )
     optional = arguments.integer_or_default
@@ -85,6 +89,11 @@ def read(
             else arguments.choice("compression", compression, COMPRESSIONS)
         ),
         format_options=format_options,
+        partitioning=(
+            None
+            if partitioning is None
+            else arguments.choice("partitioning", partitioning, ("hive",))
+        ),
         cycle_length=optional("cycle_length", cycle_length),
         block_length=arguments.integer("block_length", block_length),
         num_parallel_calls=optional("num_parallel_calls", num_parallel_calls),

@@ -26,6 +26,7 @@ class Format(NamedTuple):
     usual_extensions: tuple[str, ...] = ()  # pick its files from a folder, once it is chosen
     endings: tuple[str, ...] = ()  # of names that announce it with no dot before them
     is_text: bool = False
+    is_arrow: bool = False  # its blocks are Arrow's batches
     is_whole_file: bool = False  # a file is one record, which a metadata file may describe
     holds_examples: bool = False  # its records are usually serialized tf.train.Examples
     has_encoded_fields: bool = False  # they are bytes, which `decode` reads by their names
@@ -53,11 +54,15 @@ FORMATS = {
         ("parquet", "parq", "pq"),
         reader="parquet_reader:read_parquet",
         counter="parquet_reader:count_rows",
+        is_arrow=True,
         has_row_groups=True,
         priority=2,
     ),
     "arrow": Format(
-        ("arrow", "arrows", "feather", "ipc"), reader="arrow_reader:read_arrow", only_if_alone=True
+        ("arrow", "arrows", "feather", "ipc"),
+        reader="arrow_reader:read_arrow",
+        is_arrow=True,
+        only_if_alone=True,
     ),
     "tokens": Format(
         (),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Self
 
@@ -137,6 +137,18 @@ class ArrowBlock(ColumnBlock):
         columns = [self._batch.column(number) for number in numbers.values()]
         schema = pa.schema(self._batch.field(n).with_name(name) for name, n in numbers.items())
         return type(self)(pa.RecordBatch.from_arrays(columns, schema=schema), tuples, self._order)
+
+    def reshaped(self, constants: Mapping[str, Any], names: Sequence[str] | None) -> ArrowBlock:
+        """Set columns that have one value throughout, and then keep only `names`."""
+        batch = self._batch
+        for name, value in constants.items():
+            kind = pa.int32() if isinstance(value, int) else None
+            column = pa.repeat(pa.scalar(value, kind), len(self))
+            if name in batch.schema.names:
+                batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+            else:
+                batch = batch.append_column(name, column)
+        return self._like(batch.select(names) if names else batch, self._order)
 
     def features(self) -> list[dict[str, Any] | None]:
         notes = notes_of(self._batch.schema)

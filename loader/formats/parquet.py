@@ -2,10 +2,10 @@
 
 import io
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.arrow_filters import ArrowFilters
+from loader.formats.filters import Filters
 from loader.formats.parquet_sizes import PAGE_HEAD_BYTES, fixed_size, strings_size
 from loader.formats.parser import refuse_a_pointer
 from loader.records import CHUNK_RECORDS
@@ -83,6 +85,7 @@ class ParquetShard:
         size: int,
         columns: Sequence[str] | None,
         folder: str | None,
+        filters: Filters | None = None,
     ) -> None:
         self._shard, self._size, self._columns = shard, size, columns
         position = f"byte {size - len(footer)}"
@@ -95,10 +98,30 @@ class ParquetShard:
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         if self.first_rows[-1] != self._metadata.num_rows:
             raise FormatError("the footer's row counts do not add up", shard, position)
-        self.edges = sorted(set(self.first_rows))  # without those of empty row groups
         self._checked: set[int] = set()
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
+        # These are the row groups that have rows, and that the filters may keep some of.
+        self.groups = [n for n, (a, b) in enumerate(pairwise(self.first_rows)) if a != b]
+        if filters:
+            tests = ArrowFilters(filters, schema, shard)
+            flat = {name: paths.index([name]) for name in filters.columns if [name] in paths}
+            self.groups = [group for group in self.groups if self._may_keep(group, tests, flat)]
+        self._edges = list(accumulate(map(self._rows_in, self.groups), initial=0))
+
+    def _rows_in(self, group: int) -> int:
+        return int(self.first_rows[group + 1] - self.first_rows[group])
+
+    def _may_keep(self, group: int, filters: ArrowFilters, leaves: Mapping[str, int]) -> bool:
+        """Damage to the footer comes again in its turn, when that row group is decoded."""
+        try:
+            with self._damage("the footer", f"row group {group}"):
+                self._check_columns(group)
+                column = self._metadata.row_group(group).column
+                statistics = {name: column(leaf).statistics for name, leaf in leaves.items()}
+                return filters.may_keep(statistics, self._rows_in(group))
+        except FormatError:
+            return True
 
     @contextmanager
     def _damage(self, part: str, position: str) -> Iterator[None]:
@@ -111,16 +134,25 @@ class ParquetShard:
             raise FormatError(cause, self._shard, position) from None
 
     def rows_of(self, cuts: Iterable[tuple[int, int]]) -> ByteRange:
-        """Return the rows of a piece. It is cut between row groups, unless there are too few."""
-        low, high = 0, self.first_rows[-1]
+        """Return the rows of a piece. It is cut between row groups, unless there are too few.
+
+        Only the rows of `groups` count, so that a filter leaves the pieces even.
+        """
+        low, high = 0, self._edges[-1]
         for part, parts in cuts:
-            rows: Sequence[int] = self.edges
+            rows: Sequence[int] = self._edges
             first, last = bisect_right(rows, low) - 1, bisect_left(rows, high)
             if last - first < parts:
                 rows, first, last = range(high + 1), low, high
             start, stop = (rows[first - (first - last) * at // parts] for at in (part, part + 1))
             low, high = max(low, start), min(high, stop)
-        return low, high
+        return self._in_the_file(low), self._in_the_file(high)
+
+    def _in_the_file(self, row: int) -> int:
+        if row == self._edges[-1]:
+            return int(self.first_rows[-1])
+        place = bisect_right(self._edges, row) - 1
+        return int(self.first_rows[self.groups[place]] + row - self._edges[place])
 
     def _open(self, source: _FetchedBytes, **options: Any) -> pq.ParquetReader:
         options |= {"pre_buffer": False, "page_checksum_verification": True}
@@ -179,9 +211,7 @@ class ParquetShard:
         self, group: int, fragments: Sequence[Fragment], block_bytes: int
     ) -> Iterator[ArrowBlock]:
         """Decode a row group bit by bit, from sorted fragments that cover its spans."""
-        rows = self.first_rows[group + 1] - self.first_rows[group]
-        if not rows:
-            return
+        rows = self._rows_in(group)
         with self._damage("the rows", f"row group {group} (byte {self.spans(group)[0][0]})"):
             source = _FetchedBytes(fragments, self._size)
             block_rows = self._block_rows(group, source, block_bytes)

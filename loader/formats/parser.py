@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from loader.errors import FormatError
+from loader.formats.filters import Filters
 from loader.records import Block, ListBlock
 
 LONG_RECORD = 1 << 20
@@ -44,6 +45,7 @@ class FormatOptions:
     max_nesting: int = 500
     skips_damage: bool = False
     spec: FormatSpec | None = None
+    filters: Filters | None = None
 
     def of_sample(self, sample: dict[str, Any]) -> dict[str, Any]:
         """Keep its key, its URL, and those of `columns` that it has."""

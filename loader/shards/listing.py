@@ -33,6 +33,7 @@ class Shard(Struct, frozen=True, gc=False):
     format: str
     pieces: int = 1  # that `reshard` makes of it
     fields: Mapping[str, Any] | None = None  # of a file that is one record
+    partition: Mapping[str, Any] | None = None  # the columns of its Hive folders
 
     @property
     def is_whole_file(self) -> bool:

@@ -31,7 +31,7 @@ _FETCHES_AHEAD, _SMALL_FETCHES_A_SHARE = 3, 16
 
 
 class _Fetch(NamedTuple):
-    groups: range
+    groups: Sequence[int]
     spans: list[ByteRange]
 
 
@@ -56,20 +56,22 @@ class _Tailed:
         return first, data[: held + len(rest)]
 
     async def shard(
-        self, threads: tasks.Threads | tasks.TimedThreads, columns: Sequence[str] | None
+        self, threads: tasks.Threads | tasks.TimedThreads, options: FormatOptions
     ) -> ParquetShard:
         address, size = self._file.address, self._size
         length = footer_length(address.name, self._tail, size)
         footer = (await self.fetch((size - length, size)))[1][-length:]
-        folder = address.local_folder
-        return await threads.call(ParquetShard, address.name, footer, size, columns, folder)
+        settings = options.columns, address.local_folder, options.filters
+        return await threads.call(ParquetShard, address.name, footer, size, *settings)
 
 
-async def read_footer(file: ShardFile, threads: tasks.Threads) -> ParquetShard:
+async def read_footer(
+    file: ShardFile, options: FormatOptions, threads: tasks.Threads
+) -> ParquetShard:
     tail, size = b"", 0
     async for fragment in file.read(-_TAIL_BYTES):
         tail, size = (tail + fragment)[-_TAIL_BYTES:], size + len(fragment)
-    return await _Tailed(file, tail, file.size or size).shard(threads, None)
+    return await _Tailed(file, tail, file.size or size).shard(threads, options)
 
 
 async def count_rows(file: ShardFile, options: FormatOptions, threads: tasks.Threads) -> int | None:
@@ -78,7 +80,7 @@ async def count_rows(file: ShardFile, options: FormatOptions, threads: tasks.Thr
         if not file.seekable:  # The footer would cost as much as the rows.
             return None
         tail += b"".join([fragment async for fragment in fragments])
-    shard = await _Tailed(file, tail, file.size or len(tail)).shard(threads, options.columns)
+    shard = await _Tailed(file, tail, file.size or len(tail)).shard(threads, options)
     return shard.first_rows[-1]
 
 
@@ -88,7 +90,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     footer = Footer(max(_TAIL_BYTES, footer_length(file.address.name, tail, size)))
     footer = _shared(reading, footer) if cuts else footer
     async with footer.parsing:
-        shard = footer.shard or await tailed.shard(reading.threads, reading.options.columns)
+        shard = footer.shard or await tailed.shard(reading.threads, reading.options)
         if reading.options.skips_damage and not footer.shard:
             # Otherwise looking ahead would decide what is lost.
             await reading.threads.call(shard.check_spans)
@@ -146,7 +148,7 @@ async def _decoded(
 
 def _shared(reading: Reading, new: Footer) -> Footer:
     footers, file, options = reading.footers, reading.file, reading.options
-    key = file.address, file.version, options.columns, options.skips_damage
+    key = file.address, file.version, options.columns, options.filters, options.skips_damage
     footers[key] = footers.pop(key, new)
     room = reading.window.limit * _FOOTERS_SHARE
     while len(footers) > _FEWEST_FOOTERS and sum(each.nbytes for each in footers.values()) > room:
@@ -193,18 +195,19 @@ async def _read_tail(reading: Reading) -> bytes:
 
 def _fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[_Fetch]:
     """Yield the row groups of these rows. Small ones share a fetch, more of them each time."""
-    group = bisect_right(shard.first_rows, rows.start) - 1
-    count = bisect_left(shard.first_rows, rows.stop) if rows else 0
+    groups, first_rows = shard.groups, shard.first_rows
+    at = bisect_left(groups, bisect_right(first_rows, rows.start) - 1)
+    count = bisect_left(groups, bisect_left(first_rows, rows.stop)) if rows else 0
     most_groups = 1
-    while group < count:
-        stop, spans = group + 1, _spans(shard, group)
-        while stop < min(count, group + most_groups):
-            wider = merged(spans + _spans(shard, stop))
+    while at < count:
+        stop, spans = at + 1, _spans(shard, groups[at])
+        while stop < min(count, at + most_groups):
+            wider = merged(spans + _spans(shard, groups[stop]))
             if _bytes_in(wider) > max(2 * window.fragment_bytes, window.ahead()):
                 break
             stop, spans = stop + 1, wider
-        yield _Fetch(range(group, stop), spans)
-        group, most_groups = stop, min(2 * most_groups, count)
+        yield _Fetch(groups[at:stop], spans)
+        at, most_groups = stop, min(2 * most_groups, count)
 
 
 def _spans(shard: ParquetShard, group: int) -> list[ByteRange]:

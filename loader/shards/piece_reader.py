@@ -31,6 +31,8 @@ def version_in(position: Position) -> str | None:
 async def read_piece(
     reading: Reading, cuts: Cuts, by_range: bool, start: Position, warn: Callable[[str], None]
 ) -> Chunks:
+    if (filters := reading.options.filters) and filters.keeps_nothing:
+        return
     format, read = FORMATS[reading.format], partial(reader_of(reading.format), reading)
     try:
         if format.has_row_groups:

@@ -11,12 +11,16 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self, cast
 
+from msgspec import structs
+
 from loader.formats import FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan import Context, Source, Traits
-from loader.plan.dealing import ANY_SIZE, Manifest, Piece
+from loader.plan.dealing import ANY_SIZE, Cuts, Manifest, Piece
 from loader.plan.stage import DEFAULT_BUDGET
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
+from loader.shards.filtering import Selection, is_ruled_out, left_for, options_for
+from loader.shards.hive import partitioned, root_of
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
@@ -58,6 +62,7 @@ class Files(Sharded):
     max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     connections: int | None = None
+    partitioning: str | None = None
     is_resharded: bool = False
     pieces_each: int | None = None
     shards: tuple[Shard, ...] = field(default=(), repr=False)
@@ -88,16 +93,24 @@ class Files(Sharded):
         if self.shards:
             return self
         shards: list[Shard] = []
+        roots: list[str] = []
         async with self._stores(context, **self.store_options.commits) as stores:
             for pattern in self.patterns:
                 shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
+                if self.partitioning:
+                    roots += [root_of(stores, pattern)] * (len(shards) - len(roots))
             self.store_options.commits.update(stores.options.commits)
             shards = list(map(numbered_if_a_pipe, shards, count()))
+            if self.partitioning:
+                shards = partitioned(shards, roots)
             if any(shard.is_whole_file for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
+            if filters := self.format_options.filters:
+                # One stays, though it is never opened, as a source with none counts as unlisted.
+                shards = [s for s in shards if not is_ruled_out(s, filters)] or shards[:1]
             if self.is_resharded:
                 shards = await resharded(
-                    stores, shards, self.can_split, self.pieces_each, self.skips_damage
+                    stores, shards, self.can_split, self.pieces_each, self.format_options
                 )
         listed = replace(self, shards=tuple(shards))
         # Under `async for` this runs off the caller's loop, which slow imports would hold up.
@@ -110,7 +123,8 @@ class Files(Sharded):
         return sorted({shard.format for shard in self.shards})
 
     async def _metadata_rows(self, shard: Shard) -> list[Any]:
-        options = replace(self.format_options, columns=None, skips_damage=False)
+        options = replace(self.format_options, columns=None, filters=None, skips_damage=False)
+        shard = structs.replace(shard, partition=None)
         alone = replace(self, shards=(shard,), format_options=options, compression=None)
         async with aclosing(alone.chunks(Context(0), None)) as chunks:
             return [row async for chunk in chunks for row in chunk.block.rows()]
@@ -146,13 +160,13 @@ class Files(Sharded):
     async def known_count(self, context: Context) -> int | None:
         async def count_in(shard: Shard) -> int | None:
             counter = pkgutil.resolve_name(f"loader.shards.{FORMATS[shard.format].counter}")
-            file = self.file(stores, shard, None)
-            return cast(int | None, await counter(file, self.format_options, stores.threads))
+            file, options = self.file(stores, shard, None), options_for(shard, self.format_options)
+            return cast(int | None, await counter(file, options, stores.threads))
 
+        if self.skips_damage or any(left_for(s, self.format_options.filters) for s in self.shards):
+            return None
         others = [shard for shard in self.shards if not shard.is_whole_file]
-        if self.skips_damage or not all(
-            FORMATS[shard.format].counter and self.can_split(shard) for shard in others
-        ):
+        if not all(FORMATS[shard.format].counter and self.can_split(shard) for shard in others):
             return None
         async with self._stores(context) as stores:
             counts = await in_parallel(count_in, others, LOOK_UPS_AT_ONCE)
@@ -168,6 +182,8 @@ class Files(Sharded):
 
     def signature(self) -> list[Any]:
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()
+        if self.format_options.filters or self.partitioning:
+            unusual += [repr(self.format_options.filters), self.partitioning]
         return ["read", self._shown_formats, self.cycle_length, self.block_length, *unusual]
 
     @property
@@ -183,6 +199,8 @@ class Files(Sharded):
             "reshard": self.is_resharded or None,
             "encoding": options.encoding,
             "skip_rows": options.skip_rows,
+            "filters": options.filters and repr(options.filters),
+            "partitioning": self.partitioning,
             "key_ends_at": options.key_ends_at if options.signature() else None,
         }
         return {name: value for name, value in named.items() if value is not None}
@@ -269,15 +287,21 @@ class Files(Sharded):
                 uncached=file,
                 format=shard.format,
                 compression=self.compression,
-                options=self.format_options,
+                options=options_for(shard, self.format_options),
                 threads=threads,
                 tally=tally,
                 active=active,
                 footers=shared.footers,
             )
-            chunks = read_piece(reading, piece.cuts, self._by_range(piece.shard), position, warn)
-            if shard.fields:
-                chunks = as_records(shard, reading.options, chunks)
+
+            def records(cuts: Cuts = (), start: Position = None) -> Chunks:
+                chunks = read_piece(reading, cuts, self._by_range(piece.shard), start, warn)
+                return as_records(shard, reading.options, chunks) if shard.fields else chunks
+
+            chunks = records(piece.cuts, position)
+            if self.format_options.filters or shard.partition:
+                whole = records if piece.cuts or position else None
+                chunks = Selection(shard, self.format_options).of(chunks, whole, window.consumed)
             return tally.charged(parsing, chunks)
 
         def warn(message: str) -> None:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from loader.errors import FormatError
 from loader.formats import FORMATS
 from loader.formats.compression import NONE, split_suffix
+from loader.formats.parser import FormatOptions
+from loader.shards.filtering import options_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, size_of
 from loader.stores import Stores
 from loader.util import tasks
@@ -33,7 +35,7 @@ async def resharded(
     shards: Sequence[Shard],
     can_split: Callable[[Shard], bool],
     pieces: int | None,
-    skips_damage: bool,
+    options: FormatOptions,
 ) -> list[Shard]:
     async def split(shard: Shard) -> Shard:
         if not can_split(shard):
@@ -44,11 +46,12 @@ async def resharded(
 
             file = stores[shard.address.scheme].file(shard.address, None)
             try:
-                groups = max(1, len((await read_footer(file, stores.threads)).edges) - 1)
+                footer = await read_footer(file, options_for(shard, options), stores.threads)
             except FormatError as error:
-                if not (skips_damage and error.skippable):
+                if not (options.skips_damage and error.skippable):
                     raise
                 return shard  # its reader will skip it, and count that
+            groups = max(1, len(footer.groups))
             return replace(shard, pieces=min(pieces or groups, groups))
         if pieces:
             return replace(shard, pieces=pieces)

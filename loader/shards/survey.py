@@ -6,6 +6,7 @@ from typing import Any
 
 from loader.errors import FormatError
 from loader.formats import FORMATS
+from loader.formats.parser import FormatOptions
 from loader.plan import Context
 from loader.shards.listing import Shard, size_of
 from loader.shards.source import Files
@@ -56,7 +57,7 @@ async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
     if FORMATS[shard.format].has_row_groups:
         from loader.shards.parquet_reader import read_footer
 
-        footer = await read_footer(files.file(stores, shard, None), stores.threads)
+        footer = await read_footer(files.file(stores, shard, None), FormatOptions(), stores.threads)
         types = {column.name: str(column.type) for column in footer.schema}
         return Survey(size, footer.first_rows[-1], True, columns=types)
     length = _FIRST_BYTES

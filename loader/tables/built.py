@@ -22,7 +22,7 @@ from loader.util.atomic import appearing_whole
 from loader.util.progress_bar import progress_bar
 
 _FORMAT = 1
-_IN_THE_SIGNATURE = ("spec",)  # where they count only if they are given
+_IN_THE_SIGNATURE = ("spec", "filters")  # where they count only if they are given
 
 
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
@@ -39,6 +39,7 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
         found = await tasks.in_parallel(identify, listed.shards, LOOK_UPS_AT_ONCE)
     names, versions = [name for name, _ in found], [version for _, version in found]
     fields = [repr(shard.fields) for shard in listed.shards]
+    fields += [repr(shard.partition) for shard in listed.shards if shard.partition]
     return listed, names, [versions, fields] if all(versions) else None
 
 

@@ -1,0 +1,48 @@
+"""Hive folders, whose names give columns: `lang=en/year=2024/part-0.parquet`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from loader.shards.listing import Shard
+from loader.stores import Stores, scheme_of
+from loader.stores.base import Address
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"-?0*[0-9]{1,10}")
+
+
+def root_of(stores: Stores, pattern: str | Address) -> str:
+    if isinstance(pattern, Address):
+        return ""
+    return stores[scheme_of(pattern)].address(pattern).path.rstrip("/") + "/"
+
+
+def partitioned(shards: Sequence[Shard], roots: Sequence[str]) -> list[Shard]:
+    """Give each shard the columns of all. A folder that the user has named gives none.
+
+    As in pyarrow, a column holds integers if all its values fit int32.
+    """
+    pairs = zip(shards, roots, strict=True)
+    folders = [shard.address.path.removeprefix(root).rpartition("/")[0] for shard, root in pairs]
+    texts = {folder: _texts_in(folder) for folder in folders}
+    names = dict.fromkeys(name for found in texts.values() for name in found)
+    columns: dict[str, dict[str, Any]] = {folder: {} for folder in texts}
+    for name in names:
+        values = [found.get(name) for found in texts.values()]
+        kind = int if all(value is None or _is_int32(value) for value in values) else str
+        for own, value in zip(columns.values(), values, strict=True):
+            own[name] = None if value is None else kind(value)
+    return [replace(s, partition=columns[f]) for s, f in zip(shards, folders, strict=True)]
+
+
+def _texts_in(folder: str) -> dict[str, str | None]:
+    pairs = (map(unquote, part.split("=", 1)) for part in folder.split("/") if "=" in part[1:])
+    return {name: None if value == _NULL else value for name, value in pairs}
+
+
+def _is_int32(text: str) -> bool:
+    return bool(_INTEGER.fullmatch(text)) and -(2**31) <= int(text) < 2**31
