@@ -12,6 +12,7 @@ from loader.cli import common
 from loader.errors import LoaderError
 from loader.formats import FORMATS
 from loader.plan import Context
+from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import Shard
 from loader.util import tasks
@@ -50,7 +51,7 @@ def check(
             advance(0, next(finished))
         return count, None
 
-    with progress_bar("Checking", len(files.shards)) as advance:
+    with progress_bar("Checking", len(files.shards), counting.if_cheap(files)) as advance:
         results = wait_for(lambda: tasks.in_parallel(read, files.shards, _SHARDS_AT_ONCE))
     damaged = [{**problem, "good_records": count} for count, problem in results if problem]
     records = sum(count for count, _ in results)

@@ -12,6 +12,7 @@ from loader.api.config import from_config
 from loader.api.sources import read
 from loader.api.stream import Stream
 from loader.plan import source_of
+from loader.runtime import counting
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.source import Files
@@ -47,11 +48,14 @@ def files_of(stream: Stream) -> Files:
 
 
 def whole_shards(stream: Stream) -> Files:
-    return wait_for(replace(files_of(stream), is_resharded=False).listed)
+    files = files_of(stream)
+    unfiltered = replace(files.format_options, filters=None)
+    return wait_for(replace(files, is_resharded=False, format_options=unfiltered).listed)
 
 
 def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:
-    with progress_bar(title, stream.num_shards) as advance:
+    stream = listed(stream)
+    with progress_bar(title, stream.num_shards, counting.if_cheap(stream._plan)) as advance:
         for chunk in chunks_of(stream._plan):
             progress = chunk.trail.progress(0)
             advance(len(chunk), progress.opened - progress.active)

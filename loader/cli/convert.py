@@ -81,7 +81,7 @@ def _shuffled(records: Iterator[Any], seed: int, folder: Path) -> Iterator[Any]:
     pickles = map(pickle.dumps, records)
     groups = iter(lambda: list(itertools.islice(pickles, _RECORDS_AT_ONCE)), [])
     rows = Dataset._of(Table.temporary(map(ListBlock, groups), folder)).shuffle(seed)
-    with progress_bar("Writing", len(rows)) as advance:
-        for done, row in enumerate(rows, 1):
-            advance(1, done)
+    with progress_bar("Writing", total=len(rows)) as advance:
+        for row in rows:
+            advance(1)
             yield pickle.loads(*row.values())

@@ -10,6 +10,7 @@ from loader.cli import common
 from loader.cli.common import in_units, say
 from loader.errors import FormatError
 from loader.formats.example_parser import ExampleParser
+from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import size_of
 from loader.shards.source import Files
@@ -86,6 +87,8 @@ async def _look(files: Files) -> tuple[list[int | None], list[Survey]]:
 def _records(files: Files, surveys: list[Survey], total: int | None) -> tuple[int | None, bool]:
     if all(shard.is_whole_file for shard in files.shards):
         return len(files.shards), True
+    if (count := counting.if_cheap(files)) is not None:
+        return count, True
     if any(each.records is None for each in surveys):
         return None, False
     counted, size = sum(each.records or 0 for each in surveys), sum(s.size or 0 for s in surveys)

@@ -27,6 +27,7 @@ _TRAILER_BYTES = 8
 # Skipping a gap smaller than this is not worth another request.
 _NEGLIGIBLE_GAP = 4096
 _MOST_BLOCK_ROWS, _SCAN_ROWS = 4 * CHUNK_RECORDS, 16
+_MOST_DIGITS = 76  # of a decimal
 
 
 def footer_length(shard: str, tail: bytes, size: int) -> int:
@@ -117,11 +118,23 @@ class ParquetShard:
         try:
             with self._damage("the footer", f"row group {group}"):
                 self._check_columns(group)
-                column = self._metadata.row_group(group).column
-                statistics = {name: column(leaf).statistics for name, leaf in leaves.items()}
+                statistics = {name: self._statistics(group, leaf) for name, leaf in leaves.items()}
                 return filters.may_keep(statistics, self._rows_in(group))
         except FormatError:
             return True
+
+    def _statistics(self, group: int, leaf: int) -> pq.Statistics | None:
+        """pyarrow aborts the process if they are of another type, or shorter, than the schema's."""
+        column = self._metadata.row_group(group).column(leaf)
+        described = self._metadata.schema.column(leaf)
+        if column.physical_type != described.physical_type:
+            return None
+        if described.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            # Only a decimal's precision can vouch for its length.
+            bits = (10 ** min(max(0, described.precision), _MOST_DIGITS)).bit_length() + 1
+            if described.length != -(-bits // 8):
+                return None
+        return column.statistics
 
     @contextmanager
     def _damage(self, part: str, position: str) -> Iterator[None]:

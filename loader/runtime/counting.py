@@ -11,7 +11,7 @@ from loader.runtime.iteration import Iteration
 from loader.runtime.loop_thread import wait_for
 
 # Asking each of more shards than this would keep somebody waiting.
-_MOST_SHARDS_ASKED = 256
+_MOST_SHARDS_ASKED = 64
 
 
 async def _known(listed: Stage) -> int | None:

@@ -59,6 +59,7 @@ async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
 
         footer = await read_footer(files.file(stores, shard, None), FormatOptions(), stores.threads)
         types = {column.name: str(column.type) for column in footer.schema}
+        types |= {name: type(value).__name__ for name, value in (shard.partition or {}).items()}
         return Survey(size, footer.first_rows[-1], True, columns=types)
     length = _FIRST_BYTES
     while True:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from loader.errors import FormatError
 from loader.records import Block
+from loader.runtime import counting
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
@@ -85,8 +86,9 @@ def _build(listed: Files, path: Path, title: str) -> None:
             yield chunk.block
         origin = ""
 
+    bar = progress_bar(title, len(listed.shards), counting.if_cheap(listed))
     try:
-        with progress_bar(title, len(listed.shards)) as advance, appearing_whole(path) as file:
+        with bar as advance, appearing_whole(path) as file:
             store(blocks(), file, path.parent)
     except TypeError as error:
         cause = f"{error}; streaming=True has no need of column types"

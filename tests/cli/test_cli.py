@@ -65,6 +65,13 @@ def test_inspect_is_exact_for_small_shards(run):
     assert run("inspect", "pipe:cat a.jsonl", "--format", "jsonl", "--json").facts["records"] == 2
 
 
+def test_inspect_and_progress_bars_count_from_footers(run, tmp_path):
+    write_shards(tmp_path, "parquet", [1, 50, 2, 90, 3])
+    assert "Records: 146\n" in run("inspect", ".").out
+    assert "146 of 146 records" in run("check", ".").err
+    assert "146 of 146 records" in run("convert", ".", "out/a.jsonl").err
+
+
 def test_check_lists_every_damaged_shard_with_its_position(run, site):
     paths = [write(site.folder / f"a.{kind}", range(30)) for kind in KINDS]
     assert run("check", *paths)[:2] == (0, "210 records in 7 shard(s): all sound\n")

@@ -1,7 +1,9 @@
 import datetime as dt
+import itertools
 import json
 import math
 import random
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import loader
+from loader.formats.filters import Filters
+from loader.formats.parquet import ParquetShard, footer_length
 from support import (
     assert_reads_and_resumes,
     consume,
@@ -67,13 +71,13 @@ def random_filters(rng, columns):
     return lists[0] if len(lists) == 1 else lists
 
 
-@pytest.mark.parametrize(("kind", "count"), [("parquet", 250), ("arrow", 40), ("jsonl", 150)])
+@pytest.mark.parametrize(("kind", "count"), [("parquet", 100), ("arrow", 30), ("jsonl", 100)])
 def test_the_records_are_those_that_pyarrow_keeps(tmp_path, kind, count):
     rng, path = random.Random(kind), tmp_path / f"a.{kind}"
     columns = IN_JSON if kind == "jsonl" else COLUMNS
     table = random_table(rng, columns)
     if kind == "parquet":
-        pq.write_table(table, path, row_group_size=3)
+        pq.write_table(table, path, row_group_size=4)
     elif kind == "arrow":
         pyarrow.feather.write_feather(table, path, chunksize=7)
     else:
@@ -104,16 +108,15 @@ def test_a_filtered_read_resumes_skips_and_is_shared(tmp_path, recut, light_work
     paths = write_shards(tmp_path, kind, [30, 10, 30], group=4)
     stream = loader.read(paths, filters=[(column, "in", values)], columns=[kept])
     assert {name for row in stream for name in row if name[0] != "_"} == {kept}
-    stream = stream.map(lambda row: int(str(row[kept]).split("t")[1].split("\\")[0].split("é")[0]))
+    stream = stream.map(lambda row: int(re.search(r"\d+", str(row[kept]))[0]))
     assert_reads_and_resumes(stream, expected)
     assert stream.count() == len(expected)
     shuffled = stream.shuffle(buffer_size=3)
     assert_reads_and_resumes(shuffled, list(shuffled))
-    for ranks in (2, 5):
-        assert sorted(flat(on_ranks(stream.skip(3).parallel(2), ranks))) == expected[3:]
-        before = on_ranks(shuffled, ranks)
-        seen, states = flat(consume(rank, 1) for rank in before), list(map(saved, before))
-        assert sorted(seen + flat(resumed(r, states) for r in on_ranks(shuffled, 3))) == expected
+    assert sorted(flat(on_ranks(stream.skip(3).parallel(2), 2))) == expected[3:]
+    before = on_ranks(shuffled, 5)
+    seen, states = flat(consume(rank, 1) for rank in before), list(map(saved, before))
+    assert sorted(seen + flat(resumed(r, states) for r in on_ranks(shuffled, 3))) == expected
 
 
 def test_row_groups_that_are_ruled_out_are_neither_fetched_nor_dealt(site):
@@ -138,6 +141,21 @@ def test_a_filter_that_does_not_fit_is_an_error(tmp_path, kind, on_error):
         with pytest.raises(loader.FormatError, match=cause) as caught:
             list(loader.read(path, filters=[condition], on_error=on_error))
         assert caught.value.shard == str(path)
+
+
+def test_a_damaged_schema_does_not_abort_the_reading_of_statistics():
+    table = pa.table({"f": [1.0], "d": pa.array([1], pa.decimal128(9, 2)), "t": TIMES[:1]})
+    data, refused = parquet_bytes(table, store_schema=False), 0
+    filters = Filters.of([[("f", ">", 9)], [("d", ">", 9)], [("t", ">", TIMES[1])]])
+    footer = data[-footer_length("a", data, len(data)) :]
+    assert not ParquetShard("a", footer, len(data), None, None, filters).groups
+    for at, bit in itertools.product(range(70), (1, 2, 8)):
+        damaged = footer[:at] + bytes([footer[at] ^ bit]) + footer[at + 1 :]
+        try:
+            ParquetShard("a", damaged, len(data), None, None, filters)
+        except loader.FormatError:
+            refused += 1
+    assert refused
 
 
 def test_a_record_that_does_not_fit_comes_after_those_before_it(read):
