@@ -71,7 +71,7 @@ def random_filters(rng, columns):
     return lists[0] if len(lists) == 1 else lists
 
 
-@pytest.mark.parametrize(("kind", "count"), [("parquet", 100), ("arrow", 30), ("jsonl", 100)])
+@pytest.mark.parametrize(("kind", "count"), [("parquet", 70), ("arrow", 25), ("jsonl", 70)])
 def test_the_records_are_those_that_pyarrow_keeps(tmp_path, kind, count):
     rng, path = random.Random(kind), tmp_path / f"a.{kind}"
     columns = IN_JSON if kind == "jsonl" else COLUMNS

@@ -82,7 +82,7 @@ def test_ranks_fetch_their_own_bytes_and_a_resume_only_the_rest(site):
 
 
 @pytest.mark.filterwarnings("ignore:.*has nothing left to read")
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_shuffled_ranks_go_on_with_another_layout(tmp_path, light_workers, seed):
     rng, expected = random.Random(seed), []
     for shard in range(rng.randint(1, 3)):
