@@ -23,6 +23,7 @@ PEERS += ["spdl-io==0.8.0", "litdata==0.2.76", "polars==2.2.0"]
 PEERS += ["nvidia-dali-cuda120==2.4.0", "datago==2026.10.1"]
 TOKENIZERS = "tokenizers==0.23.3"
 TENSORFLOW = "tensorflow-cpu==2.22.0"
+MOSAIC = [TORCH, "mosaicml-streaming==0.13.0", "pyarrow"]
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -110,13 +111,15 @@ def check(arguments: list[str]) -> None:
 
 def benchmark(arguments: list[str]) -> None:
     programs = environment(".venv", "--editable", ".[demo,plot]", TORCH, TOKENIZERS, "trustme")
-    peers = environment(".venv-peers", *PEERS)
+    peers = environment(".venv-peers", *PEERS, TOKENIZERS)
     tensorflow = environment(".venv-tensorflow", TENSORFLOW)
+    mosaic = environment(".venv-mosaic", *MOSAIC)
     nginx()
     debian_package("dataset-fashion-mnist", Path("/usr/share/datasets/fashion-mnist").is_dir())
     os.environ.update(OFFLINE)
     command = ["-m", "benchmark", f"--peer-python={peers / 'python'}", *arguments]
     command.append(f"--tensorflow-python={tensorflow / 'python'}")
+    command.append(f"--mosaic-python={mosaic / 'python'}")
     run(programs / "python", *command, cwd=ROOT / "scripts")
 
 

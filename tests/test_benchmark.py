@@ -72,8 +72,8 @@ def test_packed_rows_hold_the_tokens_of_the_tokenizer_alone(checked, documents):
     data.write_tokenizer(documents[0])
     count, total = checked("tokenizer alone", "tokens", documents)
     assert count > pipelines.ROW_TOKENS and count % pipelines.ROW_TOKENS
-    assert (count, total) == checked("shardloader", "tokens", documents)
-    for name in ("shardloader", "tokenizer alone"):
+    for name in ("shardloader", "datasets", "tokenizer alone"):
+        assert checked(name, "tokens", documents) == (count, total)
         assert checked(name, "tokens", documents, mode="time")[0] == count
 
 
@@ -84,7 +84,7 @@ def test_there_is_a_gap_between_each_two_epochs(tars):
 
 @pytest.mark.skipif(not nginx.PROGRAM, reason="nginx is not installed")
 def test_the_https_race_prints_rows_of_a_table(tars, tmp_path, capsys):
-    speed.speed(Bench(tmp_path, "unused", "", "", rounds=1), ["https"])
+    speed.speed(Bench(tmp_path, "unused", "", "", "", rounds=1), ["https"])
     header, _, ours, bare = capsys.readouterr().out.splitlines()
     assert ours.startswith("| JPEGs in order, HTTPS | shardloader | ")
     assert bare.startswith("| | aiohttp alone, ")
@@ -94,4 +94,4 @@ def test_the_https_race_prints_rows_of_a_table(tars, tmp_path, capsys):
 def test_a_race_stops_if_a_contestant_gives_other_records(tars, tmp_path):
     entries = [OURS, Entry(OURS.loader, OURS.setting, own_copy=(str(tars[1]),))]
     with pytest.raises(SystemExit, match="did not give the same records"):
-        Bench(tmp_path, "unused", "", "", rounds=1).race("tar", [str(tars[0])], entries)
+        Bench(tmp_path, "unused", "", "", "", rounds=1).race("tar", [str(tars[0])], entries)

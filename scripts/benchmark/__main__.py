@@ -62,8 +62,9 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=SCRIPTS.parent / "build/benchmark")
-    parser.add_argument("--peer-python", required=True, help="has all peers but TensorFlow")
+    parser.add_argument("--peer-python", required=True, help="has all peers but the next two")
     parser.add_argument("--tensorflow-python", required=True)
+    parser.add_argument("--mosaic-python", required=True)
     options = parser.parse_args()
     folder = options.data.resolve()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -71,7 +72,8 @@ def main() -> None:
     data.build(folder)
     compileall.compile_dir(loader.__path__[0], quiet=1)  # as pip has done for the peers
     with nginx.serve(folder) as base:
-        bench = Bench(folder, base, options.peer_python, options.tensorflow_python, options.rounds)
+        pythons = options.peer_python, options.tensorflow_python, options.mosaic_python
+        bench = Bench(folder, base, *pythons, options.rounds)
         failed = [part for part in options.only or PARTS if not _holds(bench, part)]
     print(f"It all took {(time.perf_counter() - began) / 60:.1f} minutes.")
     if failed:

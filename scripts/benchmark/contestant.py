@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from benchmark import bare, native_peers, pipelines, python_peers
+from benchmark import bare, mosaic, native_peers, pipelines, python_peers
 from benchmark.maps import PAD
 from benchmark.pipelines import IMAGE_SIZE, Build
 from benchmark.usage import cpu_seconds, peak_megabytes
@@ -22,6 +22,7 @@ LOADERS: dict[str, Callable[[str, str], Build]] = {
     "webdataset": python_peers.webdataset,
     "datasets": python_peers.datasets,
     "LitData": python_peers.litdata,
+    "Mosaic": mosaic.mosaic,
     "SPDL": native_peers.spdl,
     "DALI": native_peers.dali,
     "datago": native_peers.datago,

@@ -46,6 +46,7 @@ class Bench:
     base: str
     peer_python: str
     tensorflow_python: str
+    mosaic_python: str
     rounds: int
 
     @property
@@ -62,7 +63,8 @@ class Bench:
     def python(self, loader: str) -> str:
         if loader in _IN_OUR_ENVIRONMENT:
             return sys.executable
-        return self.tensorflow_python if loader == "tf.data" else self.peer_python
+        apart = {"tf.data": self.tensorflow_python, "Mosaic": self.mosaic_python}
+        return apart.get(loader, self.peer_python)
 
     def epoch(self, entry: Entry, workload: str, urls: Sequence[str], mode: str = "time") -> Any:
         command = [self.python(entry.loader), "-m", "benchmark.contestant", mode, entry.loader]

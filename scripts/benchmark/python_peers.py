@@ -1,10 +1,20 @@
 """The pipelines of the peers that are written in Python, the way their users would write them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
-from benchmark.pipelines import BATCH_SIZE, BUFFER_SIZE, IMAGE_BATCH_SIZE, IMAGE_SIZE, Build
+from benchmark import maps
+from benchmark.pipelines import (
+    BATCH_SIZE,
+    BUFFER_SIZE,
+    IMAGE_BATCH_SIZE,
+    IMAGE_SIZE,
+    ROW_TOKENS,
+    TEXTS_A_CALL,
+    TOKEN_BATCH_SIZE,
+    Build,
+)
 
 
 def _workers(setting: str) -> int:
@@ -51,6 +61,32 @@ def webdataset(workload: str, setting: str) -> Build:
     return build
 
 
+def _packed(rows: Any, tokenize: Callable[[Any], Any], workers: int) -> Any:
+    """Tokenise and pack a stream of `datasets`. One map is faster than the usual two."""
+    import torch.utils.data
+
+    def group_texts(batch: dict[str, Any]) -> dict[str, Any]:
+        # The usual one drops each call's last, short row, but all must give the same tokens.
+        tokens = list(chain.from_iterable(tokenize(batch)["input_ids"]))
+        starts = range(0, len(tokens), ROW_TOKENS)
+        return {"input_ids": [tokens[start : start + ROW_TOKENS] for start in starts]}
+
+    def collate(batch: list[Any]) -> dict[str, Any]:
+        return {"input_ids": [row["input_ids"] for row in batch]}
+
+    # Workers divide the row groups, unless the shuffle has merged them into one shard.
+    rows = rows.reshard() if workers else rows
+    rows = rows.shuffle(seed=0, buffer_size=BUFFER_SIZE, max_buffer_input_shards=1)
+    rows = rows.map(
+        group_texts, batched=True, batch_size=TEXTS_A_CALL, remove_columns=rows.column_names
+    )
+    if not workers:
+        return rows.iter(TOKEN_BATCH_SIZE)
+    return torch.utils.data.DataLoader(
+        rows, TOKEN_BATCH_SIZE, collate_fn=collate, num_workers=workers
+    )
+
+
 def datasets(workload: str, setting: str) -> Build:
     import datasets
     import torch.utils.data
@@ -59,8 +95,10 @@ def datasets(workload: str, setting: str) -> Build:
     vars(datasets.config)["SLEEP_TIME_ON_THREADS_SHUTDOWN"] = 0
 
     def build(urls: list[str]) -> Any:
-        builder = "parquet" if workload.startswith("parquet") else "json"
+        builder = "json" if workload.startswith("jsonl") else "parquet"
         rows: Any = datasets.load_dataset(builder, data_files=urls, split="train", streaming=True)
+        if workload == "tokens":
+            return _packed(rows, maps.tokenizer(urls[0]), _workers(setting))
         if not workload.endswith("in order"):
             rows = rows.shuffle(seed=0, buffer_size=BUFFER_SIZE)
         if "batches" not in workload:

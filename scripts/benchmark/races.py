@@ -2,7 +2,8 @@
 
 These settings were tried too, and lose:
 - webdataset: 0 workers on small records, 2 on undecoded JPEGs and 3 on resized ones.
-- datasets: 2 workers on batches.
+- datasets: 2 workers on batches, and tokenising and grouping in two maps.
+- Mosaic: a torch DataLoader, with 0 workers or 2.
 - LitData: 2 workers.
 - SPDL: streaming on small records, and 0 threads fetching on JPEGs.
 - DALI: the exact IDCT. Its resize antialiases, which is its default and what ours does.
@@ -78,6 +79,13 @@ RACES = {
         "parallel(2)",
     ),
     "tokens": Race(
-        "Tokens, packed", "tokens", "documents-00.parquet", {"tokenizer alone": ("text in memory",)}
+        "Tokens, packed",
+        "tokens",
+        "documents-00.parquet",
+        {
+            "datasets": _NO_WORKERS + _WORKERS,
+            "Mosaic": _NO_WORKERS,
+            "tokenizer alone": ("text in memory",),
+        },
     ),
 }

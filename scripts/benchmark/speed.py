@@ -20,6 +20,7 @@ CHART = SCRIPTS.parent / "docs/speed.png"
 _HEADER = "| Workload | Loader | Records/s (range) | CPU s | Peak MB | Our ratio |"
 # One pass would be too short to time.
 _TFRECORD_PASSES = 5
+_CONVERTERS = {"LitData": "benchmark.litdata_copy", "Mosaic": "benchmark.mosaic"}
 
 
 @contextmanager
@@ -36,9 +37,9 @@ def over_https(bench: Bench) -> Iterator[Bench]:
 
 
 def _entry(bench: Bench, peer: str, setting: str, shards: list[Path], scratch: str) -> Entry:
-    if peer == "LitData":
-        command = [bench.peer_python, "-m", "benchmark.litdata_copy", scratch, *map(str, shards)]
-        print(f"LitData's local copy took {last_line(command):.1f} s to make", file=sys.stderr)
+    if peer in _CONVERTERS:
+        command = [bench.python(peer), "-m", _CONVERTERS[peer], scratch, *map(str, shards)]
+        print(f"{peer}'s local copy took {last_line(command):.1f} s to make", file=sys.stderr)
         return Entry(peer, setting, (scratch,))
     if peer == "DALI":
         data.index_for_dali(shards, bench.peer_python)
