@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from tokenizers import Tokenizer
 from transformers.trainer_utils import get_last_checkpoint
@@ -73,6 +74,7 @@ def main(arguments: list[str]) -> Trainer:
         logging_steps=50,
         save_steps=50,
         use_cache=False,
+        use_cpu=not torch.cuda.is_available(),  # Or ranks on CPUs would not share their gradients.
         report_to="none",
     )
     data, vocabulary = args.data or args.out / "data", args.out / "tokenizer.json"
@@ -80,7 +82,8 @@ def main(arguments: list[str]) -> Trainer:
         if not vocabulary.exists():
             if not args.data:
                 prepare.write_conversations(data)
-            texts = (m["content"] for row in loader.read(data).take(1000) for m in row["messages"])
+            sample = loader.read(data).take(1000).distribute(rank=0, world_size=1)
+            texts = (message["content"] for row in sample for message in row["messages"])
             prepare.write_tokenizer(texts, [PAD, END, *ROLES.values()], vocabulary)
     tokenizer = Tokenizer.from_file(str(vocabulary))
 

@@ -84,7 +84,8 @@ def train(args: argparse.Namespace) -> None:
     if is_first and not checkpoint.exists():
         if not args.data:
             prepare.write_documents(data)
-        texts = (row["text"] for source in sources(data).values() for row in source.take(1000))
+        sample = loader.concat([source.take(1000) for source in sources(data).values()])
+        texts = (row["text"] for row in sample.distribute(rank=0, world_size=1))
         prepare.write_tokenizer(texts, [END], vocabulary)
     dist.barrier()
 
