@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import loader
-from support import consume, flat, on_ranks, saved, until_error
+from support import TORCH_WARNINGS, consume, flat, on_ranks, saved, until_error
 
 NUMBERS = loader.from_items(range(22)).shuffle(buffer_size=6).batch(4)
 
@@ -256,3 +256,24 @@ def test_batches_arrive_whole_on_a_gpu():
     stream = loader.from_items(range(64)).map(lambda n: np.full(1 << 20, n)).batch(2)
     sums = [batch.sum(1) for batch in stream.to_dataloader(device="cuda")]
     assert sums[0].is_cuda and torch.cat(sums).tolist() == [n << 20 for n in range(64)]
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_partitions_give_the_same_epochs_with_any_workers_and_across_a_resume(steps, light_workers):
+    def epochs(batches):
+        return [lists(batches) for _ in range(batches.epoch, 3)]
+
+    expected = epochs(NUMBERS.distribute(partitions=3).to_dataloader(steps=steps))
+    assert expected != epochs(NUMBERS.to_dataloader(steps=steps))
+    head = lists(first := NUMBERS.parallel(2).to_dataloader(steps=steps, partitions=3), 2)
+    rest = epochs(loaded(first.state_dict(), steps=steps, partitions=3))
+    assert [head + rest[0], *rest[1:]] == expected
+
+
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
+def test_what_partitions_refuse():
+    stream = NUMBERS.distribute(partitions=4)
+    with pytest.raises(ValueError, match="partitions=2 disagrees"):
+        stream.to_dataloader(partitions=2)
+    with pytest.raises(ValueError, match="cannot keep the order of partitions"):
+        list(DataLoader(stream.to_torch(), None, num_workers=2))

@@ -22,6 +22,16 @@ ON_LOOPBACK = {
 }
 
 
+def recipe_of(folder):
+    """The stages that language models use, all in one pipeline."""
+    documents = loader.read(folder).map(lambda s: {"t": [int(s["cls"])] * (1 + int(s["cls"]) % 7)})
+    few, many = documents.split([0.2, 0.8], key="t")
+    stream = loader.mix({"few": loader.concat([few, few]), "many": many}, stop="all")
+    rows = stream.pack(8, "t", split=False, buffer_size=20)
+    batches = rows.batch_by_length("t", 16, buffer_size=9, pad=0).map(lambda b: b["t"].tolist())
+    return batches.batch_by_key(len, 2, buffer_size=5, collate=list).distribute(partitions=4)
+
+
 def on_ray(folder):
     import ray
     from ray._private.node import Node
@@ -47,6 +57,10 @@ def on_ray(folder):
             os.kill(pid, signal.SIGKILL)
             state = saved(stream)
     results["resumed"] = [batch[0] for batch in consume(resumed(stream, state), use_async=True)]
+    recipe = recipe_of(folder)
+    on_actors = recipe.parallel(2, engine="ray")
+    head = consume(on_actors, 9)
+    results["recipe"] = [head + list(resumed(recipe, saved(on_actors))), list(recipe)]
     failing = loader.from_items([1, 0]).map(lambda n: 1 / n).parallel(1, engine="ray")
     results["notes"] = until_error(failing, ZeroDivisionError)[1].__notes__
     for _ in range(200):
@@ -73,6 +87,11 @@ def test_a_killed_actor_restarts_and_the_order_is_that_of_processes(results):
 
 def test_the_state_is_exact(results):
     assert results["resumed"] == results["processes"][5:]
+
+
+def test_a_partitioned_recipe_gives_the_same_on_actors_and_goes_on_without_them(results):
+    resumed_run, undisturbed = results["recipe"]
+    assert resumed_run == undisturbed and len(undisturbed) > 50
 
 
 def test_errors_arrive_with_their_traceback(results):

@@ -31,6 +31,11 @@ async def twice_later(value):
         yield (copy, number(value))
 
 
+def document(value):
+    tokens = [number(value) % 1000] * (number(value) % 9)
+    return {"tokens": tokens, "labels": [-token for token in tokens]}
+
+
 def random_stage(rng):
     """A function that adds a stage to a stream. Its second argument picks the tuning."""
     small, seed = rng.choice([1, 2, 3, 7]), rng.randrange(100)
@@ -62,6 +67,17 @@ def random_stage(rng):
             lambda s, _: s.flat_map(lambda r: [number(r) + i for i in range(number(r) % 4)]),
             lambda s, _: s.flat_map(twice_later),
             lambda s, _: s.batch(small, drop_last=drop),
+            lambda s, _: s.map(document).batch(small, pad=0),
+            lambda s, _: s.map(document).pack(
+                7, ["tokens", "labels"], split=drop, buffer_size=size
+            ),
+            lambda s, _: s.batch_by_length(
+                lambda r: number(r) % 9, 12, buffer_size=size, collate=list
+            ),
+            lambda s, _: s.batch_by_key(
+                lambda r: number(r) % 4, small, buffer_size=size, collate=list
+            ),
+            lambda s, _: s.split([0.3, 0.7], key=number, seed=seed)[1],
             lambda s, _: s.take(20 * small),
             lambda s, _: s.skip(small),
             lambda s, _: s.repeat(2),
@@ -69,6 +85,13 @@ def random_stage(rng):
             lambda s, t: s.prefetch(t.choice([1, 4, 100])),
         ]
     )
+
+
+JOINS = (
+    lambda a, b: loader.mix([a, b], stop="all"),
+    lambda a, b: loader.mix({"a": a, "b": b}, stop="all"),
+    lambda a, b: loader.concat([a, b]),
+)
 
 
 def random_pipeline(rng, site):
@@ -88,7 +111,8 @@ def random_pipeline(rng, site):
     }
     stages = [random_stage(rng) for _ in range(rng.randint(1, 5))]
     epoch = rng.randrange(3)
-    is_crowded = rng.random() < 0.2
+    join = rng.choice([None] * 7 + list(JOINS))
+    partitions = rng.choice([None] * 5 + [2])
 
     def build():
         if kind == "items":
@@ -103,16 +127,18 @@ def random_pipeline(rng, site):
                 max_buffer_bytes=rng.choice([1 if mode != "chunked" else 1 << 20, 1 << 28]),
                 cache=rng.choice([None, None, site.folder / "cache"]),
             )
-        if is_crowded:
-            stream = loader.mix([stream, stream.skip(1)], stop="all")
+        if join:
+            stream = join(stream, stream.skip(1))
         for stage in stages:
             stream = stage(stream, rng)
+        stream = stream.distribute(0, 1, partitions=partitions)
         stream.set_epoch(epoch)
         return stream
 
     return build
 
 
+@pytest.mark.filterwarnings("ignore:.*(by stride|are uneven|cannot be dealt)")
 @pytest.mark.parametrize("seed", range(120 * SEEDS))
 def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut, crowded):
     rng = random.Random(seed)

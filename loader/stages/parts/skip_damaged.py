@@ -64,9 +64,17 @@ class SkipDamaged(Transform):
                     raise failure
 
 
+def _ends_in_batches(plan: Stage) -> bool:
+    for stage in plan.lineage():
+        if stage.traits.gives_batches or stage.traits.makes_streams:
+            return stage.traits.gives_batches
+    return any(map(_ends_in_batches, source_of(plan).input_plans))
+
+
 def with_skipping(decoding: Map) -> Stage:
     """A whole batch is never skipped for one of its records."""
     is_batched = any(stage.traits.gives_batches for stage in decoding.lineage())
+    is_batched |= any(map(_ends_in_batches, source_of(decoding).input_plans))
     may_skip = any(
         stage.traits.makes_streams or source_of(stage).skips_damage
         for stage in decoding.all_stages()

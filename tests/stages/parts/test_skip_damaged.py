@@ -198,6 +198,7 @@ def test_what_does_not_decode_or_parse_is_skipped_too(tmp_path):
     stream = loader.read(paths, on_error="skip")
     assert len(list(examples := stream.parse_example())) == 2 and examples.stats()["skipped"] == 1
     until_error(stream.batch(3).parse_example(), loader.FormatError)
+    until_error(loader.mix([stream.batch(3)]).parse_example(), loader.FormatError)
 
 
 def test_it_hides_nothing_but_damage(site):
