@@ -6,18 +6,23 @@ import os
 import pkgutil
 import tomllib
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
+from loader.api.joining import mix
 from loader.api.load_dataset import load_dataset
 from loader.api.sources import read
 from loader.api.stream import Stream
+from loader.formats.tokens import Tokens
+from loader.util import arguments
 from loader.util.arguments import AUTOTUNE
 
-_SOURCES = ("read", "load_dataset")
+_SOURCES = ("mix", "read", "load_dataset")
 _STAGES = (
     *("batch", "decode", "distribute", "filter", "flat_map", "interleave", "map", "pack"),
     *("parallel", "parse_example", "prefetch", "remove_columns", "rename_column", "repeat"),
     *("reshard", "select_columns", "shuffle", "skip", "take", "to_tuple", "with_options"),
+    *("batch_by_key", "batch_by_length", "split"),
 )
 _FUNCTIONS = ("fn", "collate")
 _NOT_FOR_CONFIGS = ("self", "more", "options", "streaming", "cache_dir")
@@ -47,16 +52,42 @@ def _stream(config: dict[str, Any]) -> Stream:
             raise _unknown("key", key, (*_SOURCES, "stages"))
     sources = [key for key in _SOURCES if key in config]
     if len(sources) != 1 or not isinstance(config[sources[0]], dict):
-        raise ValueError("it needs one source: a [read] or a [load_dataset] table")
-    stream = _called(sources[0], read if "read" in config else _streamed, config[sources[0]])
+        raise ValueError("it needs one source: a [read] or a [load_dataset] table, or a [mix]")
+    functions: dict[str, Callable[..., Stream]] = {"read": read, "mix": _mixed}
+    stream = _called(sources[0], functions.get(sources[0], _streamed), config[sources[0]])
     stages = config.get("stages", [])
     if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
         raise ValueError("stages must be a list of tables, each headed [[stages]]")
     for number, settings in enumerate(stages):
         if (name := settings.pop("stage", None)) not in _STAGES:
             raise ValueError(f"stages[{number}].stage: {_unknown('stage', name, _STAGES)}")
-        stream = _called(f"stages[{number}] ({name})", getattr(stream, name), settings)
+        method = partial(_part, stream) if name == "split" else getattr(stream, name)
+        stream = _called(f"stages[{number}] ({name})", method, settings)
     return stream
+
+
+def _mixed(
+    streams: dict[str, Any], weights: Any = None, seed: int = 0, stop: str = "first"
+) -> Stream:
+    """Each of the streams is a config of its own."""
+    if not isinstance(streams, dict) or not all(isinstance(s, dict) for s in streams.values()):
+        raise ValueError("each of the streams is a table, such as [mix.streams.NAME.read]")
+    built = {}
+    for name, config in streams.items():
+        try:
+            built[name] = _stream(config)
+        except ValueError as error:
+            raise ValueError(f"streams.{name}: {error}") from None
+    return mix(built, weights, seed=seed, stop=stop)
+
+
+def _part(
+    stream: Stream, fractions: list[float], part: int, key: str = "__key__", seed: int = 0
+) -> Stream:
+    parts = stream.split(fractions, key=key, seed=seed)
+    if arguments.integer("part", part, 0) >= len(parts):
+        raise ValueError(f"part must be below {len(parts)}, the count of fractions")
+    return parts[part]
 
 
 def _streamed(**settings: Any) -> Stream:
@@ -98,6 +129,8 @@ def _value(key: str, value: Any) -> Any:
         return {name: _function(key, each) for name, each in value.items()}
     if key == "image" and value is False:  # TOML has no None.
         return None
+    if key == "format" and isinstance(value, dict):
+        return Tokens(**value)
     if key in _FUNCTIONS:
         return _function(key, value)
     return AUTOTUNE if value == "AUTOTUNE" else value

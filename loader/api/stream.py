@@ -429,7 +429,8 @@ class Stream:
 
     def count(self) -> int:
         """Count the elements over all ranks: from footers and sizes, or else by reading."""
-        return counting.exact(self._plan, self._runs.epoch)
+        runs = self._runs
+        return counting.exact(runs.plan, runs.epoch, runs.consumer().ranks, runs.partitions)
 
     def set_epoch(self, n: int) -> None:
         """Add `n` to every seed, and deal anew. A loaded state of another epoch is dropped."""

@@ -44,7 +44,9 @@ def listed(stream: Stream) -> Stream:
 
 
 def files_of(stream: Stream) -> Files:
-    return cast(Files, source_of(stream._plan))  # A config begins with a `read` too.
+    if (source := source_of(stream._plan)).input_plans:
+        raise ValueError("this command looks at one source's files; give it those, and not a mix")
+    return cast(Files, source)
 
 
 def whole_shards(stream: Stream) -> Files:

@@ -188,21 +188,7 @@ class Transform(Stage):
 
     def count_for(self, inputs: float) -> float | None:
         """Count the outputs for so many inputs, unless that depends on what they hold."""
-        traits, settings = self.traits, self.settings()
-        if traits.workers:  # Each worker has a short batch of its own, and its part of a `take`.
-            above = [stage.traits for stage in self.upstream.all_stages()]
-            return None if any(each.batch_size or each.selects for each in above) else inputs
-        if traits.takes is not None:
-            return min(inputs, traits.takes)
-        if traits.skips is not None:
-            return max(0, inputs - traits.skips)
-        if traits.repeats:
-            times = math.inf if settings["times"] is None else settings["times"]
-            return inputs and times and inputs * times
-        if traits.batch_size and not traits.holds_records:
-            spare = 0 if settings["drop_last"] else traits.batch_size - 1
-            return inputs if inputs == math.inf else (inputs + spare) // traits.batch_size
-        return inputs if traits.is_one_to_one else None
+        return inputs if self.traits.is_one_to_one else None
 
     async def known_count(self, context: Context) -> float | None:
         if self.count_for(0) is None:  # Then no footer need be fetched.

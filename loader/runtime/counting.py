@@ -4,8 +4,9 @@ import math
 from contextlib import aclosing
 
 from loader.errors import LoaderError
-from loader.plan import Context, Stage, source_of
+from loader.plan import Context, Stage, source_of, steps_of
 from loader.plan.dealing import Consumer
+from loader.plan.stage import selecting_steps
 from loader.resume.state import Layout
 from loader.runtime.iteration import Iteration
 from loader.runtime.loop_thread import wait_for
@@ -20,18 +21,33 @@ async def _known(listed: Stage) -> int | None:
     return None if count is None or count == math.inf else int(count)
 
 
-def exact(plan: Stage, epoch: int) -> int:
-    """Count what one rank would give if it had the whole stream."""
+def _is_the_same_on_any_layout(listed: Stage) -> bool:
+    """Each rank has a short last batch of its own, its own `take` after a shuffle, and so on."""
+    steps = steps_of(listed)[len(selecting_steps(listed)) :]
+    return not source_of(listed).input_plans and all(
+        step.traits.is_per_record
+        or (step.count_for(0) is not None and not (step.traits.batch_size or step.traits.selects))
+        for step in steps
+    )
+
+
+def exact(plan: Stage, epoch: int, ranks: int, partitions: int | None) -> int:
     if plan.is_endless:
         raise ValueError("this stream is endless, so it has no count; count it before repeat()")
 
+    async def by_reading(listed: Stage, layout: Layout) -> int:
+        async with aclosing(Iteration(listed, epoch, layout, None).chunks()) as chunks:
+            return sum([len(chunk) async for chunk in chunks])
+
     async def count() -> int:
         listed = await plan.listed()
-        if (known := await _known(listed)) is not None:
-            return known
-        iteration = Iteration(listed, epoch, Layout.of(listed, Consumer()), None)
-        async with aclosing(iteration.chunks()) as chunks:
-            return sum([len(chunk) async for chunk in chunks])
+        if (ranks == 1 and not partitions) or _is_the_same_on_any_layout(listed):
+            known = await _known(listed)
+            return (
+                await by_reading(listed, Layout.of(listed, Consumer())) if known is None else known
+            )
+        layouts = (Layout.of(listed, Consumer(rank, ranks), partitions) for rank in range(ranks))
+        return sum([await by_reading(listed, layout) for layout in layouts])
 
     return wait_for(count)
 

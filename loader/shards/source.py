@@ -178,7 +178,9 @@ class Files(Sharded):
         return self.format_options.skips_damage
 
     def byte_budget(self, context: Context) -> int:
-        return self.max_buffer_bytes or super().byte_budget(context)
+        if self.max_buffer_bytes:
+            return max(1, self.max_buffer_bytes // context.partitions)
+        return super().byte_budget(context)
 
     def signature(self) -> list[Any]:
         unusual = ["reshard"] * self.is_resharded + self.format_options.signature()

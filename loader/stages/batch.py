@@ -1,5 +1,6 @@
 """`batch`. A batch's position is that of its last record, so the size may change on resume."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +43,10 @@ class Batch(Transform):
             gives_batches=not self.is_undone,
             batch_size=self.size,
         )
+
+    def count_for(self, inputs: float) -> float:
+        spare = 0 if self.drop_last else self.size - 1
+        return inputs if inputs == math.inf else (inputs + spare) // self.size
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         return self.collation.batches(self, context, self._groups(context, start))

@@ -38,5 +38,13 @@ class Concat(Joined):
     def is_endless(self) -> bool:
         return self.plans[-1].is_endless
 
+    async def known_count(self, context: Context) -> float | None:
+        total: float = 0
+        for plan in self.plans:
+            if (count := await plan.known_count(context)) is None:
+                return None
+            total += count
+        return total
+
     def chunks(self, context: Context, start: Position) -> Chunks:
         return merge(self.openers([context] * len(self.plans)), _OneAtATime(), start)

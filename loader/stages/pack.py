@@ -23,7 +23,7 @@ from loader.stages.parts.fitting import Fit, fit
 from loader.stages.parts.windows import windows
 from loader.util import arguments
 
-_CHUNK_TOKENS = 1 << 17
+_CHUNK_TOKENS, _FEWEST_CHUNK_TOKENS = 1 << 17, 1 << 15
 
 
 class _Documents(NamedTuple):
@@ -52,8 +52,8 @@ class _Packed(Replayed, frozen=True):
 class _Tape:
     """The tokens that are not in a row yet. They are counted from the first row of this run."""
 
-    def __init__(self, format: RowFormat, replay: Replay) -> None:
-        self._format, self._replay = format, replay
+    def __init__(self, format: RowFormat, replay: Replay, chunk_rows: int) -> None:
+        self._format, self._replay, self._chunk_rows = format, replay, chunk_rows
         self._columns: list[list[NDArray[Any]]] = []  # those of each chunk
         self._documents: list[_Documents] = []
         self._cut = self.end = 0
@@ -68,29 +68,35 @@ class _Tape:
         length, first = self._format.length, self._cut
         stop = self.end if final else self.end - self.end % length
         if stop > first:
-            columns = [
-                np.concatenate(parts, dtype=widened(parts[0].dtype))
-                for parts in zip(*self._columns, strict=True)
-            ]
+            columns = [_joined(parts) for parts in zip(*self._columns, strict=True)]
+            self._columns = [[column[stop - first :].copy() for column in columns]]
             ends = np.concatenate([documents.ends for documents in self._documents])
-            step = length * _chunk_rows(length)
+            step = length * self._chunk_rows
             for low in range(first, stop, step):
                 high = min(low + step, stop)
                 begins, row_starts = np.zeros(high - low, bool), np.arange(0, high - low, length)
                 starts = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high)] - low
                 begins[starts] = begins[row_starts] = True
-                some = [column[low - first : high - first] for column in columns]
+                some = [c[low - first : high - first].astype(widened(c.dtype)) for c in columns]
                 rows = self._format.rows(some, np.flatnonzero(begins), row_starts)
                 trail = _Packed(self._replay.history, self._documents[:], range(low, high, length))
                 yield Chunk(ListBlock(rows), trail)
-            self._cut, self._columns = stop, [[column[stop - first :] for column in columns]]
+            self._cut = stop
             self._documents = [each for each in self._documents if each.ends[-1] > stop]
         held = self._documents
         self._replay.forget_before(held[0].first_number if held else self._replay.count)
 
 
-def _chunk_rows(length: int) -> int:
-    return max(1, min(_CHUNK_TOKENS // length, 2 * CHUNK_RECORDS))
+def _joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Keep narrow integers so, unless the parts differ."""
+    dtypes = {part.dtype for part in parts}
+    return np.concatenate(parts, dtype=dtypes.pop() if len(dtypes) == 1 else widened(dtypes.pop()))
+
+
+def _chunk_rows(length: int, context: Context) -> int:
+    """Each partition holds a chunk while it waits for its turn."""
+    tokens = max(_CHUNK_TOKENS // context.partitions, _FEWEST_CHUNK_TOKENS)
+    return max(1, min(tokens // length, 2 * CHUNK_RECORDS))
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,8 @@ class Pack(_Packing):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         replay, used = Replay(start), start["used"] if start else 0
-        reader, tape = DocumentReader(self.format), _Tape(self.format, replay)
+        reader = DocumentReader(self.format)
+        tape = _Tape(self.format, replay, _chunk_rows(self.format.length, context))
         async with self.inputs(context, replay.anchor) as inputs:
             async for chunk in inputs:
                 number = replay.add(chunk)
@@ -141,7 +148,7 @@ class PackWhole(_Packing):
     signed = (*Pack.signed, "split", "buffer_size")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        reader, step = DocumentReader(self.format), _chunk_rows(self.format.length)
+        reader, step = DocumentReader(self.format), _chunk_rows(self.format.length, context)
         async with aclosing(windows(self, context, start, self.buffer_size)) as inputs:
             async for window in inputs:
                 columns, lengths, failure = await reader.read(window.records)

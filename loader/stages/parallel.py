@@ -52,6 +52,11 @@ class Parallel(Transform):
             holds_records=False, allows_rebatching=True, keeps_columns=True, workers=self.workers
         )
 
+    def count_for(self, inputs: float) -> float | None:
+        """Each worker has a short batch of its own, and its part of a `take`."""
+        above = [stage.traits for stage in self.upstream.all_stages()]
+        return None if any(each.batch_size or each.selects for each in above) else inputs
+
     def team(self, rank: Consumer) -> list[Consumer]:
         return [rank._replace(worker=n, workers=self.workers) for n in range(self.workers)]
 

@@ -1,6 +1,7 @@
 """`repeat`: several passes, each with its own seeds and its own deal."""
 
 import asyncio
+import math
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -29,6 +30,10 @@ class Repeat(Transform):
     @property
     def is_endless(self) -> bool:
         return self.times is None or (self.times > 0 and self.upstream.is_endless)
+
+    def count_for(self, inputs: float) -> float:
+        times = math.inf if self.times is None else self.times
+        return inputs and times and inputs * times
 
     async def _has_records(self, context: Context) -> bool:
         async with self.inputs(replace(context, job=Job(), tally=Tally()), None) as inputs:

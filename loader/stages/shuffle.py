@@ -37,14 +37,14 @@ class _Drained(_Evicted, frozen=True):
 
 
 class _Buffer:
-    def __init__(self, keys: Keys, start: Position) -> None:
+    def __init__(self, keys: Keys, start: Position, partitions: int) -> None:
         self._keys = keys
         self._saved_count: int = start["count"] if start else 0
         self._drained: int = start["drained"] if start else 0
         self._saved = keys.held_after(self._saved_count) if start else np.arange(1)
         self.replay = Replay(start, int(self._saved[0]), self._saved_count)
         self._evictions = Evictions(keys, self._saved_count)
-        self._pool = ShufflePool(keys.size)
+        self._pool = ShufflePool(keys.size, partitions)
         self._due = 0  # the count pushed out and not yet given
 
     def push(self, chunk: Chunk) -> None:
@@ -103,7 +103,8 @@ class Shuffle(Transform):
     async def chunks(self, context: Context, start: Position) -> Chunks:
         # Two shuffles with one seed must not apply the same permutation twice.
         depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
-        buffer = _Buffer(Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size), start)
+        keys = Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size)
+        buffer = _Buffer(keys, start, context.partitions)
         shards = ShardShuffle(self.seed, self.max_buffer_input_shards)
         above = replace(context, shard_shuffle=shards)
         failure = None

@@ -16,6 +16,9 @@ class Skip(Transform):
     def traits(self) -> Traits:
         return Traits(lets_shards_shuffle=False, keeps_columns=True, skips=self.n)
 
+    def count_for(self, inputs: float) -> float:
+        return max(0, inputs - self.n)
+
     async def chunks(self, context: Context, start: Position) -> Chunks:
         remaining = context.job.consumer.portion(self.n) if start is None else 0
         async with self.inputs(context, start) as inputs:

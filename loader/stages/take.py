@@ -26,6 +26,9 @@ class Take(Transform):
             takes=self.n,
         )
 
+    def count_for(self, inputs: float) -> float:
+        return min(inputs, self.n)
+
     def start_of(
         self, consumer: Consumer, left: Sequence[int], jobs: Callable[[Consumer], Position]
     ) -> Position:

@@ -43,7 +43,9 @@ class Window:
         self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
         self.received_bytes = min(self.fragment_bytes, _ALL_RECEIVED // self.open_shards)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
-        self.block_bytes = max(min(4 * self.fragment_bytes, self.share // 16), _SMALLEST_FRAGMENT)
+        # Among very many shards none decodes ahead, so one block may take more of the share.
+        block = min(4 * self.fragment_bytes, self.share // (4 if self.short_reads else 16))
+        self.block_bytes = max(block, _SMALLEST_FRAGMENT)
         self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
         self._consumed = 0

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 import zlib
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from benchmark.usage import peak_megabytes
 
 _PARTITIONS, _DOCUMENTS_EACH, _ROW_GROUP = 64, 20_000, 5000
 _RANKS, _MANY_PARTITIONS, _SOURCES, _SHARDS_EACH = 64, 1024, 20, 5000
+_OWN_PARTITIONS = _MANY_PARTITIONS // _RANKS
 _ROW, _BATCH, _MEDIAN = 512, 16, 70
 
 
@@ -72,7 +74,8 @@ def _in_a_large_job(bench: Bench, folder: Path, url: str) -> bool:
     runs = [_in_a_new_process("start", url) for _ in range(bench.few_rounds)]
     seconds, last = statistics.median(run["seconds"] for run in runs), runs[-1]
     print(
-        f"  {last['peak']:.0f} MB. Once each partition has given 10 batches, this rank's state has "
+        f"  {last['all']:.1f} s to a batch of each of its partitions, and {last['peak']:.0f} MB.\n"
+        f"  Once each partition has given 10 batches, this rank's state has "
         f"{last['bytes']:,} bytes, so the job's has {_RANKS * last['bytes']:,}, or "
         f"{_RANKS * last['compressed']:,} compressed"
     )
@@ -88,7 +91,7 @@ def _epoch(url: str, count: str) -> dict[str, float]:
     batches = documents.pack(_ROW, "input_ids", pad=0).batch(_BATCH)
     tokens = total = 0
     for batch in batches.distribute(0, 1, partitions=int(count) or None):
-        tokens += np.count_nonzero(batch["segment_ids"])
+        tokens += int(np.count_nonzero(batch["segment_ids"]))
         total += int(batch["input_ids"].sum())
     return {"speed": tokens / (time.perf_counter() - began), "total": total}
 
@@ -103,10 +106,10 @@ def _start(url: str) -> dict[str, float]:
     batches = iter(stream.distribute(0, _RANKS, partitions=_MANY_PARTITIONS))
     next(batches)
     seconds = time.perf_counter() - began
-    for _ in range(10 * _MANY_PARTITIONS // _RANKS - 1):
-        next(batches)
+    times = [time.perf_counter() for _ in islice(batches, 10 * _OWN_PARTITIONS - 1)]
     state = json.dumps(batches.state_dict(), separators=(",", ":")).encode()
-    return {"seconds": seconds, "bytes": len(state), "compressed": len(zlib.compress(state))}
+    sizes = {"bytes": len(state), "compressed": len(zlib.compress(state))}
+    return {"seconds": seconds, "all": times[_OWN_PARTITIONS - 2] - began, **sizes}
 
 
 if __name__ == "__main__":

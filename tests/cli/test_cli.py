@@ -12,7 +12,7 @@ from PIL import Image
 
 import loader
 from loader import cli
-from support import KINDS, all_ids, consume, encode, ids, write, write_shards
+from support import KINDS, all_ids, consume, encode, ids, plain, write, write_shards
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 
@@ -224,6 +224,23 @@ def test_the_config_for_local_tfrecords(run):
     assert run("check", CONFIGS / "local-tfrecords.toml").status == 0
 
 
+def test_a_config_has_a_recipe(run, tmp_path):
+    np.arange(40, dtype="uint16").tofile(tmp_path / "a.bin")
+    tokens = f"urls = '{tmp_path / 'a.bin'}'\nformat = {{dtype = 'uint16', length = 4}}"
+    (path := tmp_path / "a.toml").write_text(
+        f"[mix]\nweights = {{a = 1, b = 3}}\nstop = 'all'\n[mix.streams.a.read]\n{tokens}\n"
+        f"[mix.streams.b.read]\n{tokens}\n[[mix.streams.b.stages]]\nstage = 'split'\n"
+        "fractions = [0.5, 0.5]\npart = 1\nkey = 'input_ids'\n"
+        "[[stages]]\nstage = 'batch_by_length'\nlength = 'input_ids'\nmax_tokens = 8\nbuffer_size = 5"
+    )
+    rows = loader.read(tmp_path / "a.bin", format=loader.Tokens("uint16", 4))
+    sources = {"a": rows, "b": rows.split([0.5, 0.5], key="input_ids")[1]}
+    stream = loader.mix(sources, {"a": 1, "b": 3}, stop="all")
+    expected = list(stream.batch_by_length("input_ids", 8, buffer_size=5))
+    assert plain(list(loader.from_config(path))) == plain(expected)
+    assert run("head", path, "-n", "1").status == 0 != run("inspect", path).status
+
+
 def test_a_config_names_functions(tmp_path):
     path = tmp_path / "a.toml"
     text = f"[read]\nurls = '{write(tmp_path / 'a.txt', [7])}'\n"
@@ -238,6 +255,8 @@ def test_a_config_names_functions(tmp_path):
         ("", r"\[read\] or a \[load_dataset\]"),
         ("[read", "line 1|end of document"),
         ("[reed]", "unknown key 'reed' .did you mean 'read'.*load_dataset, stages"),
+        ("[mix.streams.a.read]", "mix: streams.a: read: the key 'urls' is missing"),
+        ("stages = [{stage = 'split', fractions = [1], part = 1}]", "part must be below 1"),
         ("[read]", "read: the key 'urls' is missing"),
         (
             "read = {urls = 'a', colums = []}",

@@ -81,3 +81,22 @@ def test_counting_leaves_the_state_and_the_stats_alone(tmp_path):
     assert stream.count() == 20 and saved(stream) == state and dict(stream.stats()) == stats
     stream.load_state_dict(state)
     assert stream.count() == 20 and ids(stream) == list(range(5, 20))
+
+
+@pytest.mark.parametrize("partitions", [None, 4])
+def test_it_adds_up_what_all_ranks_give(partitions, light_workers):
+    items = loader.from_items([{"t": [n] * (n % 5)} for n in range(50)])
+    for stream in (
+        items.skip(3).shuffle().repeat(2),
+        items.batch(8),
+        items.shuffle().take(9).parallel(2),
+        items.pack(16, "t"),
+        loader.concat([items.batch(7), items]),
+    ):
+        ranks = [stream.distribute(rank, 2, partitions=partitions) for rank in range(2)]
+        assert ranks[1].count() == sum(1 for rank in ranks for _ in rank)
+
+
+def test_a_concat_is_counted_without_reading():
+    unread = loader.from_items(range(5)).map(lambda _: 1 / 0)
+    assert loader.concat([unread, unread.repeat(2)]).count() == 15

@@ -34,6 +34,10 @@ class Rule(ABC):
         """Return those of the inputs not ended that it may pick now. No other is read."""
         return alive
 
+    def read_ahead(self, inputs: Sequence[Input], candidates: list[int]) -> list[int]:
+        """Return those that work before they are picked."""
+        return candidates
+
     @abstractmethod
     def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
         """Return the input for each of the next records: at least one, and about `most`."""
@@ -79,7 +83,7 @@ async def merge(openers: Sequence[Opener], rule: Rule, start: Position) -> Chunk
             if is_unchecked:
                 await check_resumed([inputs[index] for index in candidates])
                 is_unchecked = False
-            for index in candidates:
+            for index in rule.read_ahead(inputs, candidates):
                 inputs[index].poll()
             most = min(sum(each.available for each in inputs) or 1, 2 * CHUNK_RECORDS)
             picks = rule.picks([each.drawn for each in inputs], len(ended), candidates, most)

@@ -16,6 +16,7 @@ from loader.plan.dealing import Consumer, Job
 from loader.plan.stage import steps_after_workers
 from loader.records import Chunk, Chunks, Indices, Position, Trail, Wrapped
 from loader.stages.parallel import Parallel
+from loader.stages.parts.inputs import Input
 from loader.stages.parts.merge import Opener, Rule, merge, merge_start, stretch_turns
 
 
@@ -31,6 +32,11 @@ def _saved(start: Position, numbers: range) -> tuple[Sequence[int], Sequence[Pos
 
 
 class _LeastAdvanced(Rule):
+    def read_ahead(self, inputs: Sequence[Input], candidates: list[int]) -> list[int]:
+        """Partitions start a few at a time, so that the first need not wait for all to fill."""
+        begun = sum(inputs[index].drawn > 0 for index in candidates)
+        return candidates[: 2 * begun + 1]
+
     def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
         firsts = np.take(drawn, candidates) * len(drawn) + candidates
         turns = firsts[:, None] + np.arange(most // len(candidates) + 1) * len(drawn)

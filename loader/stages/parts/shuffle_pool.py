@@ -13,8 +13,8 @@ _ROUND_BYTES = 32 << 20
 class ShufflePool:
     """It keeps records in the cheapest way that suits all the blocks that it has had."""
 
-    def __init__(self, buffer_size: int) -> None:
-        self._buffer_size = buffer_size
+    def __init__(self, buffer_size: int, partitions: int) -> None:
+        self._buffer_size, self._round_bytes = buffer_size, _ROUND_BYTES // partitions
         self._pool: RowPool | ColumnPool = RowPool(in_fields=True)
 
     @property
@@ -30,7 +30,9 @@ class ShufflePool:
                 self._pool = RowPool(in_fields=False)
             else:
                 parts = [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
-                most = min(_ROUND_BYTES * len(p) // max(1, sizes.of_block(p)) for p in parts if p)
+                most = min(
+                    self._round_bytes * len(p) // max(1, sizes.of_block(p)) for p in parts if p
+                )
                 enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
                 self._pool = ColumnPool(max(1, min(enough, most)))
             if rows:
