@@ -13,11 +13,14 @@ import nginx
 from benchmark import (
     data,
     dataloader,
+    fill,
     gap,
     growth,
     loopback,
     overheads,
+    partitions,
     races,
+    reading,
     scale,
     speed,
     tuning,
@@ -41,6 +44,10 @@ PARTS: dict[str, Callable[[Bench], bool | None]] = {
     "resume": wan.resume,
     "waiting": scale.waiting,
     "planning": scale.planning,
+    "fill": fill.fill,
+    "filters": reading.filtered_bytes,
+    "token-files": reading.token_files,
+    "partitions": partitions.partitions,
     "growth": growth.growth,
 }
 RACES = {name: partial(speed.speed, names=[name]) for name in races.RACES}
