@@ -42,8 +42,9 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             raise TypeError("put the mixin first: class T(TrainerMixin, transformers.Trainer)")
 
     def _batched(self, examples: Stream, size: int, workers: int, drop_last: bool) -> Stream:
-        # Ranks that split a model read the same data.
-        if (width := self.get_tp_size() * self.get_cp_size()) > 1 and not examples._runs.placement:
+        # Ranks that split a model read the same data, and so do those that each train their own.
+        width = self.get_tp_size() * self.get_cp_size()
+        if (width > 1 or self.args.world_size == 1) and not examples._runs.placement:
             rank, ranks = self.args.process_index // width, self.args.world_size // width
             examples = examples.distribute(rank, ranks)
         batches = examples.batch(size, drop_last=drop_last, collate=list)

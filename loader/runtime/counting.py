@@ -42,10 +42,8 @@ def exact(plan: Stage, epoch: int, ranks: int, partitions: int | None) -> int:
     async def count() -> int:
         listed = await plan.listed()
         if (ranks == 1 and not partitions) or _is_the_same_on_any_layout(listed):
-            known = await _known(listed)
-            return (
-                await by_reading(listed, Layout.of(listed, Consumer())) if known is None else known
-            )
+            known, alone = await _known(listed), Layout.of(listed, Consumer())
+            return await by_reading(listed, alone) if known is None else known
         layouts = (Layout.of(listed, Consumer(rank, ranks), partitions) for rank in range(ranks))
         return sum([await by_reading(listed, layout) for layout in layouts])
 

@@ -48,8 +48,8 @@ async def read_piece(
             warn(
                 f"{reading.file.address.name} cannot be split, so {sharers} readers share it by "
                 f"stride: each fetches and parses all of it, {sharers} times the bytes in all. Use "
-                "at least as many shards as ranks x workers, or reshard() for plain tar and "
-                "TFRecord"
+                "at least as many shards as ranks x workers, or as partitions; or reshard() for "
+                "plain tar and TFRecord"
             )
             chunks = strided(read, cuts, start)
         async with aclosing(chunks):

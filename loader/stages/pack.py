@@ -130,6 +130,7 @@ class Pack(_Packing):
                 documents = _Documents(first + lengths.cumsum(), first, number)
                 tape.add([column[used:] for column in columns], documents)
                 used = 0
+                del chunk, columns  # Many partitions may wait here at once.
                 for rows in tape.rows():
                     yield rows
                     await asyncio.sleep(0)

@@ -231,7 +231,8 @@ def test_a_config_has_a_recipe(run, tmp_path):
         f"[mix]\nweights = {{a = 1, b = 3}}\nstop = 'all'\n[mix.streams.a.read]\n{tokens}\n"
         f"[mix.streams.b.read]\n{tokens}\n[[mix.streams.b.stages]]\nstage = 'split'\n"
         "fractions = [0.5, 0.5]\npart = 1\nkey = 'input_ids'\n"
-        "[[stages]]\nstage = 'batch_by_length'\nlength = 'input_ids'\nmax_tokens = 8\nbuffer_size = 5"
+        "[[stages]]\nstage = 'batch_by_length'\nlength = 'input_ids'\n"
+        "max_tokens = 8\nbuffer_size = 5"
     )
     rows = loader.read(tmp_path / "a.bin", format=loader.Tokens("uint16", 4))
     sources = {"a": rows, "b": rows.split([0.5, 0.5], key="input_ids")[1]}

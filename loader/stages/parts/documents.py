@@ -20,6 +20,12 @@ def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return _INT64 if dtype.kind in "iu" else dtype
 
 
+def _gaps(offsets: Indices, end: int) -> Indices:
+    """This is several times as quick as `np.diff` with `append`, on short arrays."""
+    gaps: Indices = np.concatenate([offsets[1:], [end]]) - offsets
+    return gaps
+
+
 @dataclass(frozen=True)
 class RowFormat:
     length: int
@@ -31,8 +37,8 @@ class RowFormat:
     ) -> list[dict[str, NDArray[Any]]]:
         """Cut up the columns. `segments` and `rows` are the offsets at which those begin."""
         total = len(columns[0])
-        lengths, firsts = np.diff(segments, append=total), np.searchsorted(segments, rows)
-        earlier = firsts.repeat(np.diff(firsts, append=len(segments)))
+        lengths, firsts = _gaps(segments, total), segments.searchsorted(rows)
+        earlier = firsts.repeat(_gaps(firsts, len(segments)))
         numbers = np.arange(1, len(segments) + 1) - earlier
         columns = [*columns, numbers.repeat(lengths), np.arange(total) - segments.repeat(lengths)]
         cut: list[Any]
@@ -41,7 +47,7 @@ class RowFormat:
         elif self.pads is None:
             cut = [np.split(column, rows[1:]) for column in columns]
         else:
-            widths = np.diff(rows, append=total)
+            widths = _gaps(rows, total)
             pairs = zip(columns, (*self.pads, 0, 0), strict=True)
             cut = [filled(column, widths, self.length, pad) for column, pad in pairs]
         names = (*self.fields, *BOUNDARY_FIELDS)
