@@ -7,6 +7,9 @@ from loader.api.load_dataset import load_dataset
 from loader.api.record_input import RecordInput
 from loader.api.sources import from_items, read
 from loader.api.stream import Stream
+from loader.decoders.audio import Audio
+from loader.decoders.images import Image
+from loader.decoders.video import Video
 from loader.errors import FetchError, FormatError, LoaderError, StateError
 from loader.formats.tokens import Tokens
 from loader.integrations.lockstep import lockstep
@@ -17,15 +20,18 @@ IterableDataset = Stream
 
 __all__ = [
     "AUTOTUNE",
+    "Audio",
     "Dataset",
     "FetchError",
     "FormatError",
+    "Image",
     "IterableDataset",
     "LoaderError",
     "RecordInput",
     "StateError",
     "Stream",
     "Tokens",
+    "Video",
     "concat",
     "from_config",
     "from_items",

@@ -9,7 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from loader.decoders import MAX_DECODED_BYTES, Decoder, RecordDecoder, images
+from loader.decoders import Decoder, RecordDecoder
+from loader.decoders import options as decoding
+from loader.decoders.audio import Audio
+from loader.decoders.images import Image
+from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS
+from loader.decoders.video import Video
 from loader.formats.example_parser import ExampleParser
 from loader.plan.stage import Stage, has_workers, source_of, with_default_order, with_source
 from loader.records.collate import uncollate
@@ -23,7 +28,7 @@ from loader.stages import columns
 from loader.stages.batch import Batch
 from loader.stages.batch_by_key import BatchByKey
 from loader.stages.batch_by_length import BatchByLength
-from loader.stages.decode import Decode
+from loader.stages.decode import Decode, RandomDecode
 from loader.stages.filter import Filter
 from loader.stages.flat_map import FlatMap
 from loader.stages.from_generator import FromGenerator
@@ -185,16 +190,16 @@ class Stream:
 
     def decode(
         self,
-        image: str | None = "rgb8",
+        image: Image | str | None = "rgb8",
         *,
         image_size: int | tuple[int, int] | None = None,
-        audio: bool = True,
-        video: bool = True,
+        audio: Audio | bool = True,
+        video: Video | bool = True,
         class_names: bool = False,
         allow_pickle: bool = False,
         decoders: Mapping[str, Decoder | None] | None = None,
         num_parallel_calls: int | Autotune | None = None,
-        max_pixels: int = images.MAX_PIXELS,
+        max_pixels: int = MAX_PIXELS,
         max_decoded_bytes: int = MAX_DECODED_BYTES,
     ) -> Stream:
         """Decode each field by the extension in its name, and the Hub's media columns.
@@ -202,22 +207,14 @@ class Stream:
         `image_size` resizes images to (height, width), which is faster than doing so afterwards.
         `decoders` has your own functions of the bytes, by extension or field name.
         """
-        if not isinstance(decoders, Mapping | None):
-            raise TypeError("decoders must be a dict from extensions to functions")
-        for name, own in (decoders or {}).items():
-            if own is not None:
-                arguments.function(f"decoders[{name!r}]", own)
+        by_kind, own = decoding.by_kind(image, image_size, audio, video), decoding.own(decoders)
+        limits = decoding.limits(max_pixels, max_decoded_bytes, *by_kind.values(), *own.values())
         decoder = RecordDecoder(
-            images.decoder(image, image_size, max_pixels),
-            audio=audio,
-            video=video,
-            class_names=class_names,
-            allow_pickle=allow_pickle is True,
-            own=decoders or {},
-            max_bytes=arguments.integer("max_decoded_bytes", max_decoded_bytes),
+            by_kind, own, limits, class_names=class_names, allow_pickle=allow_pickle is True
         )
-        call = Call.mapping("decode", decoder, num_parallel_calls)
-        return self._with(with_skipping(Decode(self._plan, call)))
+        call, seed = Call.mapping("decode", decoder, num_parallel_calls), decoder.seed
+        step = Decode(self._plan, call) if seed is None else RandomDecode(self._plan, call, seed)
+        return self._with(with_skipping(step))
 
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
         """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.

@@ -9,19 +9,23 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from loader.decoders import features, images, media, packed
+from loader.decoders import audio, features, images, packed, video
+from loader.decoders.audio import Audio
 from loader.decoders.faults import NotDamage, is_damage
+from loader.decoders.images import Image
+from loader.decoders.limits import Limits
+from loader.decoders.video import Video
 from loader.errors import FormatError
 from loader.util import extras
 
-Decoder: TypeAlias = Callable[[bytes], Any]
+Function: TypeAlias = Callable[[bytes], Any]
+Decoder: TypeAlias = Function | Image | Audio | Video
 
-MAX_DECODED_BYTES = 2 << 30
 # This maps an extension to what Hugging Face `datasets` calls such a column.
 MEDIA = {
     **dict.fromkeys(images.EXTENSIONS, "Image"),
-    **dict.fromkeys(media.AUDIO_EXTENSIONS, "Audio"),
-    **dict.fromkeys(media.VIDEO_EXTENSIONS, "Video"),
+    **dict.fromkeys(audio.EXTENSIONS, "Audio"),
+    **dict.fromkeys(video.EXTENSIONS, "Video"),
 }
 
 
@@ -33,14 +37,14 @@ def _torch_pickle(data: bytes) -> Any:
     return extras.imported("torch").load(io.BytesIO(data), map_location="cpu", weights_only=False)
 
 
-def _unpickled(load: Decoder, data: bytes) -> Any:
+def _unpickled(load: Function, data: bytes) -> Any:
     try:
         return load(data)
     except AttributeError as error:  # This program lacks the class.
         raise NotDamage(error) from error
 
 
-def _by_the_user(decoder: Decoder, data: bytes) -> Any:
+def _by_the_user(decoder: Function, data: bytes) -> Any:
     """Call the user's decoder, which blames the data only by raising a FormatError."""
     try:
         return decoder(data)
@@ -50,13 +54,13 @@ def _by_the_user(decoder: Decoder, data: bytes) -> Any:
         raise NotDamage(error) from error
 
 
-_DECODERS: dict[str, Decoder] = {
+_DECODERS: dict[str, Function] = {
     **dict.fromkeys(("txt", "text", "transcript"), _text),
     **dict.fromkeys(("cls", "cls2"), int),
     **dict.fromkeys(("json", "jsn"), json.loads),
     **dict.fromkeys(("mp", "msg", "msgpack"), msgspec.msgpack.decode),
 }
-_UNPICKLERS: dict[str, Decoder] = {
+_UNPICKLERS: dict[str, Function] = {
     **dict.fromkeys(("pkl", "pickle", "pyd"), partial(_unpickled, pickle.loads)),
     **dict.fromkeys(("pth", "pt"), partial(_unpickled, _torch_pickle)),
 }
@@ -65,46 +69,65 @@ _UNPICKLERS: dict[str, Decoder] = {
 class RecordDecoder:
     def __init__(
         self,
-        image: images.ImageDecoder | None,
+        by_kind: Mapping[str, Decoder | None],
+        own: Mapping[str, Decoder | None],
+        limits: Limits,
         *,
-        audio: bool,
-        video: bool,
         class_names: bool,
         allow_pickle: bool,
-        own: Mapping[str, Decoder | None],
-        max_bytes: int,
     ) -> None:
-        self._max_bytes = max_bytes
-        by_kind: dict[str, Decoder | None] = {
-            "Image": image,
-            "Audio": partial(media.audio, max_bytes=max_bytes) if audio else None,
-            "Video": partial(media.video, max_bytes=max_bytes) if video else None,
-        }
+        """`by_kind` has a decoder for each of the kinds in `MEDIA`."""
+        self._by_kind, self._limits, self._class_names = by_kind, limits, class_names
         self._own = {
-            name.lower().lstrip("."): decoder and partial(_by_the_user, decoder)
-            for name, decoder in own.items()
+            name.lower().lstrip("."): partial(_by_the_user, each) if callable(each) else each
+            for name, each in own.items()
         }
-        self._decoders = {
+        self._decoders: dict[str, Decoder | None] = {
             **_DECODERS,
             "npy": partial(packed.npy, allow_pickle=allow_pickle),
-            "npz": partial(packed.npz, allow_pickle=allow_pickle, max_bytes=max_bytes),
+            "npz": partial(packed.npz, allow_pickle=allow_pickle, max_bytes=limits.max_bytes),
             **(_UNPICKLERS if allow_pickle else {}),
             **{extension: by_kind[kind] for extension, kind in MEDIA.items()},
             **self._own,
         }
-        upright = partial(image, upright=True) if image else None
-        self._columns, self._class_names = {**by_kind, "Image": upright}, class_names
+        given = [each for each in (*by_kind.values(), *own.values()) if isinstance(each, Image)]
+        # The stage draws with this seed, if any image is cropped or flipped at random.
+        self.seed = next((each.seed for each in given if each.is_random), None)
 
-    def _field(self, name: str, data: bytes) -> Any:
+    def _apply(self, decoder: Decoder, bits: int, is_column: bool, data: bytes) -> Any:
+        if callable(decoder):
+            return decoder(data)
+        if isinstance(decoder, Image):
+            bits = (bits + decoder.seed - (self.seed or 0)) % 2**64
+            return decoder.decode(data, self._limits, bits, is_column)
+        return decoder.decode(data, self._limits)
+
+    def _field(self, name: str, data: bytes, bits: int) -> Any:
         stem, _, extension = name.rpartition(".")
         if extension == "gz" and not {name, extension} & self._own.keys():
-            return self._field(stem, packed.inflated(data, self._max_bytes))
-        decode = self._decoders.get(name if name in self._own else extension)
-        return decode(data) if decode else data
+            return self._field(stem, packed.inflated(data, self._limits.max_bytes), bits)
+        decoder = self._decoders.get(name if name in self._own else extension)
+        return self._apply(decoder, bits, False, data) if decoder else data
 
-    def __call__(self, pair: tuple[Any, Mapping[str, Any] | None]) -> dict[str, Any]:
-        """Decode a record. It comes with its columns' features, until a `map` has made rows."""
-        record, known = pair
+    def _column(self, name: str, value: Any, note: tuple[Any, str | None], bits: int) -> Any:
+        by_kind = {
+            kind: partial(self._apply, decoder, bits, True)
+            for kind, usual in self._by_kind.items()
+            if (decoder := self._own.get(name, usual))
+        }
+        return features.decode(value, note[0], by_kind, self._class_names, note[1])
+
+    def _guessed(self, name: str, value: Any) -> tuple[Any, None] | None:
+        if not features.looks_like_media(value) or value["bytes"] is None:
+            return None
+        # A decoder that was given for this field serves for any kind.
+        is_image = name.lower() in self._own or images.is_image(value["bytes"])
+        kind = "Image" if is_image else media_kind(str(value["path"]))
+        return ({"_type": kind}, None) if kind else None
+
+    def __call__(self, given: tuple[Any, Mapping[str, Any] | None, int]) -> dict[str, Any]:
+        """Decode a record, given its random bits and, until a `map` has made rows, its features."""
+        record, known, bits = given
         if type(record) is not dict and not isinstance(record, Mapping):
             raise TypeError(f"decode needs named fields, not a {type(record).__name__} record")
         decoded = dict(record)
@@ -115,15 +138,9 @@ class RecordDecoder:
         for name, value in record.items():
             try:
                 if type(value) is bytes:
-                    decoded[name] = self._field(str(name).lower(), value)
-                elif note := (known and known.get(name)) or _guessed(value):
-                    feature, folder = note
-                    columns = self._columns
-                    if (lowered := str(name).lower()) in self._own:
-                        columns = dict.fromkeys(columns, self._own[lowered])
-                    decoded[name] = features.decode(
-                        value, feature, columns, self._class_names, folder
-                    )
+                    decoded[name] = self._field(str(name).lower(), value, bits)
+                elif note := (known and known.get(name)) or self._guessed(str(name), value):
+                    decoded[name] = self._column(str(name).lower(), value, note, bits)
             except (ImportError, MemoryError):
                 raise
             except Exception as error:
@@ -139,10 +156,3 @@ class RecordDecoder:
 
 def media_kind(path: str) -> str | None:
     return MEDIA.get(path.rpartition(".")[2].lower())
-
-
-def _guessed(value: Any) -> tuple[Any, None] | None:
-    if not features.looks_like_media(value) or value["bytes"] is None:
-        return None
-    kind = "Image" if images.is_image(value["bytes"]) else media_kind(str(value["path"]))
-    return ({"_type": kind}, None) if kind else None

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from loader.decoders.faults import NotDamage
+from loader.decoders.limits import MAX_PIXELS, Limits
 from loader.decoders.resizing import reduced_jpeg, resized
 from loader.util import arguments, extras
 
 EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
-MAX_PIXELS = 178_956_970  # Pillow has the same limit.
 # Whatever a field is called, its bytes reach only these of Pillow's many decoders.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
@@ -40,56 +40,47 @@ def is_pillow(value: object) -> bool:
     return type(value).__module__.startswith("PIL.")
 
 
-def decoder(spec: str | None, size: Any, max_pixels: int) -> "ImageDecoder | None":
-    """Check these arguments of `decode`, and return the decoder that they describe."""
-    max_pixels = arguments.integer("max_pixels", max_pixels)
-    if size is not None:
-        sides = size if isinstance(size, list | tuple) else (size, size)
-        if len(sides) != 2 or spec is None:
-            raise ValueError("image_size is one integer or (height, width), and needs `image`")
-        size = tuple(arguments.integer("image_size", side) for side in sides)
-        if math.prod(size) > max_pixels:
-            raise ValueError(f"image_size has more than max_pixels ({max_pixels:,})")
-    if spec is None:
-        return None
-    return ImageDecoder(arguments.choice("image", spec, SPECS), size, max_pixels)
+class Image:
+    def __init__(self, mode: str = "rgb8", *, size: Any = None, seed: int = 0) -> None:
+        self.size: tuple[int, int] | None = None
+        if size is not None:
+            sides = size if isinstance(size, list | tuple) else (size, size)
+            if len(sides) != 2:
+                raise ValueError("size is one integer or (height, width)")
+            self.size = arguments.integer("size", sides[0]), arguments.integer("size", sides[1])
+        mode, self._dtype, self._holder = SPECS[arguments.choice("mode", mode, SPECS)]
+        self._mode, self.seed, self.is_random = mode.upper(), seed, False
 
-
-class ImageDecoder:
-    def __init__(self, spec: str, size: tuple[int, int] | None, max_pixels: int) -> None:
-        self._size, self._max_pixels = size, max_pixels
-        mode, self._dtype, self._holder = SPECS[spec]
-        self._mode = mode.upper()
-
-    def __call__(self, data: bytes, *, upright: bool = False) -> Any:
+    def decode(self, data: bytes, limits: Limits, bits: int, is_column: bool) -> Any:
+        """`bits` are 64 random ones, which the fields of a record share if their seeds agree."""
         pillow = extras.imported("PIL.Image")
-        if (pixels := self._resized_jpeg(data, upright)) is None:
-            image = self._whole(pillow, data, upright)
-            if self._size:
-                image = image.resize(self._size[::-1], pillow.Resampling.BILINEAR)
+        if (pixels := self._resized_jpeg(data, is_column, limits.max_pixels)) is None:
+            image = self._whole(pillow, data, is_column, limits.max_pixels)
+            if self.size:
+                image = image.resize(self.size[::-1], pillow.Resampling.BILINEAR)
         elif self._mode == "RGB" and self._holder != "pil":
             return self._held(pixels)
         else:
             image = pillow.fromarray(pixels).convert(self._mode)
         return image if self._holder == "pil" else self._held(np.array(image))
 
-    def _resized_jpeg(self, data: bytes, upright: bool) -> Any:
-        if not (self._size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
+    def _resized_jpeg(self, data: bytes, upright: bool, max_pixels: int) -> Any:
+        if not (self.size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
             return None
         with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage.
             rows, columns, colours, _ = extras.imported("simplejpeg").decode_jpeg_header(data)
-            if rows * columns <= self._max_pixels and colours in ("YCbCr", "Gray"):
-                return resized(reduced_jpeg(data, (rows, columns), self._size), self._size)
+            if rows * columns <= max_pixels and colours in ("YCbCr", "Gray"):
+                return resized(reduced_jpeg(data, (rows, columns), self.size), self.size)
         return None
 
-    def _whole(self, pillow: Any, data: bytes, upright: bool) -> Any:
+    def _whole(self, pillow: Any, data: bytes, upright: bool, max_pixels: int) -> Any:
         # Pillow's own limit is process-wide, and is raised only for one who asks for more.
-        if self._max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
-            pillow.MAX_IMAGE_PIXELS = self._max_pixels
-        too_large = f"the image has more than max_pixels ({self._max_pixels:,})"
+        if max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
+            pillow.MAX_IMAGE_PIXELS = max_pixels
+        too_large = f"the image has more than max_pixels ({max_pixels:,})"
         try:
             with pillow.open(io.BytesIO(data), formats=_FORMATS) as stored:
-                if stored.width * stored.height > self._max_pixels:
+                if stored.width * stored.height > max_pixels:
                     raise ValueError(too_large)
                 turned = (
                     extras.imported("PIL.ImageOps").exif_transpose(stored) if upright else stored

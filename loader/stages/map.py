@@ -42,7 +42,7 @@ class RandomMap(Calling):
     def draws(self) -> tuple[int, int]:
         return self.seed, sum(isinstance(stage, RandomMap) for stage in self.upstream.lineage())
 
-    def chunks(self, context: Context, start: Position) -> Chunks:
+    def seed_in(self, context: Context) -> int:
         # Two such maps with one seed must not draw the same numbers, in a row or side by side.
         # Named sources may come and go, so their names set them apart, and not a count.
         above = self.upstream.lineage if source_of(self).named_plans else self.upstream.all_stages
@@ -50,7 +50,10 @@ class RandomMap(Calling):
         twins = 0 if context.shares_seeds else earlier.count(self.draws)
         apart = [f"twin {twins}"] if twins else []
         apart += [f"source {name}" for name in context.path if isinstance(name, str)]
-        seed = context.seed(self.seed, "map", self.draws[1], *apart)
+        return context.seed(self.seed, "map", self.draws[1], *apart)
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        seed = self.seed_in(context)
         function: Callable[..., Any] = self.call.function
         finish = self.call.finish
         call = replace(

@@ -14,7 +14,7 @@ import numpy as np
 from loader.errors import FormatError
 from loader.plan import Context, Stage, Traits, Transform, source_of
 from loader.records import Chunks, Position, Wrapped
-from loader.stages.map import Map
+from loader.stages.parts.calling import Calling
 from loader.stages.parts.calls import Call
 
 
@@ -71,7 +71,7 @@ def _ends_in_batches(plan: Stage) -> bool:
     return any(map(_ends_in_batches, source_of(plan).input_plans))
 
 
-def with_skipping(decoding: Map) -> Stage:
+def with_skipping(decoding: Calling) -> Stage:
     """A whole batch is never skipped for one of its records."""
     is_batched = any(stage.traits.gives_batches for stage in decoding.lineage())
     is_batched |= any(map(_ends_in_batches, source_of(decoding).input_plans))
