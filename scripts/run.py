@@ -110,7 +110,9 @@ def check(arguments: list[str]) -> None:
 
 
 def benchmark(arguments: list[str]) -> None:
-    programs = environment(".venv", "--editable", ".[demo,plot]", TORCH, TOKENIZERS, "trustme")
+    programs = environment(
+        ".venv", "--editable", ".[demo,media,plot]", TORCH, TOKENIZERS, "trustme"
+    )
     peers = environment(".venv-peers", *PEERS, TOKENIZERS)
     tensorflow = environment(".venv-tensorflow", TENSORFLOW)
     mosaic = environment(".venv-mosaic", *MOSAIC)

@@ -1,27 +1,62 @@
 """Opening audio and video with PyAV."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from loader.decoders.packed import check_size
+from loader.decoders.limits import Limits
 from loader.util import extras
 
 # A payload can claim to be a playlist, which would have FFmpeg open other files and URLs.
-_CONTAINERS = {"format_whitelist": "wav,flac,mp3,mov,ogg,avi,matroska"}
+_CONTAINERS = {
+    "format_whitelist": "wav,w64,aiff,au,caf,nistsphere,flac,mp3,aac,amr,ogg,mov,avi,matroska",
+    "protocol_whitelist": "none",
+}
+_ATTACHED_PICTURE = 0x400
 
 
-def frames_of(data: bytes, kind: str) -> Any:
-    with extras.imported("av").open(io.BytesIO(data), container_options=_CONTAINERS) as container:
-        if not (streams := getattr(container.streams, kind)):
+class Unreadable(ValueError):
+    """This library cannot read the file, though another may."""
+
+
+def pixel_limit(limits: Limits) -> dict[str, str]:
+    """This stops FFmpeg before it allocates. It counts padding too, so the exact check is ours."""
+    return {"max_pixels": str(min(2 * limits.max_pixels + (1 << 16), (1 << 31) - 1))}
+
+
+@contextmanager
+def opened(data: bytes, kind: str, limits: Limits) -> Iterator[Any]:
+    """Give the first stream of a kind, which is "audio" or "video"."""
+    av = extras.imported("av")
+    try:
+        # Tags are in any encoding, and we use none. FFmpeg decodes some frames as it opens a file.
+        container = av.open(
+            io.BytesIO(data),
+            container_options=_CONTAINERS,
+            options=pixel_limit(limits),
+            metadata_errors="ignore",
+        )
+    except (av.FFmpegError, OSError) as error:
+        cause = f"{error.strerror}; it starts with {data[:8]!r}"
+        raise Unreadable(f"the file cannot be read as {kind}: {cause}") from error
+    with container:
+        streams = [each for each in getattr(container.streams, kind) if not _is_cover(each)]
+        if not streams:
             raise ValueError(f"the file has no {kind}")
-        for frame in container.decode(streams[0]):
-            yield streams[0], frame
+        if streams[0].codec_context is None:
+            raise Unreadable(f"FFmpeg has no decoder for the file's {kind}")
+        try:
+            yield streams[0]
+        except av.FFmpegError as error:  # One of these is a MemoryError, for a false size.
+            raise ValueError(f"the {kind} is damaged: {error.strerror}") from error
 
 
-class Arrays(list[Any]):
-    nbytes = 0
+def _is_cover(stream: Any) -> bool:
+    disposition = getattr(stream, "disposition", 0)  # An old PyAV does not tell.
+    return bool(getattr(disposition, "value", disposition) & _ATTACHED_PICTURE)
 
-    def add(self, array: Any, max_bytes: int) -> None:
-        self.nbytes += array.nbytes
-        check_size(self.nbytes, max_bytes)
-        self.append(array)
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    """Leave out empty packets, which a decoder takes for the end."""
+    return (packet for packet in stream.container.demux(stream) if packet.size)

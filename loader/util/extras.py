@@ -12,6 +12,7 @@ _EXTRAS = {
     "matplotlib": ("plot", "matplotlib"),
     "ray": ("ray", "ray"),
     "simplejpeg": ("images", "simplejpeg"),
+    "soxr": ("media", "soxr"),
     "torch": ("torch", "torch"),
     "transformers": ("transformers", "transformers"),
 }
