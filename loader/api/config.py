@@ -13,6 +13,9 @@ from loader.api.joining import mix
 from loader.api.load_dataset import load_dataset
 from loader.api.sources import read
 from loader.api.stream import Stream
+from loader.decoders.audio import Audio
+from loader.decoders.images import Image
+from loader.decoders.video import Video
 from loader.formats.tokens import Tokens
 from loader.util import arguments
 from loader.util.arguments import AUTOTUNE
@@ -22,8 +25,9 @@ _STAGES = (
     *("batch", "decode", "distribute", "filter", "flat_map", "interleave", "map", "pack"),
     *("parallel", "parse_example", "prefetch", "remove_columns", "rename_column", "repeat"),
     *("reshard", "select_columns", "shuffle", "skip", "take", "to_tuple", "with_options"),
-    *("batch_by_key", "batch_by_length", "split"),
+    *("batch_by_key", "batch_by_length", "fetch", "split"),
 )
+_MEDIA = {"image": Image, "audio": Audio, "video": Video}
 _FUNCTIONS = ("fn", "collate")
 _NOT_FOR_CONFIGS = ("self", "more", "options", "streaming", "cache_dir")
 
@@ -126,7 +130,9 @@ def _called(place: str, function: Callable[..., Stream], settings: dict[str, Any
 
 def _value(key: str, value: Any) -> Any:
     if key == "decoders" and isinstance(value, dict):
-        return {name: _function(key, each) for name, each in value.items()}
+        return {name: _decoder(each) for name, each in value.items()}
+    if key in _MEDIA and isinstance(value, dict):
+        return _MEDIA[key](**value)
     if key == "image" and value is False:  # TOML has no None.
         return None
     if key == "format" and isinstance(value, dict):
@@ -134,6 +140,16 @@ def _value(key: str, value: Any) -> Any:
     if key in _FUNCTIONS:
         return _function(key, value)
     return AUTOTUNE if value == "AUTOTUNE" else value
+
+
+def _decoder(value: Any) -> Any:
+    """It is a function's name, or a table such as {image = {size = 224}}."""
+    if not isinstance(value, dict):
+        return _function("decoders", value)
+    if len(value) != 1 or not value.keys() <= _MEDIA.keys():
+        raise ValueError(f"a table among decoders has one key, of {', '.join(_MEDIA)}")
+    [(kind, settings)] = value.items()
+    return _MEDIA[kind](**settings)
 
 
 def _function(key: str, name: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from loader.api.dataset import Dataset
-from loader.api.sources import read, store_options
+from loader.api.sources import read
 from loader.api.stream import Stream
 from loader.decoders import media_kind
 from loader.errors import FormatError
@@ -47,7 +47,7 @@ def load_dataset(
     from loader.shards import layout
 
     options["token"] = token
-    access = store_options(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
+    access = StoreOptions.of(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
     folder = None if data_dir is None else os.fsdecode(data_dir)
     if path not in _BUILDERS:
         repository = _repository(path, revision)

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,13 +14,11 @@ from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
 from loader.stores import scheme_of
-from loader.stores.base import Address, StoreOptions
+from loader.stores.base import READ_TIMEOUT, RETRIES, Address, StoreOptions
 from loader.util import arguments, pipe_guard
 from loader.util.arguments import Autotune
 
 _Url = str | os.PathLike[str] | Address
-_READ_TIMEOUT, _RETRIES = 30, 7
-_OUR_HEADERS = ("range", "accept-encoding")
 
 
 def read(
@@ -44,8 +41,8 @@ def read(
     headers: Mapping[str, str] | None = None,
     token: str | bool | None = None,
     anonymous: bool = False,
-    read_timeout: float = _READ_TIMEOUT,
-    retries: int = _RETRIES,
+    read_timeout: float = READ_TIMEOUT,
+    retries: int = RETRIES,
     connections: int | Autotune | None = None,
     max_buffer_bytes: int | None = None,
     max_record_bytes: int = 512 << 20,
@@ -75,7 +72,7 @@ def read(
         decimal=None if decimal is None else arguments.choice("decimal", decimal, (".", ",")),
         key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
         max_nesting=arguments.integer("max_nesting", max_nesting),
-        skips_damage=arguments.choice("on_error", on_error, ("raise", "skip")) == "skip",
+        skips_damage=arguments.skips(on_error),
         filters=None if filters is None else Filters.of(filters),
         spec=format if isinstance(format, FormatSpec) else None,
     )
@@ -101,7 +98,7 @@ def read(
         prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
         in_order=deterministic is not False,
         follows_the_default=deterministic is None,
-        store_options=store_options(read_timeout, retries, headers, token, anonymous),
+        store_options=StoreOptions.of(read_timeout, retries, headers, token, anonymous),
         connections=optional("connections", connections),
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),
@@ -116,34 +113,6 @@ def from_items(iterable: Iterable[Any]) -> Stream:
     if not isinstance(iterable, Iterable):
         raise TypeError(f"from_items needs an iterable, not {type(iterable).__name__}")
     return Stream(FromItems.of(iterable))
-
-
-def store_options(
-    read_timeout: float = _READ_TIMEOUT,
-    retries: int = _RETRIES,
-    headers: Mapping[str, str] | None = None,
-    token: str | bool | None = None,
-    anonymous: bool = False,
-) -> StoreOptions:
-    """Check these arguments of `read`. No message shows a header's value or the token."""
-    if not isinstance(headers, Mapping | None) or not isinstance(token, str | bool | None):
-        raise TypeError("headers must be a dict, and token a string, a bool or None")
-    for name, value in (headers or {}).items():
-        if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-            raise ValueError("a header's name must be one word, without a colon or a value")
-        if name.lower() in _OUR_HEADERS:
-            raise ValueError(f"the {name} header cannot be set: byte offsets depend on it")
-        if not isinstance(value, str) or not value.isprintable():
-            raise ValueError(f"the value of the {name} header must be one line of text")
-    if isinstance(token, str) and not (token := token.strip()).isprintable():
-        raise ValueError("token must be one line of text")
-    return StoreOptions(
-        read_timeout=arguments.positive("read_timeout", read_timeout),
-        retries=arguments.integer("retries", retries, 0),
-        headers=dict(headers or {}),
-        token=None if token is True else token,
-        anonymous=bool(anonymous),
-    )
 
 
 def _patterns(urls: Any) -> tuple[str | Address, ...]:

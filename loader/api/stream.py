@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from loader.decoders.images import Image
 from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from loader.decoders.video import Video
 from loader.formats.example_parser import ExampleParser
+from loader.links.download import Links, is_a_dead_link, patience
+from loader.links.names import Folders
 from loader.plan.stage import Stage, has_workers, source_of, with_default_order, with_source
 from loader.records.collate import uncollate
 from loader.runtime import counting
@@ -29,6 +32,7 @@ from loader.stages.batch import Batch
 from loader.stages.batch_by_key import BatchByKey
 from loader.stages.batch_by_length import BatchByLength
 from loader.stages.decode import Decode, RandomDecode
+from loader.stages.fetch import Fetch
 from loader.stages.filter import Filter
 from loader.stages.flat_map import FlatMap
 from loader.stages.from_generator import FromGenerator
@@ -39,7 +43,7 @@ from loader.stages.parallel import Parallel
 from loader.stages.parts.calls import Call
 from loader.stages.parts.ring import INPUTS_AHEAD, RingOptions
 from loader.stages.parts.shuffle_order import MAX_BUFFER_SIZE
-from loader.stages.parts.skip_damaged import with_skipping
+from loader.stages.parts.skipping import is_of_the_record, skipping, skipping_damage
 from loader.stages.prefetch import DEFAULT_DEPTH, Prefetch
 from loader.stages.repeat import Repeat
 from loader.stages.shuffle import Shuffle
@@ -47,6 +51,7 @@ from loader.stages.skip import Skip
 from loader.stages.split import splits
 from loader.stages.take import Take
 from loader.stats.report import Stats
+from loader.stores.base import READ_TIMEOUT, StoreOptions
 from loader.util import arguments, extras
 from loader.util.arguments import AUTOTUNE, Autotune
 from loader.workers.pool import WorkerPool
@@ -127,17 +132,26 @@ class Stream:
         merge: bool = False,
         with_rng: bool = False,
         seed: int = 0,
+        on_error: str = "raise",
+        deterministic: bool = True,
     ) -> Stream:
         """Replace each record by `fn(record)`, in order. `fn` is plain or async.
 
         With `batched`, `fn` takes and returns columns. With `merge`, its dict is merged into
         the record. With `with_rng`, it also gets a NumPy generator seeded for that record.
+        `on_error="skip"` drops and counts a record on which it fails. With `deterministic=False`,
+        parallel calls give their results as they finish, and the stream has no state.
         """
+        arguments.flag_or_default("deterministic", deterministic)
+        if (skips := arguments.skips(on_error)) and batched:
+            raise ValueError('with batched=True, on_error="skip" would drop whole batches')
         call = Call.mapping("map", fn, num_parallel_calls, merge_result if merge else None)
+        call = replace(call, in_order=deterministic is not False)
         size = arguments.integer("batch_size", batch_size)
         seed = arguments.integer("seed", seed, None)
         plan = Batch(self._plan, size, is_undone=True) if batched else self._plan
-        plan = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
+        step = RandomMap(plan, call, seed) if with_rng else Map(plan, call)
+        plan = skipping(step, is_of_the_record) if skips else step
         return self._with(FlatMap(plan, Call(call.label, uncollate)) if batched else plan)
 
     def filter(self, fn: Callable[[Any], Any]) -> Stream:
@@ -199,14 +213,18 @@ class Stream:
         allow_pickle: bool = False,
         decoders: Mapping[str, Decoder | None] | None = None,
         num_parallel_calls: int | Autotune | None = None,
+        on_error: str | None = None,
         max_pixels: int = MAX_PIXELS,
         max_decoded_bytes: int = MAX_DECODED_BYTES,
     ) -> Stream:
         """Decode each field by the extension in its name, and the Hub's media columns.
 
         `image_size` resizes images to (height, width), which is faster than doing so afterwards.
-        `decoders` has your own functions of the bytes, by extension or field name.
+        `decoders` has your own functions of the bytes, by extension or field name. They,
+        `image`, `audio` and `video` also take an `Image`, an `Audio` or a `Video`.
+        `on_error="skip"` drops and counts a damaged record. By default, its source decides.
         """
+        skips = None if on_error is None else arguments.skips(on_error)
         by_kind, own = decoding.by_kind(image, image_size, audio, video), decoding.own(decoders)
         limits = decoding.limits(max_pixels, max_decoded_bytes, *by_kind.values(), *own.values())
         decoder = RecordDecoder(
@@ -214,7 +232,47 @@ class Stream:
         )
         call, seed = Call.mapping("decode", decoder, num_parallel_calls), decoder.seed
         step = Decode(self._plan, call) if seed is None else RandomDecode(self._plan, call, seed)
-        return self._with(with_skipping(step))
+        return self._with(skipping_damage(step, skips))
+
+    def fetch(
+        self,
+        field: str,
+        into: str,
+        *,
+        base: str | os.PathLike[str] | None = None,
+        allow: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        concurrency: int | Autotune = AUTOTUNE,
+        on_error: str = "raise",
+        connections_per_host: int | None = None,
+        timeout: float | None = None,
+        max_bytes: int = 512 << 20,
+        retries: int | None = None,
+        headers: Mapping[str, str] | None = None,
+        token: str | bool | None = None,
+        anonymous: bool = False,
+    ) -> Stream:
+        """Put the bytes of the file that `field` names into the field `into`, in order.
+
+        Relative names are under `base`. Others must be under `base` or a folder in `allow`, or be
+        HTTP(S) URLs of public addresses. `headers` and credentials go only to those folders.
+        `on_error="skip"` drops a record whose file cannot be had, and counts it by cause.
+        `timeout` and `max_bytes` are for one file. docs/links.md describes all options.
+        """
+        field, into = arguments.field_names("fetch", [field, into])
+        skips = arguments.skips(on_error)
+        timeout, retries = patience(skips, timeout, retries)
+        links = Links(
+            Folders.of(base, allow),
+            StoreOptions.of(min(timeout, READ_TIMEOUT), retries, headers, token, anonymous),
+            into,
+            timeout,
+            arguments.integer("max_bytes", max_bytes),
+            arguments.integer_or_default("connections_per_host", connections_per_host),
+        )
+        calls = arguments.integer_or_default("concurrency", concurrency) or AUTOTUNE
+        call = Call(f"fetch({field})", links.opened, parallelism=calls)
+        step = Fetch(self._plan, call, field, into)
+        return self._with(skipping(step, is_a_dead_link) if skips else step)
 
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Stream:
         """Parse `tf.train.Example` or `SequenceExample` records, or batches of them.
@@ -223,7 +281,7 @@ class Stream:
         """
         parser = ExampleParser(features)
         parse = Map(self._plan, Call("parse_example", parser, several=parser.several))
-        return self._with(with_skipping(parse))
+        return self._with(skipping_damage(parse))
 
     def _fields(self, label: str, arrange: Callable[..., Any], *settings: Any) -> Stage:
         return columns.Fields(self._plan, Call(label, partial(arrange, *settings)))

@@ -35,7 +35,8 @@ class Span(NamedTuple):
 def replay_error() -> StateError:
     return StateError(
         "the records just before the saved position are not the ones that were read then: "
-        "a shard has changed, or a function in the pipeline is not deterministic"
+        "a shard has changed, or a function in the pipeline is not deterministic, or a stage with "
+        "on_error='skip' now drops other records"
     )
 
 

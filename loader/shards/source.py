@@ -28,7 +28,7 @@ from loader.shards.reading import Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.sharded import Sharded
-from loader.stages.parts.skip_damaged import Skippable
+from loader.stages.parts.skipping import Skippable
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched

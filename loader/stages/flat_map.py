@@ -15,7 +15,7 @@ from loader.resume.replay import Replay, Replayed, Span, replay_error
 from loader.stages.parts.calling import Calling
 from loader.stages.parts.calls import in_turn
 from loader.stages.parts.pacing import Pacer
-from loader.stages.parts.skip_damaged import SkippableOrigin
+from loader.stages.parts.skipping import SkippableOrigin
 
 _END = object()
 

@@ -1,6 +1,6 @@
 """What `stats()` returns: a row for each stage, and a sentence on the one that sets the pace."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -70,6 +70,8 @@ class Stats(dict[str, Any]):
             records=sum(each.records for each in snapshots),
             skipped=sum(each.skipped for each in counts),
         )
+        if causes := sum((Counter(each.causes) for each in counts), Counter[str]()):
+            self["skipped_by_cause"] = dict(causes.most_common())
         if drawn := [each.sources for each in snapshots if each.sources]:
             self["sources"] = added_up(drawn)
         self.retries = sum(each.retries for each in counts)
@@ -85,6 +87,7 @@ class Stats(dict[str, Any]):
 
     def __repr__(self) -> str:
         counts = [(name, self[name]) for name in ("records", "skipped")]
+        counts += [(f"  {cause}", n) for cause, n in self.get("skipped_by_cause", {}).items()]
         sources = self.get("sources", ())
         named = sources.items() if isinstance(sources, dict) else enumerate(sources)
         counts += [(f"source {name}", count) for name, count in named]
@@ -164,6 +167,6 @@ def _verdict(stages: list[_Row], seconds: float, waited: float) -> tuple[str | N
     advice = _ADVICE[meter.kind]
     if meter.width:
         share += f" with {meter.width} calls at once"
-        advice = "try more num_parallel_calls if it waits, else parallel(n) or more cores"
+        advice = f"try more {meter.width_option} if it waits, else parallel(n) or more cores"
     name = meter.kind if meter.kind in _NAMES else meter.name
     return name, f"The bottleneck is {_NAMES.get(name, name)}, busy {share}: {advice}."

@@ -1,7 +1,9 @@
 """One iteration's counters, and the clock that tells which stage the event loop is running."""
 
+import re
 import types
 import warnings
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -10,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loader.errors import FormatError
+from loader.errors import FormatError, LoaderError
 from loader.records import Block
 from loader.stats import sizes
 
@@ -20,6 +22,9 @@ T = TypeVar("T")
 Kind: TypeAlias = Literal["network", "disk", "parsing", "function", "stage", "queue"]
 Place: TypeAlias = tuple[float, ...]  # sorts the stages in the order in which records pass them
 _ADDED_UP = ("records", "bytes", "work", "away", "load", "asked", "fill", "fill_samples")
+_MOST_CAUSES = 100
+# Our own messages begin with a fixed phrase, and the details follow.
+_CAUSE = re.compile(r"HTTP \d+|[^:;,(]*")
 _SIZED_ONE_IN = 17  # blocks; a prime, so that it does not fall in step with a cycle of shards
 
 
@@ -37,6 +42,7 @@ class Meter(Struct):
     blocks: int = 0
     bytes_each: float = 0
     width: int = 0  # a map's parallel calls, lately
+    width_option: str = "num_parallel_calls"
     waits: int = 0  # under way, since
     since: float = 0
 
@@ -66,6 +72,7 @@ class Counts(Struct):
     """The part of a tally that a worker sends to its parent."""
 
     skipped: int = 0
+    causes: dict[str, int] = {}  # of the records that a stage was told to skip
     retries: int = 0
     has_read_data: bool = False
     commands: set[str] = set()  # the beginnings of `pipe:` commands in the data
@@ -79,6 +86,7 @@ class Counts(Struct):
             meters[key] = replace(later.meters[key], **sums)
         return Counts(
             self.skipped + later.skipped,
+            dict(Counter(self.causes) + Counter(later.causes)),
             self.retries + later.retries,
             self.has_read_data or later.has_read_data,
             self.commands | later.commands,
@@ -123,6 +131,20 @@ class Tally:
         if self.is_first(("damage", damage.shard)):
             message = f"skipping {what}, and any more in that shard without a warning: {damage}"
             warnings.warn(message, stacklevel=1)
+
+    def skip_failure(self, error: Exception, stage: str, origin: str) -> None:
+        """Only our own errors are quoted, since the text of another may hold a secret."""
+        cause = shown = type(error).__name__
+        if isinstance(error, LoaderError):
+            cause, shown = next(_CAUSE.finditer(error.cause))[0].strip(), error.cause
+        causes = self.counts.causes
+        if cause not in causes and len(causes) >= _MOST_CAUSES:
+            cause = "other"
+        self.counts.skipped += 1
+        self.counts.causes = {**causes, cause: causes.get(cause, 0) + 1}  # A thread may be reading.
+        if self.is_first((stage, cause)):
+            message = f"{stage} skips the record from {origin}, and more like it without a warning"
+            warnings.warn(f"{message}: {shown}", stacklevel=1)
 
     def meter(self, place: Place, name: str, kind: Kind) -> Meter:
         return self.counts.meters.setdefault((place, name), Meter(name, kind))

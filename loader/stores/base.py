@@ -1,21 +1,25 @@
 """The contract of a store."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from msgspec import Struct
 
 from loader.errors import FetchError, StateError
 from loader.stats.tally import Tally
 from loader.stores.window import Window
-from loader.util import seeds
+from loader.util import arguments, seeds
 from loader.util.tasks import Threads
 
 Bytes: TypeAlias = AsyncGenerator[bytes, None]
+
+READ_TIMEOUT, RETRIES = 30, 7
+_OUR_HEADERS = ("range", "accept-encoding")
 
 
 class Address(Struct, frozen=True, gc=False):
@@ -56,6 +60,37 @@ class StoreOptions:
     # The commit that each Hub revision first resolved to. Streams made from one another share it.
     commits: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(
+        cls,
+        read_timeout: float = READ_TIMEOUT,
+        retries: int = RETRIES,
+        headers: Mapping[str, str] | None = None,
+        token: str | bool | None = None,
+        anonymous: bool = False,
+    ) -> Self:
+        """Check these arguments of the user. No message shows a header's value or the token."""
+        if not isinstance(headers, Mapping | None) or not isinstance(token, str | bool | None):
+            raise TypeError("headers must be a dict, and token a string, a bool or None")
+        for name, value in (headers or {}).items():
+            if not isinstance(name, str) or not re.fullmatch(
+                r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII
+            ):
+                raise ValueError("a header's name must be one word, without a colon or a value")
+            if name.lower() in _OUR_HEADERS:
+                raise ValueError(f"the {name} header cannot be set: byte offsets depend on it")
+            if not isinstance(value, str) or not value.isprintable():
+                raise ValueError(f"the value of the {name} header must be one line of text")
+        if isinstance(token, str) and not (token := token.strip()).isprintable():
+            raise ValueError("token must be one line of text")
+        return cls(
+            read_timeout=arguments.positive("read_timeout", read_timeout),
+            retries=arguments.integer("retries", retries, 0),
+            headers=dict(headers or {}),
+            token=None if token is True else token,
+            anonymous=bool(anonymous),
+        )
+
     @property
     def identity(self) -> tuple[object, ...]:
         """Return what sources must agree in to share their connections and credentials."""
@@ -85,6 +120,10 @@ class ShardFile(ABC):
         A negative `start` asks for that many final bytes; a file that is not seekable then
         gives all of its bytes.
         """
+
+    def read_whole(self) -> Bytes:
+        """Yield all of it, to a reader that is sure to want that."""
+        return self.read(0)
 
     async def identify(self) -> None:
         """Find the version, reading as little as the store allows."""
@@ -134,6 +173,10 @@ class Store(ABC):
     def is_literal(cls, url: str) -> bool:
         """Tell whether braces in `url` are part of a file's real name."""
         return False
+
+    async def locate(self, url: str) -> Address:
+        """Name one file so that it can be read. Nothing in `url` is taken for a pattern."""
+        return self.address(url)
 
     async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
         """Return the files that a name, folder or glob stands for, sorted."""

@@ -91,6 +91,7 @@ class Client:
         self._options = options
         self._session = new_session()
         self._proxies = getproxies_environment()
+        self._longest_asked_pause = _LONGEST_ASKED_PAUSE
         self._paused_until: dict[object, float] = {}  # by origin, for all its requests
 
     async def aclose(self) -> None:
@@ -111,19 +112,11 @@ class Client:
             at_home = origin(url) == origin(home)
             resolving = at_home and resource.signs_range and not remembered
             headers = {"Range": f"bytes={span}"} if span and not resolving else {}
-            await asyncio.sleep(self._paused_until.get(origin(url), 0) - time.monotonic())
+            if (pause := self._paused_until.get(origin(url), 0) - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
             if at_home:
                 headers |= await resource.credentials(method, url, headers)
-            async with Timeout(self._options.read_timeout):
-                response = await self._session.request(
-                    method,
-                    url,
-                    headers=headers,
-                    allow_redirects=False,
-                    proxy=self._proxy(url),
-                    read_bufsize=buffer_bytes,
-                )
-            async with response:
+            async with await self._send(method, url, headers, buffer_bytes) as response:
                 if response.status in (200, 206) or (response.status == 416 and span):
                     if resolving or url != home:
                         resource.location, remembered = url, True
@@ -143,6 +136,23 @@ class Client:
                 else:
                     self._fail(url, response)
         raise Refused("too many redirects")
+
+    async def _session_for(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientSession:
+        return self._session
+
+    async def _send(
+        self, method: str, url: URL, headers: dict[str, str], buffer_bytes: int | None
+    ) -> aiohttp.ClientResponse:
+        async with Timeout(self._options.read_timeout):
+            session = await self._session_for(url, headers)
+            return await session.request(
+                method,
+                url,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._proxy(url),
+                read_bufsize=buffer_bytes,
+            )
 
     async def next_fragment(self, response: aiohttp.ClientResponse) -> bytes:
         """Return what has arrived of the body, once any has. It is empty at the end."""
@@ -173,10 +183,11 @@ class Client:
         if response.status not in _TRANSIENT:
             raise Refused(status_line(response))
         pause = asked_pause(response.headers)
-        if pause > _LONGEST_ASKED_PAUSE:
+        if pause > self._longest_asked_pause:
             raise Refused(f"{status_line(response)}; the server asks for a pause of {pause:.0f} s")
-        until = max(self._paused_until.get(origin(url), 0), time.monotonic() + pause)
-        self._paused_until[origin(url)] = until
+        if pause > 0:
+            until = max(self._paused_until.get(origin(url), 0), time.monotonic() + pause)
+            self._paused_until[origin(url)] = until
         raise Interrupted(status_line(response))
 
     async def fetch(

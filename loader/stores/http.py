@@ -104,6 +104,9 @@ class HttpFile(ShardFile):
             return briefly(self.window, self._download(start, None, True), -start)
         return read_in_ranges(self, self._download, self.window, start, stop)
 
+    def read_whole(self) -> Bytes:
+        return self._download(0, None, True)
+
     async def _download(self, start: int, stop: int | None, or_to_the_end: bool) -> Bytes:
         offset, attempts = start, Attempts(self._store.options, self.address.name)
         while True:
@@ -139,8 +142,8 @@ class HttpFile(ShardFile):
             fragment = await next_fragment(response)
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
-            if offset == 0 and _is_web_page(response, fragment):
-                raise Refused("the server sent an HTML page, not data; is a login needed?")
+            if offset == 0:
+                self._check_start(response, fragment)
             self._pin_to(response, size)
             tail = (self.size or 0) + start
             knows_ranges = sent or response.headers.get("Accept-Ranges") == "bytes"
@@ -189,6 +192,10 @@ class HttpFile(ShardFile):
                     return
             refused.add(span)
 
+    def _check_start(self, response: aiohttp.ClientResponse, head: bytes) -> None:
+        if is_web_page(response, head):
+            raise Refused("the server sent an HTML page, not data; is a login needed?")
+
     def _check_end(
         self, sent: range_headers.Sent | None, start: int, offset: int, stop: int | None
     ) -> None:
@@ -215,6 +222,6 @@ class HttpFile(ShardFile):
         self.pin(self.address.tag or tag.removeprefix("W/"), size)
 
 
-def _is_web_page(response: aiohttp.ClientResponse, head: bytes) -> bool:
+def is_web_page(response: aiohttp.ClientResponse, head: bytes) -> bool:
     starts_as_one = re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", head)
     return response.content_type == "text/html" and bool(starts_as_one)

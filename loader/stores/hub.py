@@ -37,7 +37,7 @@ class HubStore(HttpStore):
     def _set_up(self) -> None:
         super()._set_up()
         self._authorization: dict[str, str] | None = None
-        self._logging_in = asyncio.Lock()
+        self._logging_in, self._locating = asyncio.Lock(), asyncio.Lock()
         self._trees: dict[tuple[Repository, str, bool], dict[str, Address | None]] = {}
 
     @classmethod
@@ -60,6 +60,12 @@ class HubStore(HttpStore):
             commit = await self.client.fetch(resource, repository.shown(), _commit_of)
             self.options.commits.setdefault(url, commit)
         return self.options.commits[url]
+
+    async def locate(self, url: str) -> Address:
+        repository, path = hub_urls.parse(url)
+        async with self._locating:
+            commit = await self._commit(repository)
+        return _address(repository, path, repository.download_url(commit, path))
 
     async def tree(
         self, repository: Repository, folder: str = "", recursive: bool = True

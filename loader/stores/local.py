@@ -20,7 +20,7 @@ from loader.stores.ranges import briefly
 from loader.stores.window import LARGEST_FRAGMENT
 
 
-def _path_of(url: str) -> str:
+def path_of(url: str) -> str:
     if url[:7].lower() == "file://":
         return url2pathname(url[7:].removeprefix("localhost"))
     return os.path.expanduser(url)
@@ -52,14 +52,14 @@ def _walk(root: str) -> Iterator[str]:
 class LocalStore(Store):
     @classmethod
     def address(cls, url: str) -> Address:
-        return _address(_path_of(url))
+        return _address(path_of(url))
 
     @classmethod
     def is_literal(cls, url: str) -> bool:
-        return os.path.lexists(_path_of(url))
+        return os.path.lexists(path_of(url))
 
     async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
-        path = _path_of(url)
+        path = path_of(url)
         # On the loop, as a thread for each name of a pattern costs more.
         if (address := _address(path)).size is not None:
             return Listing([address])

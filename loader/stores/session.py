@@ -6,13 +6,14 @@ import weakref
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractCookieJar
 
 _NEVER_SECONDS = 1e7
 
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
-def _new_socket(info: Any) -> socket.socket:
+def new_socket(info: Any) -> socket.socket:
     created = socket.socket(*info[:3])
     _sockets.add(created)
     return created
@@ -40,10 +41,13 @@ class _Connector(aiohttp.TCPConnector):
         return await super()._wrap_create_connection(*arguments, **options)
 
 
-def new_session() -> aiohttp.ClientSession:
+def new_session(
+    cookies: AbstractCookieJar | None = None, **connecting: Any
+) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Every open shard needs its connection: a cap could leave the ring's head without one.
-        connector=_Connector(limit=0, socket_factory=_new_socket),
+        connector=_Connector(limit=0, **{"socket_factory": new_socket, **connecting}),
+        cookie_jar=cookies,
         # aiohttp's timers would count the time in which the loop is blocked. `Client` has ours.
         timeout=aiohttp.ClientTimeout(total=None),
         # Offsets must count the file's bytes as they are stored.

@@ -13,10 +13,12 @@ class Timeout:
     def __init__(self, seconds: float) -> None:
         self._loop, self._limit = asyncio.get_running_loop(), asyncio.timeout(None)
         self._deadline, self._step_seconds = self._loop.time() + seconds, seconds / _STEPS
+        self.is_paused = False
 
     def _step(self, left: int) -> None:
-        if left:
-            self._timer = self._loop.call_later(self._step_seconds, self._step, left - 1)
+        if left or self.is_paused:
+            passed = 0 if self.is_paused else 1
+            self._timer = self._loop.call_later(self._step_seconds, self._step, left - passed)
         else:
             self._limit.reschedule(self._deadline)  # The loop may have rounded the steps down.
 

@@ -61,6 +61,10 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value.lower()
 
 
+def skips(on_error: Any) -> bool:
+    return choice("on_error", on_error, ("raise", "skip")) == "skip"
+
+
 def field_names(name: str, *values: str | Iterable[str]) -> tuple[str, ...]:
     """Flatten names given one by one or in lists."""
     names: list[Any] = []

@@ -73,3 +73,13 @@ def test_a_damaged_field_is_named(sample, field):
 def test_a_pickle_in_an_array_is_refused(sample):
     stream = sample({"npy": array(np.save, np.array([{}]))}).decode()
     assert "pickle" in until_error(stream, loader.FormatError)[1].cause
+
+
+def test_on_error_overrides_the_source(read):
+    shard = tar_bytes([("0.cls", b"?"), ("1.cls", b"1")])
+    stream = read("a.tar", shard).decode(on_error="skip")
+    with pytest.warns(UserWarning, match="a.tar.*the field 'cls'"):
+        assert [row["cls"] for row in stream] == [1]
+    assert stream.stats()["skipped_by_cause"] == {"cannot decode the field 'cls'": 1}
+    with pytest.raises(loader.FormatError, match="sample '0'"):
+        list(read("a.tar", shard, on_error="skip").decode(on_error="raise"))

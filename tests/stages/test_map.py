@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import loader
-from support import until_error, write
+from support import assert_reads_and_resumes, until_error, write
 
 NUMBERS = loader.from_items(range(10))
 RECORDS = loader.from_items([{"a": 1, "b": "x"}, {"a": 2, "b": "y"}])
@@ -109,3 +109,72 @@ def test_a_short_take_makes_few_calls():
     calls = []
     assert len(list(loader.from_items(range(9999)).map(calls.append).take(5))) == 5
     assert len(calls) <= 10
+
+
+def _fails_on_threes(row, rng=None):
+    return {"third": 1 // (row["n"] % 3)}
+
+
+async def _fails_later(row, rng=None):
+    return _fails_on_threes(row)
+
+
+@pytest.mark.parametrize("function", [_fails_on_threes, _fails_later])
+@pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 3}, {"with_rng": True}])
+@pytest.mark.filterwarnings("ignore:map.* skips the record from item")
+def test_skip_drops_and_counts_a_record_that_fails(function, options):
+    rows = loader.from_items([{"n": n} for n in range(7)])
+    stream = rows.map(function, merge=True, on_error="skip", **options)
+    assert_reads_and_resumes(stream, [{"n": n, "third": 1 // (n % 3)} for n in (1, 2, 4, 5)])
+    with pytest.warns(UserWarning, match="item 0.*ZeroDivisionError"):
+        assert len(list(stream)) == 4
+    assert stream.stats()["skipped_by_cause"] == {"ZeroDivisionError": 3}
+    assert stream.count() == 4
+
+
+def test_skip_hides_neither_a_missing_package_nor_a_whole_batch():
+    with pytest.raises(ImportError):
+        list(loader.from_items(["no_such_package"]).map(__import__, on_error="skip"))
+    with pytest.raises(ValueError, match="whole batches"):
+        loader.from_items([1]).map(len, batched=True, on_error="skip")
+
+
+@pytest.mark.parametrize("calls", [3, loader.AUTOTUNE])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_without_order_a_slow_call_holds_up_no_other(calls, is_async):
+    seen, got = threading.Event(), []
+
+    def plain(n):
+        return n if n != 5 or seen.wait(30) else None
+
+    async def waiting(n):
+        while n == 5 and not seen.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        return n
+
+    function = waiting if is_async else plain
+    stream = loader.from_items(range(200)).map(
+        function, num_parallel_calls=calls, deterministic=False
+    )
+    for n in stream:
+        got.append(n)
+        if len(got) == 199:
+            seen.set()
+    assert got[-1] == 5 and sorted(got) == list(range(200))
+    with pytest.raises(loader.StateError, match="deterministic=False"):
+        stream.state_dict()
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_results_that_turn_out_large_stay_within_the_budget(read, deterministic):
+    made, ahead = [], []
+
+    def inflate(row):
+        made.append(row)
+        return bytes(100_000 if int(row["text"]) >= 3000 else 1)
+
+    rows = read("a.txt", "".join(f"{n}\n" for n in range(3200)), max_buffer_bytes=1_000_000)
+    stream = rows.map(inflate, num_parallel_calls=2, deterministic=deterministic)
+    for count, _ in enumerate(stream, 1):
+        ahead.append(len(made) - max(count, 3000))
+    assert len(made) == count == 3200 and max(ahead) < 20

@@ -19,8 +19,8 @@ from botocore.config import Config
 
 import loader
 from conftest import missing_program
-from loader.api.sources import store_options
 from loader.stores import Stores
+from loader.stores.base import StoreOptions
 from loader.stores.s3 import _Object
 from servers import answering, send, send_file
 from support import COMPRESS, consume, encode, ids, on_ranks, resumed, saved, until_error
@@ -239,7 +239,7 @@ def test_credentials_that_expire_in_the_middle_of_a_shard(monkeypatch, tmp_path,
 async def test_the_addresses_of_aws_itself(monkeypatch):
     """Only the URLs are worked out. No request is made."""
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-north-1")
-    async with Stores(store_options(anonymous=True)) as stores:
+    async with Stores(StoreOptions.of(anonymous=True)) as stores:
         urls = [await _Object(stores["s3"], b, "a b+", {}).url() for b in ("plain", "with.dot")]
     assert list(map(str, urls)) == [
         "https://plain.s3.eu-north-1.amazonaws.com/a%20b%2B",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from loader.plan import Context, Transform, source_of
 from loader.records import Chunk, Chunks, ListBlock
 from loader.stages.parts.calls import Call, Results, in_turn
-from loader.stages.parts.parallel_calls import in_parallel
+from loader.stages.parts.parallel_calls import as_they_finish, in_parallel
 from loader.stats.tally import Kind
 
 
@@ -34,12 +34,19 @@ class Calling(Transform):
     def kind(self) -> Kind:
         return "queue" if self.call.parallelism else self.call.kind
 
+    @property
+    def deterministic(self) -> bool:
+        return self.call.in_order
+
+    def budget(self, context: Context) -> int:
+        return source_of(self).byte_budget(context) // 2  # the source has the other half
+
     def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
         call = replace(call, gets_data=gets_data(self, context))
         if not call.parallelism:
             return aclosing(in_turn(call, inputs))
-        budget = source_of(self).byte_budget(context) // 2  # the source has the other half
-        return aclosing(in_parallel(call, self.meter(context), context, budget, inputs))
+        run = in_parallel if call.in_order else as_they_finish
+        return aclosing(run(call, self.meter(context), context, self.budget(context), inputs))
 
     def mapped(self, context: Context, call: Call, inputs: Chunks) -> Chunks:
         return as_chunks(inputs, self.results(context, call, inputs))

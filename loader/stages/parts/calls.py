@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from time import perf_counter
 from types import CoroutineType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from loader.errors import FormatError
+from loader.errors import FetchError, FormatError
 from loader.records import Chunk, Chunks, Trail
 from loader.stages.parts.pacing import Pacer
 from loader.stats.tally import Kind
@@ -21,6 +21,12 @@ AWAITABLE = (CoroutineType, asyncio.Future)
 
 # Stretches of the input, each with the results for its records.
 Results: TypeAlias = AsyncGenerator[tuple[Chunk, list[Any]], None]
+
+
+class Failed(NamedTuple):
+    """It stands in for a result until the next stage leaves the record out."""
+
+    error: Exception
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Call:
     gets_data: Callable[[], bool] = bool  # from files
     # This gives the results for a list of records at once, or None to have them called one by one.
     several: Callable[[list[Any]], list[Any] | None] | None = None
+    may_skip: Callable[[Exception], bool] | None = None
+    in_order: bool = True
 
     @classmethod
     def of(cls, stage: str, function: Callable[..., Any]) -> "Call":
@@ -62,8 +70,17 @@ class Call:
     def guard(self, records: list[Any]) -> AbstractContextManager[None]:
         return pipe_guard.suspecting(records) if self.gets_data() else nullcontext()
 
+    def failed(self, error: BaseException) -> Failed | None:
+        """Return what stands in for the result, if this error costs only its record."""
+        if self.may_skip and isinstance(error, Exception) and self.may_skip(error):
+            return Failed(error.with_traceback(None))
+        return None
+
+    def finished(self, record: Any, result: Any) -> Any:
+        return result if not self.finish or type(result) is Failed else self.finish(record, result)
+
     def explain(self, error: BaseException, trail: Trail, index: int, record: Any = None) -> None:
-        if isinstance(error, FormatError) and not error.shard:
+        if isinstance(error, FetchError | FormatError) and not error.shard:
             error.position = trail.origin(index)
         note = f"in {self.label}, on the record from {trail.origin(index)}"
         if isinstance(record, dict) and "__key__" in record:
@@ -87,10 +104,14 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
             try:
                 with call.guard(rows):
                     for row in rows[done : done + size]:
-                        result = function(row)
-                        if isinstance(result, AWAITABLE):
-                            result = await result
-                        results.append(finish(row, result) if finish else result)
+                        try:
+                            result = function(row)
+                            if isinstance(result, AWAITABLE):
+                                result = await result
+                        except Exception as error:
+                            if (result := call.failed(error)) is None:
+                                raise
+                        results.append(call.finished(row, result) if finish else result)
                         if perf_counter() > deadline:
                             break
             except Exception as error:

@@ -1,0 +1,134 @@
+"""Getting one named file whole, within its limits of time and size."""
+
+import zlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from loader.errors import FetchError
+from loader.links.names import Folders, Link, Place, failure, real_path
+from loader.plan import Context
+from loader.stages.parts.call_window import Claim, Errand
+from loader.stats.tally import Tally
+from loader.stores import Stores
+from loader.stores.base import RETRIES, ShardFile, StoreOptions
+from loader.stores.timeouts import Timeout
+from loader.util import arguments
+
+if TYPE_CHECKING:
+    from loader.links.web import WebStore
+
+_EACH_STRANGER = 16  # connections to a host that the user has not named
+_GZIP_OR_ZLIB = 47
+
+
+def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int]:
+    """Fill in the defaults. Where dead links are expected, they must cost little time."""
+    usual = (20, 2) if skips else (300, RETRIES)
+    timeout = arguments.positive("timeout", usual[0] if timeout is None else timeout)
+    return timeout, usual[1] if retries is None else retries
+
+
+def is_a_dead_link(error: Exception) -> bool:
+    return isinstance(error, FetchError)
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """What the user has said about reaching the files."""
+
+    folders: Folders
+    options: StoreOptions
+    into: str
+    timeout: float
+    max_bytes: int
+    connections_per_host: int | None
+
+    @asynccontextmanager
+    async def opened(self, context: Context) -> AsyncIterator[Callable[[Any], Errand]]:
+        async with context.resources.shared(self, partial(_Downloads, self, context.tally)) as ours:
+            yield ours.errand
+
+
+class _Downloads(Stores):
+    def __init__(self, links: Links, tally: Tally) -> None:
+        super().__init__(links.options, tally)
+        self._links, self._real_folders = links, list[Place]()
+
+    @cached_property
+    def _web(self) -> "WebStore":
+        from loader.links.web import WebStore  # Local files do not pay for aiohttp.
+
+        store = WebStore(self.options, self.threads, self._tally, self._links.folders)
+        self.push_async_callback(store.aclose)
+        return store
+
+    def errand(self, name: Any) -> Errand:
+        link = self._links.folders.link(name)
+        errand = Errand(partial(self._get, link), link.site)
+        is_stranger = link.scheme == "http" and not link.is_trusted
+        most = self._links.connections_per_host or (is_stranger and _EACH_STRANGER)
+        return errand._replace(most=most) if most else errand
+
+    async def _get(self, link: Link, claim: Claim) -> bytes:
+        limit = Timeout(self._links.timeout)
+        try:
+            async with limit:
+                file = await self._file(link)
+                return self._decoded(file, await self._read(file, claim, limit))
+        except TimeoutError:
+            cause = f"timed out: it took longer than timeout ({self._links.timeout:g} s)"
+        except FetchError as error:
+            cause = error.cause
+        except ValueError:
+            cause = "not a valid URL"
+        raise failure(cause, link.url)
+
+    async def _file(self, link: Link) -> ShardFile:
+        if link.scheme == "http":
+            file = self._web.file(self._web.address(link.url), None)
+            file.field = self._links.into
+            return file
+        store, url = self[link.scheme], link.url
+        if link.scheme == "file":
+            url = await self.threads.call(self._real_path, url)
+        return store.file(await store.locate(url), None)
+
+    def _real_path(self, url: str) -> str:
+        self._real_folders = self._real_folders or self._links.folders.real_folders()
+        return real_path(url, self._real_folders)
+
+    async def _read(self, file: ShardFile, claim: Claim, limit: Timeout) -> bytes:
+        parts, received, claimed = [], 0, 0
+        async with aclosing(file.read_whole()) as fragments:
+            async for fragment in fragments:
+                parts.append(fragment)
+                received += len(fragment)
+                if (size := max(received, file.size or 0)) > claimed:
+                    self._check_size(size)
+                    limit.is_paused = True
+                    await claim(size - claimed)
+                    limit.is_paused, claimed = False, size
+        return b"".join(parts)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._links.max_bytes:
+            raise FetchError(f"too large: it has more than max_bytes ({self._links.max_bytes:,})")
+
+    def _decoded(self, file: ShardFile, body: bytes) -> bytes:
+        """Some servers compress a body though we ask them not to."""
+        encoding = getattr(file, "content_encoding", "")
+        if encoding in ("br", "zstd"):
+            raise FetchError(f"the server compressed it with {encoding}")
+        if encoding not in ("gzip", "deflate") or file.address.path.endswith("gz"):
+            return body
+        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            self._check_size(len(body := inflater.decompress(body, self._links.max_bytes + 1)))
+        except zlib.error:
+            body = b""
+        if not inflater.eof:
+            raise FetchError("the server's compression is damaged")
+        return body

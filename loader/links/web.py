@@ -1,0 +1,145 @@
+"""HTTP for links. Each request, first or redirected, is either to an allowed folder or public."""
+
+import asyncio
+import errno
+import mimetypes
+import socket
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from loader.links import addresses
+from loader.links.names import Folders
+from loader.stats.tally import Tally
+from loader.stores.base import Address, StoreOptions
+from loader.stores.client import Client, Refused, Resource
+from loader.stores.http import HttpFile, HttpStore, is_web_page
+from loader.stores.session import new_session, new_socket
+from loader.util.tasks import Threads
+
+_LOOK_UPS_AT_ONCE, _RECENT_HOSTS, _IDLE_SECONDS = 64, 128, 5
+_OF_THIS_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+
+
+class _Resolver(AbstractResolver):
+    """The loop's own look-ups share a few threads, which some dead domains would fill."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_LOOK_UPS_AT_ONCE, thread_name_prefix="loader")
+        self._unanswered: set[object] = set()
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        job = self._threads.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        self._unanswered.add(job)
+        job.add_done_callback(self._unanswered.discard)
+        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            ResolveResult(
+                hostname=host, host=str(found[0]), port=port, family=kind, proto=proto, flags=flags
+            )
+            for kind, _, proto, _, found in await asyncio.wrap_future(job)
+        ]
+
+    async def close(self) -> None:
+        """A look-up cannot be broken off, so its thread ends when it does."""
+        self._threads.shutdown(wait=not self._unanswered, cancel_futures=True)
+
+
+def _public_socket(info: Any) -> socket.socket:
+    """This sees the very address that is connected to, whatever DNS has said before."""
+    addresses.check(info[4][0])
+    return new_socket(info)
+
+
+class _LinkClient(Client):
+    def __init__(self, options: StoreOptions, folders: Folders) -> None:
+        super().__init__(options)
+        self._folders, self._resolver = folders, _Resolver()
+        self._recent: OrderedDict[str | None, None] = OrderedDict()
+        self._public, self._proxied = (
+            new_session(
+                aiohttp.DummyCookieJar(),
+                socket_factory=factory,
+                resolver=self._resolver,
+                keepalive_timeout=_IDLE_SECONDS,
+            )
+            for factory in (_public_socket, new_socket)
+        )
+        self._longest_asked_pause = options.read_timeout
+
+    async def aclose(self) -> None:
+        await self._public.close()
+        await self._proxied.close()
+        await self._resolver.close()
+        await super().aclose()
+
+    async def _session_for(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientSession:
+        if url.scheme not in ("http", "https"):
+            raise Refused("not allowed: a redirect leads off the web")
+        if self._folders.hold(str(url)):
+            headers |= self._options.headers
+            return self._session
+        if not self._is_recent(url.host):  # Else each of a million hosts would keep a socket.
+            headers["Connection"] = "close"
+        if not self._proxy(url):
+            return self._public
+        # The proxy makes the connection, so the name can only be checked beforehand.
+        for found in await self._resolver.resolve(url.raw_host or ""):
+            addresses.check(found["host"])
+        return self._proxied
+
+    def _is_recent(self, host: str | None) -> bool:
+        is_known, self._recent[host] = host in self._recent, None
+        self._recent.move_to_end(host)
+        if len(self._recent) > _RECENT_HOSTS:
+            self._recent.popitem(last=False)
+        return is_known
+
+    async def _send(self, *request: Any) -> aiohttp.ClientResponse:
+        try:
+            return await super()._send(*request)
+        except OSError as error:
+            reason = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+            if isinstance(reason, addresses.NotPublic):
+                raise Refused(str(reason)) from None
+            if isinstance(reason, socket.gaierror) and reason.errno != socket.EAI_AGAIN:
+                raise Refused("unknown host") from None
+            if reason.errno in _OF_THIS_MACHINE:  # This is no dead link, and must not be skipped.
+                raise RuntimeError(f"{reason.strerror}; lower fetch's concurrency") from None
+            raise
+
+
+class WebFile(HttpFile):
+    content_encoding = ""
+    field = ""  # that it is fetched into
+
+    def _check_start(self, response: aiohttp.ClientResponse, head: bytes) -> None:
+        """A link may name a page. But many servers answer with one for a picture that has gone."""
+        self.content_encoding = response.headers.get("Content-Encoding", "").lower()
+        if is_web_page(response, head) and (_is_media(self.field) or _is_media(self.address.path)):
+            raise Refused("an HTML page in place of the file")
+
+
+def _is_media(name: str) -> bool:
+    kind = mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")[0] or ""
+    return kind.startswith(("image/", "audio/", "video/"))
+
+
+class WebStore(HttpStore):
+    def __init__(
+        self, options: StoreOptions, threads: Threads, tally: Tally, folders: Folders
+    ) -> None:
+        self._folders = folders
+        super().__init__(options, threads, tally)
+
+    def _set_up(self) -> None:
+        self.client = _LinkClient(self.options, self._folders)
+
+    def file(self, address: Address, version: str | None) -> WebFile:
+        return WebFile(address, version, self, Resource(address.url, {}))
