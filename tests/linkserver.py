@@ -77,3 +77,9 @@ def serve(host="127.0.0.1"):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+if __name__ == "__main__":
+    with serve() as running:
+        print(running.url, flush=True)
+        threading.Event().wait()

@@ -16,6 +16,7 @@ from benchmark import (
     fill,
     gap,
     growth,
+    links,
     loopback,
     overheads,
     partitions,
@@ -48,6 +49,7 @@ PARTS: dict[str, Callable[[Bench], bool | None]] = {
     "filters": reading.filtered_bytes,
     "token-files": reading.token_files,
     "partitions": partitions.partitions,
+    "links": links.links,
     "growth": growth.growth,
 }
 RACES = {name: partial(speed.speed, names=[name]) for name in races.RACES}

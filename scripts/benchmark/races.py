@@ -2,7 +2,7 @@
 
 These settings were tried too, and lose:
 - webdataset: 0 workers on small records, 2 on undecoded JPEGs and 3 on resized ones.
-- datasets: 2 workers on batches, and tokenising and grouping in two maps.
+- datasets: 2 workers on batches and on tokens, and tokenising and grouping in two maps.
 - Mosaic: a torch DataLoader, with 0 workers or 2.
 - LitData: 2 workers.
 - SPDL: streaming on small records, and 0 threads fetching on JPEGs.
@@ -83,7 +83,7 @@ RACES = {
         "tokens",
         "documents-00.parquet",
         {
-            "datasets": _NO_WORKERS + _WORKERS,
+            "datasets": _NO_WORKERS,
             "Mosaic": _NO_WORKERS,
             "tokenizer alone": ("text in memory",),
         },
