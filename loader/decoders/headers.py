@@ -14,6 +14,8 @@ _STREAMED = 0x7E000000
 _CHUNK_NAME = re.compile(rb"[A-Za-z][\w ]{3}")
 _SPHERE_FIELD = re.compile(rb"^(sample_count|channel_count|sample_n_bytes) -\w+ (\d+)", re.M)
 _MPEG_LAYER_3 = 0x55
+_SAMPLE_COUNT = re.compile(rb"stsz\0{4}....|trun[\0\1]\0[\0-\x0f][\0\1\4\5]", re.DOTALL)
+_SAMPLES_PER_BYTE = 8  # QuickTime's old sound codecs count each sample as a frame.
 
 
 def checked(data: bytes) -> bytes:
@@ -139,8 +141,17 @@ def _boxes_end(data: bytes) -> int:
             size = _number(data, at + 8, 8) if size == 1 else size
             if at + size > len(data) and data[at + 4 : at + 8] not in (b"mdat", b"moov", b"moof"):
                 break  # Phones and editors append notes that are no boxes.
+            if data[at + 4 : at + 8] in (b"moov", b"moof"):
+                _check_counts(data, at, min(at + size, len(data)))
             at += max(size, 8)
     return at
+
+
+def _check_counts(data: bytes, start: int, end: int) -> None:
+    """FFmpeg makes an index of this length as it opens the file, before any limit can apply."""
+    for found in _SAMPLE_COUNT.finditer(data, start, end):
+        if (count := _number(data, found.end())) > _SAMPLES_PER_BYTE * len(data):
+            raise ValueError(f"the file is too short for its {count:,} frames")
 
 
 _END: dict[bytes, Callable[[bytes], int]] = {

@@ -57,16 +57,17 @@ def _by_libsndfile(data: bytes, limits: Limits) -> tuple[Any, int]:
         if file.frames == _UNKNOWN_LENGTH:
             raise Unreadable("the file does not give its length")
         check_size(4 * file.frames * file.channels, limits.max_bytes)
-        # NumPy turns integers into the same floats several times faster.
-        is_short = file.subtype == "PCM_16"
+        file.seekable = lambda: False  # Or `read` ends with a seek, which decodes a block again.
+        # NumPy turns stored integers into the same floats several times faster.
+        as_integers = file.subtype == "PCM_16" and file.format != "FLAC"
         try:
-            samples = file.read(file.frames, "int16" if is_short else "float32", always_2d=True)
+            samples = file.read(file.frames, "int16" if as_integers else "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             kind = Unreadable if file.format == "OGG" else ValueError  # Its pages were sound.
             raise kind(f"the file is damaged or cut short: {error.error_string}") from error
         if file.format in ("FLAC", "MP3") and not mp3.is_uncounted(data):
             _check_count(len(samples), file.frames)
-        return samples * np.float32(2**-15) if is_short else samples, file.samplerate
+        return samples * np.float32(2**-15) if as_integers else samples, file.samplerate
 
 
 class _Memory(io.BytesIO):
@@ -82,12 +83,16 @@ def _by_ffmpeg(data: bytes, limits: Limits) -> tuple[Any, int]:
     with opened(data, "audio", limits) as stream:
         codec = stream.codec_context
         codec.options = {"err_detect": "crccheck+explode"} if codec.name == "flac" else {}
+        # It refuses a change of the rate or the channels midway.
+        converter = extras.imported("av").AudioResampler("flt")
         parts, nbytes = [], 0
-        for part, rate in _floats(_frames(stream)):  # noqa: B007
-            check_size(nbytes := nbytes + part.nbytes, limits.max_bytes)
-            parts.append(part)
+        for frame in _frames(stream):
+            for floats in converter.resample(frame):
+                part, rate = floats.to_ndarray().reshape(floats.samples, -1), floats.sample_rate
+                check_size(nbytes := nbytes + part.nbytes, limits.max_bytes)
+                parts.append(part)
         if not parts:
-            if not codec.sample_rate or len(data) > 1 << 16:
+            if not codec.sample_rate or stream.frames:
                 raise ValueError("the file has no samples")
             parts, rate = [np.empty((0, len(codec.layout.channels)), np.float32)], codec.sample_rate
         samples = np.concatenate(parts)
@@ -108,11 +113,3 @@ def _frames(stream: Any) -> Iterator[Any]:
                 raise
             failure = error  # It does no harm if this was a tag at the end.
     yield from codec.decode(None)
-
-
-def _floats(frames: Iterator[Any]) -> Iterator[tuple[Any, int]]:
-    """Give each frame's samples and rate. The converter refuses a change of format midway."""
-    converter = extras.imported("av").AudioResampler("flt")
-    for frame in frames:
-        for floats in converter.resample(frame):
-            yield floats.to_ndarray().reshape(floats.samples, -1), floats.sample_rate

@@ -6,10 +6,10 @@ import pickle
 import av
 import numpy as np
 import pytest
-from clips import by_ffmpeg, decoded, joined, movie, noise
 from PIL import Image
 
 import loader
+from clips import by_ffmpeg, decoded, joined, movie, noise
 from loader import Video
 from loader.decoders import seeking
 
@@ -32,6 +32,8 @@ SEEKABLE = {
     "mpeg4 in avi": lambda: movie("avi", "mpeg4", bf="2"),
     "avi with gaps": lambda: movie("avi", "mpeg4", UNEVEN),
     "mjpeg": lambda: movie("avi", "mjpeg"),
+    "mpeg2": lambda: movie("matroska", "mpeg2video", bf="2"),
+    "prores": lambda: movie("mov", "prores", range(20)),
     "a new size": lambda: joined(
         "webm", movie("webm", "libvpx"), movie("webm", "libvpx", shape=(64, 80))
     ),
@@ -130,6 +132,15 @@ def test_frames_with_too_many_pixels(format, count):
     for max_pixels in (159_999, 100):
         with pytest.raises(loader.FormatError, match="max_pixels"):
             decoded(data, Video(count, size=8), max_pixels=max_pixels)
+
+
+@pytest.mark.parametrize(("name", "box", "at"), [("mp4", b"stsz", 12), ("fragments", b"trun", 8)])
+def test_a_false_count_of_frames(name, box, at):
+    data = bytearray(SEEKABLE[name]())
+    at += data.index(box)
+    data[at : at + 4] = (10**8).to_bytes(4, "big")
+    with pytest.raises(loader.FormatError, match="too short for its 100,000,000 frames"):
+        seen(bytes(data), 4)
 
 
 def test_the_limit_on_bytes_is_for_the_frames_that_are_taken():

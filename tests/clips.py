@@ -62,7 +62,7 @@ def movie(format="mp4", codec="libx264", times=range(50), shape=(32, 48), **sett
     with av.open(target, "w", format, options=settings.pop("muxer", None)) as container:
         stream = container.add_stream(codec, 25, {"g": "12", **settings})
         stream.height, stream.width = shape
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "prores": "yuv422p10le"}.get(codec, "yuv420p")
         if title:
             container.metadata["title"] = stream.metadata["title"] = title
         if turn:
