@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import loader
+from clips import by_soundfile, movie, noise
 from loader import cli
 from loader.resume.state import State
 from support import TORCH_WARNINGS, consume, encode, write
@@ -52,6 +53,10 @@ def shards(site, hub, monkeypatch):
         Path(name).parent.mkdir(parents=True)
         Image.fromarray(images[0]).save(name)
     Path("pets/metadata.csv").write_text("file_name,age\ncat/tom.png,2\ndog/rex.jpg,7\n")
+    Path("media").mkdir()
+    Path("media/hello.wav").write_bytes(by_soundfile(noise(8000, 2), rate=8000))
+    clip = {"flac": by_soundfile(noise(800, 2), "FLAC", rate=8000), "mp4": movie(times=range(9))}
+    loader.write([clip], "media/clips.tar")
     Path("saved").mkdir()
     pyarrow.feather.write_feather(pa.table({"id": [1]}), "saved/data.arrow")
 
