@@ -41,6 +41,7 @@ def read(
     headers: Mapping[str, str] | None = None,
     token: str | bool | None = None,
     anonymous: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     read_timeout: float = READ_TIMEOUT,
     retries: int = RETRIES,
     connections: int | Autotune | None = None,
@@ -98,7 +99,9 @@ def read(
         prefetch_input_elements=optional("prefetch_input_elements", prefetch_input_elements, 0),
         in_order=deterministic is not False,
         follows_the_default=deterministic is None,
-        store_options=StoreOptions.of(read_timeout, retries, headers, token, anonymous),
+        store_options=StoreOptions.of(
+            read_timeout, retries, headers, token, anonymous, storage_options
+        ),
         connections=optional("connections", connections),
         cache=None if cache is None else os.path.abspath(os.path.expanduser(cache)),
         cache_max_bytes=arguments.integer("cache_max_bytes", cache_max_bytes),

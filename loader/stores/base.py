@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -57,6 +57,7 @@ class StoreOptions:
     headers: Mapping[str, str] = field(repr=False)
     token: str | Literal[False] | None = field(repr=False)
     anonymous: bool
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # The commit that each Hub revision first resolved to. Streams made from one another share it.
     commits: dict[str, str] = field(default_factory=dict)
 
@@ -68,6 +69,7 @@ class StoreOptions:
         headers: Mapping[str, str] | None = None,
         token: str | bool | None = None,
         anonymous: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
         """Check these arguments of the user. No message shows a header's value or the token."""
         if not isinstance(headers, Mapping | None) or not isinstance(token, str | bool | None):
@@ -89,6 +91,7 @@ class StoreOptions:
             headers=dict(headers or {}),
             token=None if token is True else token,
             anonymous=bool(anonymous),
+            storage_options=dict(storage_options or {}),
         )
 
     @property
