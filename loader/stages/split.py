@@ -62,13 +62,21 @@ class Split(Filter):
     field: str | None
     seed: int
     bounds: tuple[float, float]
+    depth: int  # how many splits above it would hash alike
 
-    signed = ("split", "field", "seed", "bounds")  # type: ignore[assignment]
+    signed = ("split", "field", "seed", "bounds", "depth")  # type: ignore[assignment]
 
     def keeps(self, result: Any) -> bool:
-        text = f"{self.seed} {_encode(_plain(result))}"
+        text = f"{self.seed}{'+' * self.depth} {_encode(_plain(result))}"
         number = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=_HASH_BYTES).digest())
         return self.bounds[0] <= number / (1 << 8 * _HASH_BYTES) < self.bounds[1]
+
+
+def _depth(plan: Stage, field: str | None, seed: int) -> int:
+    """A part's hashes all lie in one range, so splitting it by those would leave parts empty."""
+    earlier = (s for s in plan.all_stages() if isinstance(s, Split) and s.seed == seed)
+    alike = (s for s in earlier if s.field == field or None in (s.field, field))
+    return max((split.depth + 1 for split in alike), default=0)
 
 
 def splits(
@@ -86,4 +94,5 @@ def splits(
     else:
         arguments.function("key, unless it names a field,", key)
         call, field = Call.of("split", key), None
-    return [Split(plan, call, field, seed, bounds) for bounds in pairwise(edges)]
+    depth = _depth(plan, field, seed)
+    return [Split(plan, call, field, seed, bounds, depth) for bounds in pairwise(edges)]

@@ -17,10 +17,20 @@ def test_the_parts_have_their_fractions_and_every_record_once():
     assert sorted(flat(parts)) == list(range(9000))
 
 
+@pytest.mark.parametrize("key", ["id", lambda row: row["id"]])
+def test_a_part_can_be_split_again(key):
+    rest = loader.from_items([{"id": n} for n in range(800)]).split([0.5, 0.5], key="id")[0]
+    for expected in (200, 100):
+        rest, held_out = loader.concat([rest]).split([0.5, 0.5], key=key)
+        assert [rest.count(), held_out.count()] == pytest.approx([expected] * 2, rel=0.25)
+
+
 def test_the_hash_never_changes():
     assert members(range(12)) == [0, 2, 5, 8, 11]
     assert members("abcdefghijkl") == list("achijkl")
     assert members(range(12), seed=1) != members(range(12))
+    whole = loader.from_items(range(12)).split([1], key=int)[0]
+    assert list(whole.split([0.5, 0.5], key=int)[0]) == [4, 5, 6, 8, 9, 10, 11]
 
 
 def test_a_record_keeps_its_part_in_any_format_arrangement_order_and_layout(
