@@ -2,6 +2,7 @@
 
 import math
 from contextlib import aclosing
+from itertools import dropwhile
 
 from loader.errors import LoaderError
 from loader.plan import Context, Stage, source_of, steps_of
@@ -24,7 +25,11 @@ async def _known(listed: Stage) -> int | None:
 def _is_the_same_on_any_layout(listed: Stage) -> bool:
     """Each rank has a short last batch of its own, its own `take` after a shuffle, and so on."""
     steps = steps_of(listed)[len(selecting_steps(listed)) :]
-    return not source_of(listed).input_plans and all(
+    # Each rank also has its own random numbers, which a later filter may go by.
+    since_a_draw = dropwhile(lambda step: step.draws is None, steps_of(listed))
+    if source_of(listed).input_plans or any(step.count_for(0) is None for step in since_a_draw):
+        return False
+    return all(
         step.traits.is_per_record
         or (step.count_for(0) is not None and not (step.traits.batch_size or step.traits.selects))
         for step in steps

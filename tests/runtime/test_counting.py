@@ -91,6 +91,7 @@ def test_it_adds_up_what_all_ranks_give(partitions, light_workers):
         items.batch(8),
         items.shuffle().take(9).parallel(2),
         items.pack(16, "t"),
+        items.repeat(4).map(lambda _, rng: rng.random() < 0.5, with_rng=True).filter(bool),
         loader.concat([items.batch(7), items]),
     ):
         ranks = [stream.distribute(rank, 2, partitions=partitions) for rank in range(2)]
