@@ -410,8 +410,10 @@ class Stream:
             has_a_device=device is not None,
             state_timeout=arguments.positive("state_timeout", state_timeout),
         )
-        runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs
-        runs.placement = plan.placed(runs.placement, group, partitions)
+        placement = plan.placed(self._runs.placement, group, partitions)
+        is_partitioned = bool(placement.partitions)
+        runs = self._with(plan.endless(self._plan, is_partitioned) if steps else self._plan)._runs
+        runs.placement = placement
         return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
 
     def to_torch(self) -> TorchDataset:

@@ -270,6 +270,17 @@ def test_partitions_give_the_same_epochs_with_any_workers_and_across_a_resume(st
     assert [head + rest[0], *rest[1:]] == expected
 
 
+def test_steps_over_partitions_are_the_same_wherever_parallel_stands(light_workers):
+    def build(first=lambda s: s, last=lambda s: s):
+        stream = last(first(loader.from_items(range(22))).batch(4).map(np.negative))
+        return stream.to_dataloader(steps=9, partitions=2)
+
+    head = lists(early := build(first=lambda s: s.parallel(2)), 7)
+    late = build(last=lambda s: s.parallel(2))
+    late.load_state_dict(early.state_dict())
+    assert head + lists(late) == lists(build())
+
+
 @pytest.mark.filterwarnings(*TORCH_WARNINGS)
 def test_what_partitions_refuse():
     stream = NUMBERS.distribute(partitions=4)

@@ -3,16 +3,17 @@
 from loader.plan import Stage, chained, source_of, steps_of
 from loader.runtime import ranks
 from loader.runtime.ranks import Placement
+from loader.stages.parts import partitions
 from loader.stages.repeat import Repeat
 
 
-def placed(placement: Placement | None, group: object, partitions: int | None) -> Placement:
+def placed(placement: Placement | None, group: object, asked: int | None) -> Placement:
     rank, world_size, count = None, None, None
     if placement:
         rank, world_size, count = placement.rank, placement.world_size, placement.partitions
-    if partitions is not None and count not in (None, partitions):
-        raise ValueError(f"partitions={partitions} disagrees with distribute's, which is {count}")
-    count = count if partitions is None else partitions
+    if asked is not None and count not in (None, asked):
+        raise ValueError(f"partitions={asked} disagrees with distribute's, which is {count}")
+    count = count if asked is None else asked
     if group is None:
         if placement and placement.partitions == count:
             return placement
@@ -27,10 +28,12 @@ def placed(placement: Placement | None, group: object, partitions: int | None) -
     return Placement.of(*found, count)
 
 
-def endless(plan: Stage) -> Stage:
+def endless(plan: Stage, is_partitioned: bool) -> Stage:
     """Add a repeat before the workers and a final queue, so that they outlive each pass."""
     if plan.is_endless:
         return plan
+    if is_partitioned:
+        return partitions.repeated(plan)
     steps = steps_of(plan)
     at = next((i for i, step in enumerate(steps) if step.traits.workers), None)
     at = len(steps) - bool(plan.traits.queue_depth) if at is None else at

@@ -18,6 +18,7 @@ from loader.records import Chunk, Chunks, Indices, Position, Trail, Wrapped
 from loader.stages.parallel import Parallel
 from loader.stages.parts.inputs import Input
 from loader.stages.parts.merge import Opener, Rule, merge, merge_start, stretch_turns
+from loader.stages.repeat import Repeat
 
 
 def _numbers(consumer: Consumer, count: int) -> range:
@@ -165,6 +166,21 @@ def check(plan: Stage) -> None:
             )
 
 
+def _only_changes_elements(step: Transform) -> bool:
+    return step.traits.is_one_to_one and not step.traits.holds_records
+
+
+def repeated(plan: Stage) -> Stage:
+    """Make each partition endless, at a place that is the same with `parallel` and without."""
+    check(plan)
+    steps, last = steps_of(plan), list[Transform]()
+    while steps and (steps[-1].traits.workers or _only_changes_elements(steps[-1])):
+        last.insert(0, steps.pop())
+    workers = [step for step in steps if step.traits.workers]
+    each = [step for step in steps if not step.traits.workers]
+    return chained(source_of(plan), [*each, Repeat(plan, None), *workers, *last])
+
+
 def divided(plan: Stage) -> tuple[Stage, list[Transform]]:
     """Return what each partition runs, and the steps that follow their merge.
 
@@ -172,7 +188,7 @@ def divided(plan: Stage) -> tuple[Stage, list[Transform]]:
     `take` after `parallel` decides a partition's elements, so it moves into the workers.
     """
     steps, last = steps_of(plan), list[Transform]()
-    while steps and steps[-1].traits.is_one_to_one and not steps[-1].traits.holds_records:
+    while steps and _only_changes_elements(steps[-1]):
         last.insert(0, steps.pop())
     each = [step for step in steps if not step.traits.workers]
     return chained(source_of(plan), each), [step for step in steps if step.traits.workers] + last
