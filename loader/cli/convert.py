@@ -15,6 +15,7 @@ from loader.cli import common
 from loader.formats import FORMATS
 from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
+from loader.plan import source_of
 from loader.writers import write, written_format
 from loader.writers.naming import existing_shards, shard_path
 
@@ -39,7 +40,7 @@ def convert(
     if existing and not overwrite:
         raise ValueError(f"{min(existing)} exists; pass --overwrite to replace it")
     stream = common.listed(common.stream_of([source], format=format, compression=compression))
-    if both := set(map(os.path.abspath, existing)) & set(common.files_of(stream).shard_names()):
+    if both := set(map(os.path.abspath, existing)) & set(source_of(stream._plan).shard_names()):
         raise ValueError(f"{min(both)} is one of the shards being read")
     if not common.is_config([source]):
         stream = _opened_up(stream, target)

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -24,7 +25,7 @@ def head(
     """Print the first records as JSON lines."""
     names = columns.split(",") if columns else None
     stream = common.stream_of(urls, format=format, compression=compression, columns=names)
-    for record in stream.take(count):
+    for record in islice(stream.take(count), count):  # Each partition has a `take` of its own.
         line = json.dumps(record, ensure_ascii=False, default=lambda value: _as_json(value, full))
         common.say(line)
 

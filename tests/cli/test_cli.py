@@ -239,7 +239,10 @@ def test_a_config_has_a_recipe(run, tmp_path):
     stream = loader.mix(sources, {"a": 1, "b": 3}, stop="all")
     expected = list(stream.batch_by_length("input_ids", 8, buffer_size=5))
     assert plain(list(loader.from_config(path))) == plain(expected)
-    assert run("head", path, "-n", "1").status == 0 != run("inspect", path).status
+    assert run("convert", path, "a.parquet", "--json").facts["records"] == len(expected)
+    assert "not a mix" in run("inspect", path).err
+    path.write_text(path.read_text() + "\n[[stages]]\nstage = 'distribute'\npartitions = 2")
+    assert len(run("head", path, "-n", "1").out.splitlines()) == 1
 
 
 def test_a_config_names_functions(tmp_path):
