@@ -18,7 +18,6 @@ from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement
 from loader.runtime.runs import Runs
-from loader.runtime.usage import Cuts
 from loader.stages import columns
 from loader.stages.batch import Batch
 from loader.stages.batch_by_key import BatchByKey
@@ -109,7 +108,7 @@ class Stream:
         shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
         seed = arguments.integer("seed", seed, None)
         stream = self._with(Shuffle(self._plan, size, seed, shards))
-        stream._runs.cuts = Cuts()
+        stream._runs.cuts = self._runs.cuts_when_shuffled
         return stream
 
     def map(

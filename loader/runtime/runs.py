@@ -34,6 +34,7 @@ class Runs:
         self.deterministic = True  # for stages to come, as `with_options` has set it
         self.loaded: Loaded | None = None
         self.cuts: Cuts | None = None  # of the latest shuffle, if no `take` or `skip` has followed
+        self.cuts_when_shuffled = Cuts()  # shared by all the shuffles of this stream
         self._latest: Iteration | None = None
         self._has_warned = False
         self.usage = Usage()

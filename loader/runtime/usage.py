@@ -31,13 +31,13 @@ class Usage:
 
 
 class Cuts(set[tuple[str, int]]):
-    """The calls of `take` and `skip` on one shuffled stream, and on those made from it."""
+    """The calls of `take` and `skip` on the shuffles of one stream, and on those made from them."""
 
     def note(self, method: str, count: int) -> None:
         self.add((method, count))
         if count and {("take", count), ("skip", count)} <= self:
             warnings.warn(
-                f"take({count}) and skip({count}) of one shuffled stream are no lasting split: "
+                f"take({count}) and skip({count}) after a shuffle are no lasting split: "
                 "each epoch and layout shuffles anew, so held-out records leak into training. "
                 "Use split(), or call both before shuffle",
                 stacklevel=4,

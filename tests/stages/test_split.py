@@ -79,11 +79,13 @@ def test_bad_input():
         list(rows.split([1], key="thing")[0])
 
 
-def test_take_and_skip_of_one_shuffled_stream_warn():
+def test_take_and_skip_after_shuffling_one_stream_warn():
     stream = loader.from_items(range(99))
-    stream.take(9), stream.skip(9), stream.shuffle().take(9), stream.shuffle().skip(9).take(9)
+    stream.take(9), stream.skip(9), stream.shuffle().skip(7).take(7)
     shuffled = stream.shuffle()
     shuffled.map(str).take(9), shuffled.skip(50)
     with pytest.warns(UserWarning, match=r"leak into training. Use split\(\)") as caught:
         shuffled.skip(9)
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match=r"take\(7\) and skip\(7\)"):
+        stream.shuffle().take(7)
