@@ -55,7 +55,11 @@ class _Test:
             value is None or (type(value) is int and value >= 0) for value in values
         )
         is_typeless = all(value is None for value in values)
-        return pa.array(values, self._kind if is_unsigned or is_typeless else None)
+        array = pa.array(values, self._kind if is_unsigned or is_typeless else None)
+        # pyarrow compares instants only if their zones have the same name.
+        if getattr(array.type, "tz", None) and (zone := getattr(self._kind, "tz", None)):
+            return array.cast(pa.timestamp(array.type.unit, zone))
+        return array
 
     def mask(self, column: pa.Array) -> pa.Array:
         """Return true for the values that pass, and false or null for the others."""

@@ -165,6 +165,12 @@ def _condition(given: Any) -> Condition:
 
 def _value(column: str, value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
+        # Nanoseconds have no type in Python, but most are whole microseconds.
+        if (
+            isinstance(value.item(), int)
+            and (us := value.astype(f"{value.dtype.kind}8[us]")) == value
+        ):
+            value = us
         value = value.item() if not isinstance(value.item(), int) else value
     elif isinstance(value, np.generic):
         value = value.item()

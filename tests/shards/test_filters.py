@@ -98,6 +98,15 @@ def test_types_that_pyarrow_cannot_compare_as_they_are(read):
     assert not ids(read("a.parquet", data, filters=[[("none", "!=", "x")], [("id", "in", [])]]))
 
 
+def test_times_compare_across_zones_and_units(read):
+    zoned = pa.array([0, 7200], pa.timestamp("s", "+09:00"))
+    table = pa.table({"id": [0, 1], "zoned": zoned, "naive": zoned.cast(pa.timestamp("s"))})
+    data, at = parquet_bytes(table, row_group_size=1), dt.datetime(1970, 1, 1, 2, tzinfo=dt.UTC)
+    nanoseconds = np.datetime64("1970-01-01T01", "ns")
+    for condition in [("zoned", ">=", at), ("zoned", "in", [at]), ("naive", ">", nanoseconds)]:
+        assert ids(read("a.parquet", data, filters=[condition])) == [1]
+
+
 @pytest.mark.filterwarnings("ignore:.*cannot be split", "ignore:.*nothing left to read")
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "jsonl.gz", "csv", "tar"])
 def test_a_filtered_read_resumes_skips_and_is_shared(tmp_path, recut, light_workers, kind):
