@@ -11,6 +11,7 @@ from loader.formats import NAMED_FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS
 from loader.formats.filters import Filters
 from loader.formats.parser import FormatOptions, FormatSpec
+from loader.formats.tokens import Tokens
 from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
@@ -176,6 +177,8 @@ def _pattern(url: object) -> str | Address:
 def _format_name(format: str | FormatSpec | None) -> str | None:
     if isinstance(format, FormatSpec):
         return format.format
+    if format in (Tokens, Tokens.format):
+        raise ValueError("format must be given its settings, as in Tokens('uint16', 1024)")
     return None if format is None else arguments.choice("format", format, NAMED_FORMATS)
 
 

@@ -101,7 +101,7 @@ def _expand_braces(pattern: str, shown: str, most: int) -> list[str]:
 def _format_of(file: Address) -> str:
     if found := PIPE_FORMAT if file.scheme == "pipe" else announced_format(file.path):
         return found
-    choices = ", ".join(NAMED_FORMATS)
+    choices = ", ".join([*NAMED_FORMATS, "or loader.Tokens(dtype, length)"])
     raise FormatError(f"the name does not tell the format; pass format= ({choices})", file.name)
 
 

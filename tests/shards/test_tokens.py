@@ -156,9 +156,12 @@ def test_a_state_is_of_one_length(read):
         other.load_state_dict(state)
 
 
-def test_bad_arguments():
+def test_bad_arguments(read):
     for arguments in [("float32", 4), ("uint16", 0)]:
         with pytest.raises(ValueError, match="must be"):
             Tokens(*arguments)
-    with pytest.raises(ValueError, match="format must be"):
-        loader.read("a.bin", format="tokens")
+    for format in ("tokens", Tokens):
+        with pytest.raises(ValueError, match=r"as in Tokens\("):
+            loader.read("a.bin", format=format)
+    with pytest.raises(loader.FormatError, match=r"pass format=.*loader\.Tokens"):
+        list(read("a.bin", b"00"))
