@@ -13,9 +13,9 @@ from loader.api.dataset import Dataset
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.formats import FORMATS
+from loader.plan import source_of
 from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
-from loader.plan import source_of
 from loader.writers import write, written_format
 from loader.writers.naming import existing_shards, shard_path
 
