@@ -93,8 +93,7 @@ def main(arguments: list[str]) -> Trainer:
     trainer = Trainer(
         tiny_model(tokenizer.get_vocab_size()),
         options,
-        # `pack` gives the rows with the longest conversations first, so the rows are shuffled too.
-        train_dataset=packed(train.shuffle(), tokenizer).shuffle(),
+        train_dataset=packed(train.shuffle(), tokenizer),
         eval_dataset=packed(held_out, tokenizer),
     )
     last = get_last_checkpoint(args.out)  # type: ignore[no-untyped-call]
