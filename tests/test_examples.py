@@ -202,6 +202,15 @@ def test_conversations_in_a_row_do_not_attend_to_each_other(tuned):
     assert not torch.allclose(joined, alone, atol=1e-2)
 
 
+def test_a_trainer_that_is_not_distributed_reads_all_whatever_the_environment(tuned, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    monkeypatch.setenv("SLURM_NTASKS", "2")
+    stream = loader.from_items(range(6))
+    assert len(list(stream.distribute())) == 3
+    batches = tuned.trainer._batched(stream, 6, workers=0, drop_last=False).to_dataloader()
+    assert [len(batch) for batch in batches] == [6]
+
+
 def test_the_held_out_loss_falls(tuned):
     before = tuned.trainer.state.log_history[0]["eval_loss"]
     assert tuned.trainer.evaluate()["eval_loss"] < 0.7 * before
