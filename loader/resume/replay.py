@@ -60,11 +60,14 @@ class Replayed(Trail, frozen=True):
 
 
 class _Ended(History, frozen=True):
-    """What is made once the input has ended depends on that, and so on all the draws of a mix."""
+    """What is made once the input has ended depends on that, and so on all the draws of a mix.
+
+    That covers the later passes of a `repeat` above, which gave nothing only by these weights.
+    """
 
     def progress(self, i: int) -> SourceProgress:
         found = super().progress(i)
-        return found._replace(last_draw=found.last_draw and (*found.last_draw[:-1], EVERY_DRAW))
+        return found._replace(last_draw=(EVERY_DRAW,) * len(found.last_draw))
 
 
 class Replay:

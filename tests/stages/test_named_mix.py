@@ -143,6 +143,17 @@ def test_a_mix_that_has_ended_stays_ended(stop, holds):
     assert seen + list(resumed(build({"a": 0, "b": 1, "c": 9}), saved(stream))) == expected
 
 
+def test_a_last_pass_that_was_empty_stays_empty():
+    def build(a, b):
+        sources = {"a": source("a"), "b": source("b", 0)}
+        return loader.mix(sources, {"a": a, "b": b}).repeat(2).shuffle(buffer_size=5)
+
+    consume(stream := build(1, 0), 5)
+    rest = list(resumed(build(0, 1), state := saved(stream)))
+    head = consume(draining := resumed(build(0, 1), state), 2)
+    assert head + list(resumed(build(1, 0), saved(draining))) == rest
+
+
 def test_added_sources_leave_the_random_numbers_of_the_others_alone():
     def build(weights):
         def noisy(name):
