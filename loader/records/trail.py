@@ -31,6 +31,13 @@ class SourceProgress(NamedTuple):
     drawn: Any = ()  # from each stream of a mix: a tuple of counts, or a dict by name
     last_draw: tuple[int, ...] = ()  # of a named mix, as resume/weights.py describes it
 
+    def at_the_end(self) -> SourceProgress:
+        """What is made once the input has ended depends on that, and so on all the draws of a mix.
+
+        Those include the later passes of a `repeat` above, which may have given nothing.
+        """
+        return self._replace(last_draw=(EVERY_DRAW,) * len(self.last_draw))
+
 
 class Trail(Struct, frozen=True, eq=False, weakref=True):
     @abstractmethod

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 from loader.errors import StateError
 from loader.records import Chunk, History, Position, SourceProgress, Trail
-from loader.records.trail import EVERY_DRAW
 from loader.util import seeds
 
 
@@ -60,14 +59,8 @@ class Replayed(Trail, frozen=True):
 
 
 class _Ended(History, frozen=True):
-    """What is made once the input has ended depends on that, and so on all the draws of a mix.
-
-    That covers the later passes of a `repeat` above, which gave nothing only by these weights.
-    """
-
     def progress(self, i: int) -> SourceProgress:
-        found = super().progress(i)
-        return found._replace(last_draw=(EVERY_DRAW,) * len(found.last_draw))
+        return super().progress(i).at_the_end()
 
 
 class Replay:

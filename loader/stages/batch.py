@@ -7,7 +7,7 @@ from typing import Any
 
 from loader.errors import FormatError
 from loader.plan import Context, Stage, Traits, Transform
-from loader.records import Block, Chunk, Chunks, ListBlock, Picked, Position, concat
+from loader.records import Block, Chunk, Chunks, ListBlock, Picked, Position, SourceProgress, concat
 from loader.stages.parts.collation import Collation
 from loader.util import arguments
 
@@ -76,7 +76,7 @@ class Batch(Transform):
                 raise
             failure = error
         if partial and not self.drop_last:
-            yield Chunk(ListBlock([concat(partial)]), _Batched(chunk.trail, [len(chunk) - 1]))
+            yield Chunk(ListBlock([concat(partial)]), _Short(chunk.trail, [len(chunk) - 1]))
         if failure is not None:
             raise failure
 
@@ -84,3 +84,8 @@ class Batch(Transform):
 class _Batched(Picked, frozen=True):
     def origin(self, i: int) -> str:
         return f"the batch that ends at {super().origin(i)}"
+
+
+class _Short(_Batched, frozen=True):
+    def progress(self, i: int) -> SourceProgress:
+        return super().progress(i).at_the_end()

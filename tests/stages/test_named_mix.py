@@ -143,6 +143,15 @@ def test_a_mix_that_has_ended_stays_ended(stop, holds):
     assert seen + list(resumed(build({"a": 0, "b": 1, "c": 9}), saved(stream))) == expected
 
 
+def test_a_short_batch_that_is_read_again_stays_short():
+    def build(b):
+        # The filter hides the last draws from the batch.
+        kept = mixed({"a": 1, "b": b}).filter(lambda n: n % 1000 < 7)
+        return kept.batch(4, collate=list).flat_map(list)
+
+    assert consume(stream := build(0), 5) + list(resumed(build(1), saved(stream))) == [*range(7)]
+
+
 def test_a_last_pass_that_was_empty_stays_empty():
     def build(a, b):
         sources = {"a": source("a"), "b": source("b", 0)}
