@@ -33,6 +33,7 @@ class _Named(Wrapped, frozen=True):
 class _Interleaved(Replayed, frozen=True):
     ring: Trail
     newest: int | None  # Out of order there is no resume, so only this input is remembered.
+    cycle_length: int
 
     def span(self, i: int) -> Span:
         if self.newest is not None:
@@ -42,6 +43,11 @@ class _Interleaved(Replayed, frozen=True):
 
     def find(self, i: int) -> tuple[Trail, int]:
         return self.ring, i
+
+    def progress(self, i: int) -> SourceProgress:
+        """A ring loses slots only once the input has ended."""
+        has_shrunk = self.newest is None and len(self.ring.after(i)["ring"]) < self.cycle_length
+        return super().progress(i).at_the_end() if has_shrunk else super().progress(i)
 
 
 class _Inputs:
@@ -134,6 +140,8 @@ class Interleave(Transform):
             async with aclosing(ring.chunks(start and start["inner"])) as chunks:
                 async for chunk in chunks:
                     newest = None if self.deterministic else replay.count - 1
-                    trail = _Interleaved(replay.history, chunk.trail, newest)
+                    trail = _Interleaved(
+                        replay.history, chunk.trail, newest, self.options.cycle_length
+                    )
                     replay.forget_before(trail.span(0).oldest)
                     yield Chunk(chunk.block, trail)

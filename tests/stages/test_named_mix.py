@@ -152,6 +152,15 @@ def test_a_short_batch_that_is_read_again_stays_short():
     assert consume(stream := build(0), 5) + list(resumed(build(1), saved(stream))) == [*range(7)]
 
 
+def test_an_interleave_that_has_seen_the_end_keeps_its_order():
+    def build(b):
+        kept = mixed({"a": 1, "b": b}).filter(lambda n: n % 1000 < 2)
+        return kept.interleave(lambda n: loader.from_items([n] * 4), 3).shuffle(buffer_size=2)
+
+    seen = consume(stream := build(0), 3)
+    assert seen + list(resumed(build(1), saved(stream))) == list(build(0))
+
+
 def test_a_last_pass_that_was_empty_stays_empty():
     def build(a, b):
         sources = {"a": source("a"), "b": source("b", 0)}
