@@ -26,7 +26,6 @@ from loader.runtime.iterators import AsyncStreamIterator, StreamIterator
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement
 from loader.runtime.runs import Runs
-from loader.runtime.usage import Cuts
 from loader.stages import columns
 from loader.stages.batch import Batch
 from loader.stages.batch_by_key import BatchByKey
@@ -119,7 +118,7 @@ class Stream:
         shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
         seed = arguments.integer("seed", seed, None)
         stream = self._with(Shuffle(self._plan, size, seed, shards))
-        stream._runs.cuts = Cuts()
+        stream._runs.cuts = self._runs.cuts_when_shuffled
         return stream
 
     def map(
@@ -465,8 +464,10 @@ class Stream:
             has_a_device=device is not None,
             state_timeout=arguments.positive("state_timeout", state_timeout),
         )
-        runs = self._with(plan.endless(self._plan) if steps else self._plan)._runs
-        runs.placement = plan.placed(runs.placement, group, partitions)
+        placement = plan.placed(self._runs.placement, group, partitions)
+        is_partitioned = bool(placement.partitions)
+        runs = self._with(plan.endless(self._plan, is_partitioned) if steps else self._plan)._runs
+        runs.placement = placement
         return DataLoader(runs, tensors.Transfer(device, bool(pin_memory)), options)
 
     def to_torch(self) -> TorchDataset:
