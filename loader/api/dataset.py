@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader.api.stream import Stream
+from loader.decoders.images import Image
 from loader.plan import Stage
 from loader.records import Indices
 from loader.runtime.iterators import chunks_of
@@ -85,8 +87,7 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
-        pairs = zip(block.rows(), block.features(), strict=True)
-        return list(map(self._decode.call.function, pairs))
+        return list(map(self._decode.call.function, zip(block.rows(), block.features(), repeat(0))))
 
     def __getitem__(self, key: Any) -> Any:
         """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
@@ -130,9 +131,15 @@ class Dataset:
         kept = (verdict for chunk in chunks_of(verdicts._plan) for verdict in chunk.block.rows())
         return self.select(np.flatnonzero(np.fromiter(kept, bool)))
 
-    def decode(self, image: str | None = "rgb8", **options: Any) -> Dataset:
+    def decode(self, image: Image | str | None = "rgb8", **options: Any) -> Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
-        return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
+        decode = Stream(self._rows).decode(image, **options)._plan
+        if not isinstance(decode, Decode):
+            raise ValueError(
+                "a Dataset has fixed rows and no epochs; for random crops, flips or "
+                'on_error="skip", call to_iterable_dataset() before decode'
+            )
+        return Dataset(self._rows, decode)
 
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("select_columns", column_names)

@@ -114,3 +114,10 @@ def test_to_iterable_dataset(ten, light_workers):
         ten.to_iterable_dataset(3).shuffle(buffer_size=2).load_state_dict(state)
     with pytest.raises(ValueError, match="11 shards"):
         ten.to_iterable_dataset(11)
+
+
+def test_decoding_that_needs_epochs_or_drops_rows_is_left_to_streams():
+    rows = loader.Dataset.from_dict({"cls": [b"1"]})
+    for options in ({"on_error": "skip"}, {"image": loader.Image(flip=True)}):
+        with pytest.raises(ValueError, match="to_iterable_dataset"):
+            rows.decode(**options)

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 import soundfile
-from clips import RATE, by_ffmpeg, by_soundfile, decoded, noise
 from scipy.signal import resample_poly
 
 import loader
+from clips import RATE, by_ffmpeg, by_soundfile, decoded, noise
 from loader import Audio
 from loader.decoders import samples
 
