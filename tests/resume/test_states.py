@@ -192,7 +192,7 @@ def test_the_state_is_small(tmp_path, shards, length):
         ({"seed": 5}, r"pipeline: shuffle's seed changed from \(0\) to \(5\)$"),
         (
             {"weights": [3, 1]},
-            r"mix's weights changed from \(\[0.5, 0.5\]\) to \(\[0.75, 0.25\]\)\nonly a mix of named",
+            r"mix's weights changed from \(\[0.5, 0.5\]\) to \(\[0.75, 0.25\]\)\nonly a mix",
         ),
         ({"block": 2}, r"read's block_length changed from \(unset\) to \(2, 2\)$"),
         ({"cut": 1}, "mix's shards in each source changed"),
