@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from loader.decoders import audio, features, images, packed, video
+from loader.decoders import audio, features, image_files, images, packed, video
 from loader.decoders.audio import Audio
 from loader.decoders.faults import NotDamage, is_damage
 from loader.decoders.images import Image
@@ -121,7 +121,7 @@ class RecordDecoder:
         if not features.looks_like_media(value) or value["bytes"] is None:
             return None
         # A decoder that was given for this field serves for any kind.
-        is_image = name.lower() in self._own or images.is_image(value["bytes"])
+        is_image = name.lower() in self._own or image_files.is_image(value["bytes"])
         kind = "Image" if is_image else media_kind(str(value["path"]))
         return ({"_type": kind}, None) if kind else None
 

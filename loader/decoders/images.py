@@ -1,39 +1,32 @@
-"""Images, through Pillow, under webdataset's names for the results."""
+"""`Image`: what an image field becomes, under webdataset's names for the results."""
 
-import io
-import math
-import re
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from loader.decoders.faults import NotDamage
-from loader.decoders.limits import MAX_PIXELS, Limits
-from loader.decoders.resizing import reduced_jpeg, resized
+from loader.decoders import colours, crops, image_files, jpeg, resizing
+from loader.decoders.crops import Bounds, Box, Size
+from loader.decoders.limits import Limits
+from loader.decoders.stored_values import Stored
 from loader.util import arguments, extras
 
-EXTENSIONS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm")
-# Whatever a field is called, its bytes reach only these of Pillow's many decoders.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+EXTENSIONS = (
+    *("jpg", "jpeg", "png", "webp", "avif", "tif", "tiff"),
+    *("bmp", "gif", "ppm", "pgm", "pbm"),
+)
 
-_JPEG = b"\xff\xd8\xff"
-_ORIENTATION = re.compile(rb"Exif\0|tiff:Orientation")
-_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM", re.DOTALL)
-
-_MODES = ("l", "rgb", "rgba")
-# Each name gives the mode, the dtype, and the library whose type holds the pixels.
+_COLOURS = ("l", "rgb", "rgba")
+# Each name gives the channels, the dtype, and the library whose type holds the pixels.
 SPECS = {
-    **{f"{mode}8": (mode, "uint8", "numpy") for mode in _MODES},
-    **{mode: (mode, "float32", "numpy") for mode in _MODES},
-    **{f"pil{mode}": (mode or "rgb", "uint8", "pil") for mode in ("", *_MODES)},
-    **{f"torch{mode}8": (mode, "uint8", "torch") for mode in _MODES},
-    **{f"torch{mode}": (mode or "rgb", "float32", "torch") for mode in ("", *_MODES)},
+    **{f"{mode}8": (mode, "uint8", "numpy") for mode in _COLOURS},
+    **{mode: (mode, "float32", "numpy") for mode in _COLOURS},
+    **{f"pil{mode}": (mode or "rgb", "uint8", "pil") for mode in ("", *_COLOURS)},
+    **{f"torch{mode}8": (mode, "uint8", "torch") for mode in _COLOURS},
+    **{f"torch{mode}": (mode or "rgb", "float32", "torch") for mode in ("", *_COLOURS)},
 }
-
-
-def is_image(data: object) -> bool:
-    return isinstance(data, bytes) and bool(_MAGIC.match(data))
+MODES = {**SPECS, "raw": ("as stored", "as stored", "numpy")}
 
 
 def is_pillow(value: object) -> bool:
@@ -41,66 +34,138 @@ def is_pillow(value: object) -> bool:
 
 
 class Image:
-    def __init__(self, mode: str = "rgb8", *, size: Any = None, seed: int = 0) -> None:
-        self.size: tuple[int, int] | None = None
-        if size is not None:
-            sides = size if isinstance(size, list | tuple) else (size, size)
-            if len(sides) != 2:
-                raise ValueError("size is one integer or (height, width)")
-            self.size = arguments.integer("size", sides[0]), arguments.integer("size", sides[1])
-        mode, self._dtype, self._holder = SPECS[arguments.choice("mode", mode, SPECS)]
-        self._mode, self.seed, self.is_random = mode.upper(), seed, False
+    """How `decode` turns an image into pixels. Give it as `image`, or in `decoders` for one field.
+
+    `mode` is "l8", "rgb8" or "rgba8" for uint8 arrays, and the same without the 8 for float32 from
+    0 to 1. "torch" before those gives tensors with channels first, and "pil" a Pillow image. "raw"
+    gives the stored values, such as a mask's classes, and resizes them by nearest neighbour.
+
+    `size` is (height, width), or one number for a square. With `crop=None` the whole image is
+    stretched to it. "center" takes the largest box of that shape from the middle. "random" draws
+    a box as torchvision's RandomResizedCrop does: `scale` bounds its share of the image's area,
+    and `ratio` its width over its height. `flip=True` mirrors half of the records left to right.
+
+    `upright` says whether to turn an image by its EXIF orientation, before all else. None turns
+    those of Hugging Face columns and of folders, and not the fields of a tar.
+
+    Draws follow from `seed`, the epoch and the record's place in the stream. So fields of one
+    record get the same flip if their seeds agree, and the same box if their sizes do too.
+    """
+
+    def __init__(
+        self,
+        mode: str = "rgb8",
+        *,
+        size: int | Sequence[int] | None = None,
+        crop: Literal["center", "random"] | None = None,
+        scale: Sequence[float] = crops.SCALE,
+        ratio: Sequence[float] = crops.RATIO,
+        flip: bool = False,
+        upright: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.mode = arguments.choice("mode", mode, MODES)
+        self.size = None if size is None else _size(size)
+        self.crop = None if crop is None else arguments.choice("crop", crop, ("center", "random"))
+        self.scale, self.ratio = _bounds("scale", scale), _bounds("ratio", ratio)
+        self.flip, self.upright = flip, upright
+        self.seed = arguments.integer("seed", seed, minimum=None)
+        arguments.flag_or_default("upright", upright)
+        if not isinstance(flip, bool):
+            raise TypeError(f"flip must be True or False, not {flip!r}")
+        if self.crop and not self.size:
+            raise ValueError(f"crop={crop!r} needs a size")
+        if self.scale[1] > 1:
+            raise ValueError(f"scale is a share of the image's area, so at most 1, not {scale!r}")
+        if self.crop != "random" and (self.scale, self.ratio) != (crops.SCALE, crops.RATIO):
+            raise ValueError('scale and ratio need crop="random"')
+
+    def __repr__(self) -> str:
+        usual = {**vars(Image()), "mode": self.mode}
+        given = [f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name]]
+        return f"Image({', '.join([repr(self.mode), *given])})"
+
+    @property
+    def is_random(self) -> bool:
+        return self.flip or self.crop == "random"
 
     def decode(self, data: bytes, limits: Limits, bits: int, is_column: bool) -> Any:
         """`bits` are 64 random ones, which the fields of a record share if their seeds agree."""
-        pillow = extras.imported("PIL.Image")
-        if (pixels := self._resized_jpeg(data, is_column, limits.max_pixels)) is None:
-            image = self._whole(pillow, data, is_column, limits.max_pixels)
-            if self.size:
-                image = image.resize(self.size[::-1], pillow.Resampling.BILINEAR)
-        elif self._mode == "RGB" and self._holder != "pil":
-            return self._held(pixels)
-        else:
-            image = pillow.fromarray(pixels).convert(self._mode)
-        return image if self._holder == "pil" else self._held(np.array(image))
+        upright = True if self.upright is None and is_column else self.upright
+        pixels = self._from_jpeg(data, limits.max_pixels, upright, bits)
+        if pixels is None:
+            with image_files.opened(data, limits.max_pixels) as image:
+                pixels = self._from_pillow(image, data, upright, bits)
+        return self._held(pixels, self.flip and next(crops.uniforms(bits)) < 0.5)
 
-    def _resized_jpeg(self, data: bytes, upright: bool, max_pixels: int) -> Any:
-        if not (self.size and data.startswith(_JPEG)) or (upright and _ORIENTATION.search(data)):
+    def _box(self, shape: Size, bits: int) -> Box:
+        if self.crop == "random":
+            draws = crops.uniforms(bits)
+            next(draws)  # The first decides the flip.
+            return crops.drawn(shape, self.scale, self.ratio, draws)
+        if self.crop and self.size:
+            return crops.centered(shape, self.size[1] / self.size[0])
+        return crops.whole(shape)
+
+    def _from_jpeg(self, data: bytes, max_pixels: int, upright: bool | None, bits: int) -> Any:
+        """Take the fast way, or return None if it does not serve."""
+        if not (self.size and self.mode != "raw" and data.startswith(jpeg.MAGIC)):
             return None
         with suppress(ValueError):  # Pillow is more lenient, and has the last word on damage.
-            rows, columns, colours, _ = extras.imported("simplejpeg").decode_jpeg_header(data)
-            if rows * columns <= max_pixels and colours in ("YCbCr", "Gray"):
-                return resized(reduced_jpeg(data, (rows, columns), self.size), self.size)
+            file = jpeg.Jpeg(data)
+            if file.shape[0] * file.shape[1] > max_pixels:
+                return None
+            if upright and file.may_be_turned:
+                with image_files.opened(data, max_pixels) as image:
+                    if not self.crop or image_files.orientation(image) != 1:
+                        return None
+            pixels = file.resized(self._box(file.shape, bits) if self.crop else None, self.size)
+            channels, _, holder = MODES[self.mode]
+            if channels == "rgb" and holder != "pil":
+                return pixels
+            return extras.imported("PIL.Image").fromarray(pixels).convert(channels.upper())
         return None
 
-    def _whole(self, pillow: Any, data: bytes, upright: bool, max_pixels: int) -> Any:
-        # Pillow's own limit is process-wide, and is raised only for one who asks for more.
-        if max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
-            pillow.MAX_IMAGE_PIXELS = max_pixels
-        too_large = f"the image has more than max_pixels ({max_pixels:,})"
-        try:
-            with pillow.open(io.BytesIO(data), formats=_FORMATS) as stored:
-                if stored.width * stored.height > max_pixels:
-                    raise ValueError(too_large)
-                turned = (
-                    extras.imported("PIL.ImageOps").exif_transpose(stored) if upright else stored
-                )
-                return turned.convert(self._mode)
-        except pillow.DecompressionBombError:
-            raise ValueError(too_large) from None
-        except pillow.UnidentifiedImageError:
-            if data[8:12] == b"WEBP" and not extras.imported("PIL.features").check("webp"):
-                raise NotDamage("this Pillow was built without WebP") from None
-            raise ValueError(f"not an image: it starts with {data[:8]!r}") from None
-        except OSError as error:
-            if str(error).endswith("not available"):  # Pillow was built without that codec.
-                raise NotDamage(error) from error
-            raise
+    def _from_pillow(self, image: Any, data: bytes, upright: bool | None, bits: int) -> Any:
+        channels, dtype, _ = MODES[self.mode]
+        if self.mode == "raw":
+            pixels = Stored(image, data).values(upright)
+        else:
+            pixels = colours.converted(image, data, channels.upper(), upright, dtype == "float32")
+        if not self.size:
+            return pixels
+        if is_pillow(pixels):
+            return resizing.bilinear_image(pixels, self._box(pixels.size[::-1], bits), self.size)
+        resize = resizing.nearest if self.mode == "raw" else resizing.bilinear_floats
+        return resize(pixels, self._box(pixels.shape[:2], bits), self.size)
 
-    def _held(self, pixels: Any) -> Any:
-        if self._dtype == "float32":
+    def _held(self, pixels: Any, is_flipped: bool) -> Any:
+        _, dtype, holder = MODES[self.mode]
+        if holder == "pil":
+            return extras.imported("PIL.ImageOps").mirror(pixels) if is_flipped else pixels
+        if is_pillow(pixels):
+            pixels = np.array(pixels)
+        if is_flipped:
+            pixels = resizing.mirrored(pixels)
+        if dtype == "float32" and pixels.dtype == np.uint8:
             pixels = pixels.astype(np.float32) / np.float32(255)
-        if self._holder == "numpy":
+        if holder == "numpy":
             return pixels
         channels_first = pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels
         return extras.imported("torch").from_numpy(np.ascontiguousarray(channels_first))
+
+
+def _size(size: Any) -> Size:
+    sides = size if isinstance(size, list | tuple) else (size, size)
+    if len(sides) != 2:
+        raise ValueError(f"size is one integer or (height, width), not {size!r}")
+    return arguments.integer("size", sides[0]), arguments.integer("size", sides[1])
+
+
+def _bounds(name: str, pair: Any) -> Bounds:
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise TypeError(f"{name} must be a pair (least, most), not {pair!r}")
+    least, most = (arguments.positive(name, bound) for bound in pair)
+    if least > most:
+        raise ValueError(f"{name} must be (least, most) in that order, not {pair!r}")
+    return least, most

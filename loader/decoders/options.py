@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from loader.decoders import Decoder
 from loader.decoders.audio import Audio
-from loader.decoders.images import SPECS, Image
+from loader.decoders.images import MODES, Image
 from loader.decoders.limits import Limits
 from loader.decoders.video import Video
 from loader.util import arguments
@@ -32,7 +32,7 @@ def _image(image: Any, size: Any) -> Image | None:
         if len(sides) != 2 or image is None:
             raise ValueError("image_size is one integer or (height, width), and needs `image`")
         size = tuple(arguments.integer("image_size", side) for side in sides)
-    return None if image is None else Image(arguments.choice("image", image, SPECS), size=size)
+    return None if image is None else Image(arguments.choice("image", image, MODES), size=size)
 
 
 def _switched(name: str, value: Any, kind: type[T], setting: str) -> T | None:

@@ -34,7 +34,7 @@ LOADERS: dict[str, Callable[[str, str], Build]] = {
 
 
 def _is_batched(workload: str) -> bool:
-    return "batches" in workload or workload == "images"
+    return "batches" in workload or workload in ("images", "crops")
 
 
 def _length(batch: Any) -> int:

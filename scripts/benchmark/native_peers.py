@@ -4,6 +4,7 @@ import json
 import os
 import random
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -72,6 +73,11 @@ def dali(workload: str, setting: str) -> Build:
     import numpy as np
     from nvidia.dali import Pipeline, fn
 
+    decode = fn.decoders.image
+    if workload == "crops":  # This decodes only the box, which it draws within the same bounds.
+        bounds = {"random_area": [0.08, 1.0], "random_aspect_ratio": [3 / 4, 4 / 3]}
+        decode = partial(fn.decoders.image_random_crop, num_attempts=10, **bounds)
+
     def build(paths: list[str]) -> Iterator[Any]:
         with Pipeline(IMAGE_BATCH_SIZE, num_threads=2, device_id=None) as pipeline:
             jpegs = fn.readers.webdataset(
@@ -83,7 +89,7 @@ def dali(workload: str, setting: str) -> Build:
                 pad_last_batch=True,
                 name="reader",
             )
-            images = fn.decoders.image(jpegs, device="cpu", use_fast_idct=True)
+            images = decode(jpegs, device="cpu", use_fast_idct=True)
             pipeline.set_outputs(fn.resize(images, size=(IMAGE_SIZE, IMAGE_SIZE)))
         pipeline.build()
         for left in range(pipeline.epoch_size("reader"), 0, -IMAGE_BATCH_SIZE):

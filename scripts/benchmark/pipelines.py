@@ -33,6 +33,9 @@ def shardloader(workload: str, setting: str) -> Build:
         if workload == "images":
             stream = stream.decode(image_size=IMAGE_SIZE, num_parallel_calls=loader.AUTOTUNE)
             return stream.batch(IMAGE_BATCH_SIZE)
+        if workload == "crops":
+            image = loader.Image(size=IMAGE_SIZE, crop="random")
+            return stream.decode(image, num_parallel_calls=loader.AUTOTUNE).batch(IMAGE_BATCH_SIZE)
         if workload == "tokens":
             stream = stream.map(maps.tokenizer(urls[0]), batched=True, batch_size=TEXTS_A_CALL)
             return stream.pack(ROW_TOKENS, "input_ids", pad=maps.PAD).batch(TOKEN_BATCH_SIZE)

@@ -55,6 +55,9 @@ RACES = {
         "photos-0[0-5].tar",
         {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
     ),
+    "crops": Race(
+        "JPEGs, random resized crop to 224", "crops", "photos-0[0-5].tar", {"DALI": ("2 threads",)}
+    ),
     "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": _NO_WORKERS + _WORKERS}),
     "jsonl-batches": Race(
         "JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {**_POLARS, "datasets": _NO_WORKERS}
