@@ -49,8 +49,9 @@ def _white(values: Any) -> int:
     """Take the first usual range that holds all the values, since the file names none."""
     low, high, is_float = values.min(), values.max(), values.dtype.kind == "f"
     margin = _OVERSHOOT if is_float else 0
-    for white in (1, 255, 65535) if is_float else (255, 65535):
-        if -margin * white <= low and high <= (1 + margin) * white:
+    whites = (1, 255, 65535) if is_float else (255, min(65535, np.iinfo(values.dtype).max))
+    for white in whites:
+        if -margin * max(high, 1) <= low and high <= (1 + margin) * white:
             return white
     raise NotDamage(
         f"its {values.dtype} values run from {low} to {high}, which is no range of brightness; "

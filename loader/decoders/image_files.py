@@ -30,6 +30,7 @@ _OTHERS = {
     "an SVG drawing": rb"(?:<\?xml.{,400}?)?<svg",
     "a web page": rb"(?i)\s{,400}<(?:!doctype html|html)",
 }
+_UNREAD_SAMPLES = {"JPEG": "such as 12-bit ones", "TIFF": "such as doubles or many bands"}
 _OPTIONAL = {"WEBP": "WebP", "AVIF": "AVIF"}
 _ORIENTATION_TAG = 0x0112
 # By EXIF orientation, this is what takes an upright image back to how it was stored.
@@ -55,7 +56,7 @@ def is_image(data: object) -> bool:
 @contextmanager
 def opened(data: bytes, max_pixels: int) -> Iterator[Any]:
     """Read only the header. The pixels are decoded when they are first used."""
-    pillow = extras.imported("PIL.Image")
+    pillow: Any = extras.imported("PIL.Image")
     # Pillow's own limit is process-wide, and is raised only for one who asks for more.
     if max_pixels > max(MAX_PIXELS, pillow.MAX_IMAGE_PIXELS or math.inf):
         pillow.MAX_IMAGE_PIXELS = max_pixels
@@ -70,8 +71,8 @@ def opened(data: bytes, max_pixels: int) -> Iterator[Any]:
         raise ValueError(too_large) from None
     except pillow.UnidentifiedImageError:
         cause = f"its {format} header is damaged"
-        if format == "TIFF":
-            cause += ", or has samples that Pillow cannot read, such as doubles or many bands"
+        if format in _UNREAD_SAMPLES:
+            cause += f", or it has samples that Pillow cannot read, {_UNREAD_SAMPLES[format]}"
         raise ValueError(f"not an image that can be read: {cause}") from None
     except OSError as error:
         if str(error).endswith("not available"):  # Pillow was built without that codec.

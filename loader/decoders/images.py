@@ -119,7 +119,7 @@ class Image:
                 with image_files.opened(data, max_pixels) as image:
                     if not self.crop or image_files.orientation(image) != 1:
                         return None
-            pixels = file.resized(self._box(file.shape, bits) if self.crop else None, self.size)
+            pixels = file.resized(self._box(file.shape, bits), self.size)
             channels, _, holder = MODES[self.mode]
             if channels == "rgb" and holder != "pil":
                 return pixels

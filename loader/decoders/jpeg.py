@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.decoders import crops, resizing
+from loader.decoders import resizing
 from loader.decoders.crops import Box, Size
 from loader.util import extras
 
@@ -33,14 +33,13 @@ class Jpeg:
     def may_be_turned(self) -> bool:
         return bool(_ORIENTATION.search(self._data, 0, self._segments.get(_SCAN, len(self._data))))
 
-    def resized(self, box: Box | None, size: Size) -> Any:
+    def resized(self, box: Box, size: Size) -> Any:
         """Halve it while the box still covers `size`. Other scales have no SIMD, and are slower."""
-        left, top, right, bottom = box or crops.whole(self.shape)
+        left, top, right, bottom = box
         most = min((bottom - top) // size[0], (right - left) // size[1])
         factor = next((n for n in (8, 4, 2) if n <= most), 1)
         pixels = self._top(bottom + _SPARE_ROWS * factor, factor)
-        edges = [edge / factor for edge in box] if box else crops.whole(pixels.shape[:2])
-        return resizing.bilinear_rgb(pixels, tuple(edges), size)
+        return resizing.bilinear_rgb(pixels, tuple(edge / factor for edge in box), size)
 
     def _top(self, rows: int, factor: int) -> Any:
         """Decode at least these rows. The decoder stops after them if the header has no more."""

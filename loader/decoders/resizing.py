@@ -23,23 +23,31 @@ def _simd() -> Any:
     return cykooz_resizer
 
 
+@cache
+def _bilinear(simd: Any) -> Any:
+    return simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+
+
 def bilinear_rgb(pixels: Any, edges: tuple[float, ...], size: Size) -> Any:
     """Stretch a part of 8-bit RGB pixels, with antialiasing. Its edges may cut through pixels."""
     (left, top, right, bottom), (height, width) = edges, size
     x, y = math.floor(left), math.floor(top)
     pixels = pixels[y : math.ceil(bottom), x : math.ceil(right)]
+    box = left - x, top - y, right - x, bottom - y
     if not (simd := _simd()):
-        pillow, box = extras.imported("PIL.Image"), (left - x, top - y, right - x, bottom - y)
+        pillow = extras.imported("PIL.Image")
         image = pillow.fromarray(pixels).resize((width, height), pillow.Resampling.BILINEAR, box)
         return np.array(image)
-    source = simd.ImageData(*pixels.shape[1::-1], simd.PixelType.U8x3, pixels.tobytes())
+    rows, columns, _ = pixels.shape
+    source = simd.ImageData(columns, rows, simd.PixelType.U8x3, pixels.tobytes())
     target = simd.ImageData(width, height, simd.PixelType.U8x3)
-    options = simd.ResizeOptions(
-        simd.ResizeAlg.convolution(simd.FilterType.bilinear),
-        crop_box=simd.CropBox(left - x, top - y, right - left, bottom - top),
-    )
+    options = _bilinear(simd)
+    if box != (0, 0, columns, rows):
+        options = options.copy()
+        options.crop_box = simd.CropBox(*box[:2], right - left, bottom - top)
     simd.Resizer().resize(source, target, options)
-    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, 3).copy()
+    # A bytearray makes it writable, and unlike NumPy's copy does not hand over the GIL to do so.
+    return np.ndarray((height, width, 3), np.uint8, bytearray(target.get_buffer()))
 
 
 def bilinear_image(image: Any, box: Box, size: Size) -> Any:

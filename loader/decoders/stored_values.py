@@ -14,6 +14,8 @@ _WHITE_IS_ZERO, _IN_PLANES, _UNSIGNED, _SIGNED = 0, 2, 1, 2
 # Of a 16-bit colour Pillow keeps the high byte. Told the other byte order, it keeps the low one.
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB|RGBA|RGBX|CMYK);16([BLN])")
+# libtiff has already put these in the machine's byte order, and Pillow would swap them again.
+_SWAPPED_TWICE = ("I;16BS", "I;32BS", "F;32BF")
 
 
 class Stored:
@@ -50,8 +52,12 @@ class Stored:
 
     @property
     def is_readable(self) -> bool:
-        if self.largest <= 255 or self._image.mode.startswith(("I", "F")):
-            return self._packing.partition(";")[0] not in ("RGBa", "La")
+        """Pillow divides a premultiplied alpha out, and loses one that has a plane to itself."""
+        mode = self._image.mode
+        if self._packing.startswith("RGBa") or (self._is_in_planes and mode in ("LA", "PA")):
+            return False
+        if self.largest <= 255 or mode.startswith(("I", "F")):
+            return True
         if self._image.format == "PPM":
             return bool(self._image.tile[0].codec_name == "ppm")
         is_colour = self._packing == "LA;16B" or _SIXTEEN_BIT_COLOUR.fullmatch(self._packing)
@@ -64,6 +70,8 @@ class Stored:
             raise NotDamage(f"Pillow cannot give the stored values of this {kind} image")
         if image.format == "PPM" and image.tile[0].codec_name == "ppm":
             return self._binary_netpbm()
+        if self._packing in _SWAPPED_TWICE and image.tile[0].codec_name == "libtiff":
+            image.tile = [_repacked(image.tile[0], self._packing.replace("B", "N"))]
         values = np.array(image_files.loaded(image, upright))
         if image.mode == "1":
             return (values.view(np.uint8) > 0).view(np.uint8)
