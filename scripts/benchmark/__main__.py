@@ -16,7 +16,9 @@ from benchmark import (
     fill,
     gap,
     growth,
+    links,
     loopback,
+    media,
     overheads,
     partitions,
     races,
@@ -47,7 +49,10 @@ PARTS: dict[str, Callable[[Bench], bool | None]] = {
     "fill": fill.fill,
     "filters": reading.filtered_bytes,
     "token-files": reading.token_files,
+    "audio": media.audio,
+    "video": media.video,
     "partitions": partitions.partitions,
+    "links": links.links,
     "growth": growth.growth,
 }
 RACES = {name: partial(speed.speed, names=[name]) for name in races.RACES}
