@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from loader.api.stream import Stream
+from loader.decoders.images import Image
 from loader.plan import Stage
 from loader.records import Indices
 from loader.runtime.iterators import chunks_of
@@ -85,8 +86,13 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
+        if self._decode.traits.has_seed:
+            raise ValueError(
+                "a Dataset has no epochs, so a row would get the same random crop or flip each "
+                "time: read it through to_iterable_dataset()"
+            )
         pairs = zip(block.rows(), block.features(), strict=True)
-        return list(map(self._decode.call.function, pairs))
+        return [self._decode.call.function((row, features, 0)) for row, features in pairs]
 
     def __getitem__(self, key: Any) -> Any:
         """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
@@ -130,7 +136,7 @@ class Dataset:
         kept = (verdict for chunk in chunks_of(verdicts._plan) for verdict in chunk.block.rows())
         return self.select(np.flatnonzero(np.fromiter(kept, bool)))
 
-    def decode(self, image: str | None = "rgb8", **options: Any) -> Dataset:
+    def decode(self, image: Image | str | None = "rgb8", **options: Any) -> Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
         return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
 

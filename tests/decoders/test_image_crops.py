@@ -242,6 +242,14 @@ class TestInAStream:
         ranks = [self.cropped(shards).distribute(rank=rank, world_size=2) for rank in range(2)]
         assert len({*ranks[0], *ranks[1]}) == 10
 
+    def test_a_dataset_draws_only_as_a_stream(self, shards):
+        rows = loader.Dataset.from_dict({"png": [row["png"] for row in shards]})
+        assert rows.decode(loader.Image(size=5, crop="center"))[0]["png"].shape == (5, 5, 3)
+        cropped = rows.decode(loader.Image(**RANDOM))
+        assert len({row["png"].tobytes() for row in cropped.to_iterable_dataset()}) == 10
+        with pytest.raises(ValueError, match="to_iterable_dataset"):
+            cropped[0]
+
     def test_threads_change_nothing(self, shards):
         assert list(self.cropped(shards, num_parallel_calls=3)) == list(self.cropped(shards))
 
