@@ -116,8 +116,6 @@ def test_to_iterable_dataset(ten, light_workers):
         ten.to_iterable_dataset(11)
 
 
-def test_decoding_that_needs_epochs_or_drops_rows_is_left_to_streams():
-    rows = loader.Dataset.from_dict({"cls": [b"1"]})
-    for options in ({"on_error": "skip"}, {"image": loader.Image(flip=True)}):
-        with pytest.raises(ValueError, match="to_iterable_dataset"):
-            rows.decode(**options)
+def test_decoding_that_drops_rows_is_left_to_streams():
+    with pytest.raises(ValueError, match="to_iterable_dataset"):
+        loader.Dataset.from_dict({"cls": [b"1"]}).decode(on_error="skip")

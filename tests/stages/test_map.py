@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -178,3 +179,20 @@ def test_results_that_turn_out_large_stay_within_the_budget(read, deterministic)
     for count, _ in enumerate(stream, 1):
         ahead.append(len(made) - max(count, 3000))
     assert len(made) == count == 3200 and max(ahead) < 20
+
+
+def test_inputs_that_turn_out_large_stay_within_the_budget(read):
+    made, ahead = [], []
+
+    def inflate(row):
+        made.append(row)
+        if is_large := int(row["text"]) >= 3000:
+            time.sleep(0.002)  # It takes a slice of time, as making anything large does.
+        return bytes(100_000 if is_large else 1)
+
+    rows = read("a.txt", "".join(f"{n}\n" for n in range(3060)), max_buffer_bytes=1_000_000)
+    for count, _ in enumerate(rows.map(inflate).map(len, num_parallel_calls=2).prefetch(1), 1):
+        if count == 3000:
+            time.sleep(0.15)
+        ahead.append(len(made) - max(count, 3000))
+    assert count == 3060 and max(ahead) < 20
