@@ -30,6 +30,9 @@ def _zstd_decompressor(limit: int) -> Any:
     return zstd.ZstdDecompressor(options=window)
 
 
+_SKIPPABLE = rb"[\x50-\x5f]\x2a\x4d\x18"  # Both zstd and lz4 may begin with such frames.
+
+
 class _Codec(NamedTuple):
     """Its compressors and decompressors have the interfaces of those in the `bz2` module."""
 
@@ -53,7 +56,7 @@ _CODECS = {
         lambda _: _isal_decompressor("DECOMP_ZLIB"),
     ),
     "zstd": _Codec(
-        rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+        rb"\x28\xb5\x2f\xfd|" + _SKIPPABLE,
         ("zst", "zstd", "tzst"),
         _zstd_compressor,
         _zstd_decompressor,
@@ -69,6 +72,12 @@ _CODECS = {
         ("xz", "txz"),
         lambda: import_module("lzma").LZMACompressor(),
         lambda limit: import_module("lzma").LZMADecompressor(memlimit=limit),
+    ),
+    "lz4": _Codec(
+        rb"\x04\x22\x4d\x18|" + _SKIPPABLE,
+        ("lz4",),
+        lambda: import_module("loader.formats.lz4_frames").Compressor(),
+        lambda _: import_module("lz4.frame").LZ4FrameDecompressor(),
     ),
 }
 _BY_SUFFIX = {suffix: name for name, codec in _CODECS.items() for suffix in codec.suffixes}
@@ -99,8 +108,30 @@ def compressor(compression: str | None) -> Any:
     return _CODECS[compression].compressor() if compression else _Stored()
 
 
+def skippable_bytes(head: bytes) -> int:
+    """Return where the skippable frames that begin in `head` end."""
+    at = 0
+    while re.match(_SKIPPABLE, head[at : at + 4]):
+        at += 8 + int.from_bytes(head[at + 4 : at + 8], "little")
+    return at
+
+
 def sniff(head: bytes) -> str:
+    if (at := skippable_bytes(head)) and sniff(head[at : at + MAGIC_BYTES]) == "lz4":
+        return "lz4"
     return next((name for name, codec in _CODECS.items() if re.match(codec.magic, head)), NONE)
+
+
+def compression_of(head: bytes, named: str | None, is_plain: bool) -> str:
+    """Believe the bytes over the name, since a download may inflate a file and keep its name.
+
+    Bytes that are neither compressed nor in the format are damage to what the name says.
+    """
+    if named and (len(head) < MAGIC_BYTES or re.match(_CODECS[named].magic, head)):
+        return named
+    if is_plain:
+        return NONE
+    return found if (found := sniff(head)) != NONE else named or NONE
 
 
 class Damaged(Exception):
@@ -153,7 +184,7 @@ class Inflater:
                 cause = f"{self._name} would hold more than max_buffer_bytes of its output: {error}"
             raise Damaged(cause, self._fragment_start) from None
         if self._member.eof:
-            self._input, self._member = self._member.unused_data, None
+            self._input, self._member = self._member.unused_data or b"", None
         else:
             self.hungry = self._member.needs_input and len(output) < max_bytes
         return output

@@ -6,15 +6,26 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from loader.errors import FetchError, FormatError
-from loader.formats.compression import MAGIC_BYTES, NONE, Damaged, Inflater, sniff
+from loader.formats.compression import (
+    MAGIC_BYTES,
+    NONE,
+    Damaged,
+    Inflater,
+    compression_of,
+    skippable_bytes,
+    sniff,
+    split_suffix,
+)
 from loader.formats.parser import LFS_POINTER, refuse_a_pointer
 from loader.stores.base import Bytes, ShardFile
 from loader.stores.window import Window
 from loader.util.tasks import TimedThreads
 
 HEAD_BYTES = 512  # enough for any format to recognise itself
+_MOST_SKIPPED = 1 << 20  # in search of a frame that tells lz4 from zstd
 _WORTH_A_THREAD = 16 << 10
 _INPUT_BYTES = 256 << 10
+_LONGEST_HEADER = 20  # A decompressor has refused a wrong magic number by this byte.
 _MARK = "shardloader.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
@@ -53,20 +64,21 @@ class Content:
 
     async def _peeked(self, stored: Bytes) -> Bytes:
         """Refuse a pointer and find the compression. Return all of `stored`, its error included."""
-        head, failure = b"", None
+        head, failure, named = b"", None, split_suffix(self._file.address.path)[1]
         try:
             async for fragment in stored:
                 head += fragment
                 if LFS_POINTER.startswith(head):
                     continue  # A pointer must be found before any of it can pass for a record.
-                enough = MAGIC_BYTES if sniff(head) == NONE else HEAD_BYTES
+                enough = MAGIC_BYTES if sniff(head) == (named or NONE) else HEAD_BYTES
+                enough += min(skippable_bytes(head), _MOST_SKIPPED)
                 if self.compression or len(head) >= enough:
                     break
         except FetchError as error:
             failure = error
         refuse_a_pointer(head, self._file.address.name)
         if not self.compression:
-            self.compression = NONE if self._is_plain(head[:HEAD_BYTES]) else sniff(head)
+            self.compression = compression_of(head, named, self._is_plain(head[:HEAD_BYTES]))
         return _chained(head, failure, stored)
 
     async def _decompressed(self, stored: Bytes, start: int) -> Bytes:
@@ -87,8 +99,10 @@ class Content:
                 return
             except Damaged as damage:
                 if careful_from is not None or damage.offset == self._file.size:
-                    position = f"byte {damage.offset}"
-                    raise FormatError(str(damage), self._file.address.name, position) from None
+                    cause, position = str(damage), f"byte {damage.offset}"
+                    if damage.offset < _LONGEST_HEADER and damage.offset != self._file.size:
+                        cause += "; if the file is not compressed, pass compression='none'"
+                    raise FormatError(cause, self._file.address.name, position) from None
                 stored, careful_from, start = self._file.read(0), damage.offset, max(start, offset)
 
     async def _inflate(self, stored: Bytes, careful_from: int | None) -> Bytes:

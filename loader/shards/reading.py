@@ -74,6 +74,6 @@ class Reading:
         return self.compression or split_suffix(self.file.address.path)[1]
 
     def content(self, found_before: str | None, is_plain: Callable[[bytes], bool]) -> Content:
-        compression = found_before or self.named_compression
+        compression = found_before or self.compression
         encoding = self.options.encoding if FORMATS[self.format].is_text else None
         return Content(self.file, compression, is_plain, self.threads, self.window, encoding)
