@@ -16,6 +16,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 import google_crc32c
+import lz4.frame
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,6 +29,7 @@ COMPRESS = {
     "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
     "bz2": bz2.compress,
     "xz": lzma.compress,
+    "lz4": lambda data: lz4.frame.compress(data, content_checksum=True),
 }
 KINDS = ["tar", "jsonl", "csv", "tsv", "txt", "tfrecord", "parquet"]
 SEEDS = int(os.environ.get("SEEDS", 1))  # multiplies those of the largest property tests

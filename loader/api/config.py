@@ -133,11 +133,11 @@ def _value(key: str, value: Any) -> Any:
         return {name: _decoder(each) for name, each in value.items()}
     if key in _MEDIA and isinstance(value, dict):
         return _MEDIA[key](**value)
-    if key == "image" and value is False:  # TOML has no None.
+    if key in ("image", "quotechar") and value is False:  # TOML has no None.
         return None
     if key == "format" and isinstance(value, dict):
         return Tokens(**value)
-    if key in _FUNCTIONS:
+    if key in _FUNCTIONS or (key == "format" and ":" in str(value)):
         return _function(key, value)
     return AUTOTUNE if value == "AUTOTUNE" else value
 

@@ -2,12 +2,13 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from loader.api.stream import Stream
 from loader.formats import NAMED_FORMATS, csv_types
-from loader.formats.compression import COMPRESSIONS
+from loader.formats.compression import COMPRESSIONS, NONE
+from loader.formats.custom import Custom
 from loader.formats.filters import Filters
 from loader.formats.parser import FormatOptions, FormatSpec
 from loader.shards.listing import MAX_BRACE_EXPANSION
@@ -24,7 +25,7 @@ _Url = str | os.PathLike[str] | Address
 def read(
     urls: _Url | Iterable[_Url],
     *,
-    format: str | FormatSpec | None = None,
+    format: str | FormatSpec | Callable[[Any], Iterable[Any]] | None = None,
     compression: str | None = None,
     columns: Iterable[str] | None = None,
     filters: Sequence[Sequence[Any]] | None = None,
@@ -53,6 +54,9 @@ def read(
     encoding: str | None = None,
     skip_rows: int | None = None,
     decimal: str | None = None,
+    column_names: Iterable[str] | None = None,
+    skipinitialspace: bool | None = None,
+    field: str | None = None,
     key_ends_at: str = "first",
     max_nesting: int = 500,
     max_brace_expansion: int = MAX_BRACE_EXPANSION,
@@ -62,6 +66,16 @@ def read(
     docs/reading.md describes the options.
     """
     arguments.flag_or_default("deterministic", deterministic)
+    arguments.flag_or_default("skipinitialspace", skipinitialspace)
+    if not isinstance(field, str | None):
+        raise TypeError(f"field must be one key, as a string, not {field!r}")
+    if callable(format):
+        if compression not in (None, NONE) or encoding:
+            raise ValueError(
+                "a function as format gets the bytes as they are stored, so compression and "
+                "encoding do not apply; wrap its file, as with gzip.open or io.TextIOWrapper"
+            )
+        format = Custom(format)
     format_options = FormatOptions(
         columns=_columns(columns),
         max_record_bytes=arguments.integer("max_record_bytes", max_record_bytes),
@@ -71,6 +85,9 @@ def read(
         encoding=_encoding(encoding),
         skip_rows=None if skip_rows is None else arguments.integer("skip_rows", skip_rows, 0),
         decimal=None if decimal is None else arguments.choice("decimal", decimal, (".", ",")),
+        column_names=_column_names(column_names),
+        skipinitialspace=skipinitialspace,
+        field=field,
         key_ends_at=arguments.choice("key_ends_at", key_ends_at, ("first", "last")),
         max_nesting=arguments.integer("max_nesting", max_nesting),
         skips_damage=arguments.skips(on_error),
@@ -153,6 +170,17 @@ def _format_name(format: str | FormatSpec | None) -> str | None:
 
 def _columns(names: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(dict.fromkeys(arguments.field_names("columns", names)))
+
+
+def _column_names(given: Iterable[str] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, set | frozenset):
+        raise TypeError("column_names must be in the order of the columns, which a set has not")
+    names = arguments.field_names("column_names", given)
+    if len(set(names)) < len(names) or not all(names):
+        raise ValueError(f"column_names must differ and not be empty: {list(names)}")
+    return names
 
 
 def _encoding(name: str | None) -> str | None:

@@ -25,6 +25,7 @@ class Format(NamedTuple):
     needs_spec: bool = False  # a `FormatSpec` chooses it, and never a name
     usual_extensions: tuple[str, ...] = ()  # pick its files from a folder, once it is chosen
     endings: tuple[str, ...] = ()  # of names that announce it with no dot before them
+    own_options: tuple[str, ...] = ()  # Another format refuses these, lest they be lost in silence.
     is_text: bool = False
     is_arrow: bool = False  # its blocks are Arrow's batches
     is_whole_file: bool = False  # a file is one record, which a metadata file may describe
@@ -46,8 +47,8 @@ FORMATS = {
         holds_examples=True,
     ),
     "jsonl": Format(("jsonl", "ndjson", "jsonlines"), JsonLinesParser, is_text=True, priority=1),
-    "json": Format(("json",), JsonParser, is_text=True, counts_as="jsonl"),
-    "csv": Format(("csv", "tsv"), CsvParser, is_text=True),
+    "json": Format(("json",), JsonParser, own_options=("field",), is_text=True, counts_as="jsonl"),
+    "csv": Format(("csv", "tsv"), CsvParser, own_options=("column_names",), is_text=True),
     "text": Format(("txt", "text"), TextParser, is_text=True),
     "files": Format((), WholeFileParser, is_whole_file=True, only_if_alone=True),
     "parquet": Format(
@@ -72,6 +73,7 @@ FORMATS = {
         usual_extensions=("bin", "npy"),
         has_even_records=True,
     ),
+    "custom": Format((), reader="custom_reader:read_custom", needs_spec=True),
 }
 NAMED_FORMATS = [name for name, format in FORMATS.items() if not format.needs_spec]
 MEDIA_FORMAT, PIPE_FORMAT = "files", "webdataset"  # unless the user names another

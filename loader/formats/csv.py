@@ -18,7 +18,6 @@ from loader.formats.parser import LONG_RECORD, FormatOptions
 SAMPLE_ROWS = 1000
 _LARGEST_C_LONG = 2**31 - 1
 _OPEN_QUOTE = "the file ends inside a quoted field"
-_QUOTE_ADVICE = "if quotes are ordinary text here, pass quotechar=None"
 
 
 class _Row(NamedTuple):
@@ -37,14 +36,19 @@ class _Column(NamedTuple):
 
 
 def _split(
-    lines: list[str], first: int, delimiter: str, quotechar: str | None
+    lines: list[str], first: int, delimiter: str, options: FormatOptions
 ) -> Iterator[tuple[int, int, list[str] | str]]:
     """Yield each row's lines, and its cells or fault. A faulty row loses only its first line."""
-    quoting: Final = csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE
+    quoting: Final = csv.QUOTE_MINIMAL if options.quotechar else csv.QUOTE_NONE
     while (start := first) < len(lines):
         rest = map(lines.__getitem__, range(start, len(lines)))
         rows = csv.reader(
-            rest, delimiter=delimiter, quotechar=quotechar, quoting=quoting, strict=True
+            rest,
+            delimiter=delimiter,
+            quotechar=options.quotechar,
+            quoting=quoting,
+            skipinitialspace=bool(options.skipinitialspace),
+            strict=True,
         )
         try:
             for cells in rows:
@@ -72,6 +76,7 @@ class CsvParser(LineParser):
         self._sample: list[_Row] = []
         self._columns: list[_Column] = []
         self._wide_rows: list[FormatError] = []  # skipped, among the first
+        self._trusts_quotes = False  # until the first row of several lines has been looked at
 
     @property
     def needs_head(self) -> bool:
@@ -90,7 +95,7 @@ class CsvParser(LineParser):
                 self._settle_types()
             raise
         if final and not self.again:
-            if not self._header:
+            if not (self._header or self.options.column_names):
                 raise self.error("the file is empty: a CSV file needs a header row", 0)
             self._settle_types()
         return used
@@ -100,7 +105,8 @@ class CsvParser(LineParser):
         marks = f"{self._delimiter}{self.options.quotechar}"
         if not (self._header and self._delimiter and marks.isascii()) or self.is_in_a_skipped_line:
             return None
-        cutter, at = RowCutter(self._delimiter, self.options.quotechar), 0
+        skips_spaces = bool(self.options.skipinitialspace)
+        cutter, at = RowCutter(self._delimiter, self.options.quotechar, skips_spaces), 0
         while at < len(data) and (found := cutter.find(data, at)):
             if (end := found[-1].end()) - at > self.options.max_record_bytes:
                 break
@@ -129,10 +135,13 @@ class CsvParser(LineParser):
             header = next((line for line in lines[title:] if line.strip()), None)
             if header is None:
                 return len(lines)
-            self._delimiter = doubts.sniff_delimiter(header.decode(errors="replace"))
+            text, names = header.decode(errors="replace"), self.options.column_names
+            self._delimiter = (
+                doubts.delimiter_for(text, len(names)) if names else doubts.sniff_delimiter(text)
+            )
         texts, misread = self._decoded(lines, offsets)
         limit = self.options.max_record_bytes
-        for first, stop, cells in _split(texts, title, self._delimiter, self.options.quotechar):
+        for first, stop, cells in _split(texts, title, self._delimiter, self.options):
             start, end, line = offsets[first], offsets[stop], self.number + first + 1
             if end - start > limit:
                 size = offsets[bisect_right(offsets, start + limit)] - start
@@ -142,7 +151,7 @@ class CsvParser(LineParser):
             if misread and (errors := [misread[i] for i in range(first, stop) if i in misread]):
                 self._damaged_row(errors[0])
             elif isinstance(cells, str):
-                self._damaged_row(self.error(f"{cells}; {_QUOTE_ADVICE}", start, line))
+                self._damaged_row(self.error(f"{cells}; {doubts.QUOTE_ADVICE}", start, line))
             elif any(cells) or len(cells) == 1:  # spreadsheets save an empty row as ",,,"
                 self._add(_Row(cells, start, line, end, self.number + stop))
         return len(lines)
@@ -161,19 +170,22 @@ class CsvParser(LineParser):
         return texts, misread
 
     def _damaged_row(self, error: FormatError) -> None:
-        if not self._header:
+        if not (self._header or self.options.column_names):
             raise error
         self.damaged(error)
 
     def _add(self, row: _Row) -> None:
         if not self._header:
             self._read_header(row)
-        elif len(row.cells) != self._width:
+            if not self.options.column_names:
+                return
+        if len(row.cells) != self._width:
             if "".join(row.cells).strip():
+                names = "column_names" if self.options.column_names else "the header"
                 cause = (
-                    f"the row has {len(row.cells)} fields but the header has {self._width}; the "
+                    f"the row has {len(row.cells)} fields but {names} has {self._width}; the "
                     f"delimiter was taken to be {self._delimiter!r} (set it with delimiter=); "
-                    f"{doubts.TITLE_ADVICE}"
+                    f"{doubts.QUOTE_ADVICE if row.last_line > row.line else doubts.TITLE_ADVICE}"
                 )
                 self.damaged(error := self.error(cause, row.offset, row.line))
                 if len(row.cells) > self._width and not self._columns:
@@ -194,10 +206,17 @@ class CsvParser(LineParser):
                 self._settle_types()
 
     def _read_header(self, row: _Row) -> None:
-        header = list(row.cells)
-        if "\0" in "".join(header):
+        if any("\0" in cell for cell in row.cells):
             cause = "the header has NUL characters; for UTF-16, pass encoding='utf-16-le'"
             raise self.error(cause, row.offset, row.line)
+        if names := self.options.column_names:
+            if tuple(row.cells) == names:
+                cause = "the first row repeats column_names; if it is a header, pass skip_rows=1"
+                self.doubt("header", cause, row.offset, row.line)
+            row = row._replace(cells=list(names))
+        else:
+            self._doubt_spaces([row])
+        header = list(row.cells)
         # Spreadsheets save columns that were once used. A title has such cells beside it too.
         if self.options.skip_rows is None or header.count("") > 1:
             while len(header) > 1 and not header[-1]:
@@ -207,7 +226,8 @@ class CsvParser(LineParser):
             if counts[name] != 1:
                 problem = "more than one column" if counts[name] else "no column"
                 cause = f"{problem} is named {name!r}; the header is {reprlib.repr(row.cells)}"
-                error = self.error(f"{cause}; {doubts.TITLE_ADVICE}", row.offset, row.line)
+                advice = "" if names else f"; {doubts.NAMES_ADVICE}; {doubts.TITLE_ADVICE}"
+                error = self.error(cause + advice, row.offset, row.line)
                 raise error if counts[name] else error.unskippable()
         self._header, self._width, self._header_row = header, len(row.cells), row
 
@@ -223,11 +243,54 @@ class CsvParser(LineParser):
             kind = declared or csv_types.infer(cells, self.options.decimal)
             if kind == "str" and not declared:
                 self._refuse_doubts(name, cells)
+            if sample and not declared:
+                self._compare_with_other_shards(name, kind)
             convert = csv_types.converter(kind, self.options.decimal, declared=bool(declared))
             columns.append(_Column(name, places[name], kind, convert))
         self._columns = columns
+        if self.options.column_names:
+            self._doubt_spaces(sample)
+        elif self.options.skip_rows is None and not (self.options.columns or self.options.types):
+            kinds = {column.name: column.kind for column in columns}
+            if cause := doubts.header_of_data(kinds, self.options.decimal):
+                self.doubt("header", cause, self._header_row.offset, self._header_row.line)
         for row in sample:
             self._emit(row)
+
+    def _doubt_spaces(self, rows: list[_Row]) -> None:
+        cause = doubts.spaces_after_delimiters([row.cells for row in rows])
+        if cause and self.options.skipinitialspace is None:
+            self.doubt("spaces", cause, rows[0].offset, rows[0].line)
+
+    def _compare_with_other_shards(self, name: str, kind: str) -> None:
+        other, shard = self.options.types_seen.setdefault(name, (kind, self.shard))
+        if shard == self.shard:
+            self.options.types_seen[name] = kind, shard
+        elif other != kind and {other, kind} != {"int", "float"}:
+            cause = (
+                f"column {name!r} is read as {kind} here, but as {other} in {shard}; to give it "
+                f"one type, pass types=, such as {{{name!r}: str}}"
+            )
+            self.doubt(("type", name), cause, self._header_row.offset, self._header_row.line)
+
+    def _doubt_quotes(self, row: _Row) -> None:
+        """One such row settles it: a file with real line breaks in its cells quotes properly."""
+        assert self._delimiter
+        self._trusts_quotes = True
+        if doubts.has_swallowed_rows(row.cells, self._delimiter, self._fits):
+            cause = (
+                f"quotes join lines {row.line} to {row.last_line} into one row, though each of "
+                f"them looks like a row; {doubts.QUOTE_ADVICE}"
+            )
+            self.doubt(("quotes", self.shard), cause, row.offset, row.line)
+
+    def _fits(self, cells: list[str]) -> bool:
+        try:
+            for column in self._columns:
+                column.convert(cells[column.place])
+        except ValueError:
+            return False
+        return True
 
     def _refuse_a_title(self) -> None:
         """Raise if most rows are too wide: the header is at fault, and skipping would lose all."""
@@ -243,7 +306,9 @@ class CsvParser(LineParser):
             raise self.error(cause, self._header_row.offset, self._header_row.line).unskippable()
 
     def _emit(self, row: _Row) -> None:
-        record, cells = {}, row.cells
+        record, cells, last_line = {}, row.cells, row.last_line
+        if last_line != row.line and not self._trusts_quotes:
+            self._doubt_quotes(row)
         for name, place, kind, convert in self._columns:
             try:
                 record[name] = convert(cells[place])
@@ -257,4 +322,4 @@ class CsvParser(LineParser):
                 return self.damaged(self.error(cause, row.offset, row.line))
         self.out.records.append(record)
         self.out.ends.append(row.end)
-        self.out.numbers.append(row.last_line)
+        self.out.numbers.append(last_line)

@@ -9,13 +9,15 @@ _STEPS, _SHORTEST_STEP = 32, 1 << 16
 class RowCutter:
     """It takes only sound rows, and leaves it to the `csv` module to say what is wrong."""
 
-    def __init__(self, delimiter: str, quotechar: str | None) -> None:
+    def __init__(self, delimiter: str, quotechar: str | None, skips_spaces: bool) -> None:
         self._delimiter, self._quote = delimiter.encode(), (quotechar or "").encode()
         d, q = re.escape(self._delimiter), re.escape(self._quote)
         cell = rb"(?P<plain>[^%b\r\n]*+)" % d
         if q:
             quoted = rb"%b(?P<quoted>[^%b]*+(?:%b%b[^%b]*+)*+)(?P<closed>%b)?+" % ((q,) * 6)
             cell = rb"(?:%b|(?!%b)%b)" % (quoted, q, cell)
+        if skips_spaces:
+            cell = rb" *+" + cell
         self._cell = re.compile(cell + rb"(?P<end>%b|\r\n?|\n|\Z)" % d).match
 
     def find(self, data: bytes, at: int) -> list[re.Match[bytes]]:

@@ -179,6 +179,8 @@ class JsonLinesParser(LineParser):
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             if number == 1 and line.startswith(b"["):
                 cause += "; if the file is one array, pass format='json'"
+            elif number == 1 and line.strip() == b"{":
+                cause += "; if an object takes several lines, pass format='json'"
             elif not line.endswith((b"\n", b"\r")):
                 cause += "; the file ends here, so it may be cut"
         except RecursionError:

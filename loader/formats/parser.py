@@ -1,10 +1,11 @@
 """What the streaming parsers share: a buffer, the records found in it, and where each ends."""
 
+import dataclasses
 import io
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from loader.errors import FormatError
@@ -37,7 +38,7 @@ class FormatOptions:
     max_record_bytes: int = 512 << 20
     delimiter: str | None = None
     quotechar: str | None = '"'
-    types: Mapping[str, str] = field(default_factory=dict)
+    types: Mapping[str, str] = dataclasses.field(default_factory=dict)
     encoding: str | None = None
     skip_rows: int | None = None
     decimal: str | None = None
@@ -46,6 +47,13 @@ class FormatOptions:
     skips_damage: bool = False
     spec: FormatSpec | None = None
     filters: Filters | None = None
+    column_names: tuple[str, ...] | None = None
+    skipinitialspace: bool | None = None
+    field: str | None = None
+    # Each CSV column's type, and the first shard to show it. The shards of a `read` share this.
+    types_seen: dict[str, tuple[str, str]] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     def of_sample(self, sample: dict[str, Any]) -> dict[str, Any]:
         """Keep its key, its URL, and those of `columns` that it has."""
@@ -59,7 +67,10 @@ class FormatOptions:
     def signature(self) -> list[Any]:
         """List those that move the records' ends."""
         settings = [self.encoding, self.skip_rows, self.key_ends_at]
-        return [] if settings == [None, None, "first"] else settings
+        named = {"column_names": self.column_names, "field": self.field}
+        given: list[Any] = [[name, value] for name, value in named.items() if value is not None]
+        given += ["skipinitialspace"] * bool(self.skipinitialspace)
+        return [*([] if settings == [None, None, "first"] else settings), *given]
 
 
 class Parsed(NamedTuple):
@@ -94,6 +105,7 @@ class Parser(ABC):
         self.counts_from_the_start = True
         self.out = Parsed.empty()
         self.skipped: list[FormatError] = []
+        self.doubts: dict[Hashable, str] = {}  # An iteration warns once for each key.
         self.again = False  # set by `parse` when it stops before what it cannot use yet
         self.jump(0, 0)
 
@@ -173,6 +185,10 @@ class Parser(ABC):
         if not self.options.skips_damage:
             raise error from None
         self.skipped.append(error.with_traceback(None))
+
+    def doubt(self, subject: Hashable, cause: str, offset: int, number: int) -> None:
+        """Note that the file can also be read in another way, which `cause` names."""
+        self.doubts.setdefault(subject, str(self.error(cause, offset, number)))
 
     def error(self, cause: str, offset: int, number: int | None = None) -> FormatError:
         position = f"{'decompressed ' if self.compressed else ''}byte {offset}"

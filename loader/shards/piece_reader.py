@@ -34,6 +34,8 @@ async def read_piece(
     if (filters := reading.options.filters) and filters.keeps_nothing:
         return
     format, read = FORMATS[reading.format], partial(reader_of(reading.format), reading)
+    if not format.is_whole_file:  # Their options are for the metadata.
+        _refuse_options_of_others(reading)
     try:
         if format.has_row_groups:
             chunks = read(cuts, start)
@@ -59,6 +61,16 @@ async def read_piece(
         if not (reading.options.skips_damage and error.skippable):
             raise
         reading.tally.skip(error, what="the rest of a damaged shard")
+
+
+def _refuse_options_of_others(reading: Reading) -> None:
+    for name, format in FORMATS.items():
+        for option in format.own_options:
+            if name != reading.format and getattr(reading.options, option) is not None:
+                cause = (
+                    f"{option}= applies to format={name!r}, and this is read as {reading.format}"
+                )
+                raise FormatError(cause, reading.file.address.name).unskippable()
 
 
 async def _has_a_size(reading: Reading) -> bool:

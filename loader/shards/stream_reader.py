@@ -1,6 +1,7 @@
 """Reading a shard from front to back. A position is [version, compression, offset, number]."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from time import perf_counter
@@ -43,6 +44,10 @@ async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: i
             for damage in parser.skipped:
                 reading.tally.skip(damage)
             parser.skipped.clear()
+            for subject, message in parser.doubts.items():
+                if reading.tally.is_first(("doubt", subject)):
+                    warnings.warn(message, stacklevel=1)
+            parser.doubts.clear()
             if block:
                 label, shown = f"{parser.shard}, {parser.unit}", numbers
                 if not parser.counts_from_the_start:

@@ -207,9 +207,9 @@ class TestLines:
         records = read("a.txt", "\ufeff a \r\n\nb\u2028c\rlast")
         assert [record["text"] for record in records] == [" a ", "", "b\u2028c", "last"]
 
-    def test_a_json_file_of_one_indented_object_says_what_it_should_be(self, read):
+    def test_a_json_file_of_something_else_says_what_it_should_be(self, read):
         with pytest.raises(loader.FormatError, match="one array, or one JSON object on each line"):
-            list(read("a.json", '{\n  "data": [{"a": 1}, {"a": 2}]\n}'))
+            list(read("a.json", '"text"'))
 
 
 class TestCsv:
