@@ -187,6 +187,8 @@ class CsvParser(LineParser):
                     f"delimiter was taken to be {self._delimiter!r} (set it with delimiter=); "
                     f"{doubts.QUOTE_ADVICE if row.last_line > row.line else doubts.TITLE_ADVICE}"
                 )
+                if spaces := self._spaces([row]):
+                    cause += f"; {spaces}"
                 self.damaged(error := self.error(cause, row.offset, row.line))
                 if len(row.cells) > self._width and not self._columns:
                     self._wide_rows.append(error)
@@ -214,8 +216,6 @@ class CsvParser(LineParser):
                 cause = "the first row repeats column_names; if it is a header, pass skip_rows=1"
                 self.doubt("header", cause, row.offset, row.line)
             row = row._replace(cells=list(names))
-        else:
-            self._doubt_spaces([row])
         header = list(row.cells)
         # Spreadsheets save columns that were once used. A title has such cells beside it too.
         if self.options.skip_rows is None or header.count("") > 1:
@@ -227,6 +227,8 @@ class CsvParser(LineParser):
                 problem = "more than one column" if counts[name] else "no column"
                 cause = f"{problem} is named {name!r}; the header is {reprlib.repr(row.cells)}"
                 advice = "" if names else f"; {doubts.NAMES_ADVICE}; {doubts.TITLE_ADVICE}"
+                if spaces := self._spaces([row]):
+                    advice += f"; {spaces}"
                 error = self.error(cause + advice, row.offset, row.line)
                 raise error if counts[name] else error.unskippable()
         self._header, self._width, self._header_row = header, len(row.cells), row
@@ -248,19 +250,21 @@ class CsvParser(LineParser):
             convert = csv_types.converter(kind, self.options.decimal, declared=bool(declared))
             columns.append(_Column(name, places[name], kind, convert))
         self._columns = columns
-        if self.options.column_names:
-            self._doubt_spaces(sample)
-        elif self.options.skip_rows is None and not (self.options.columns or self.options.types):
+        names = self.options.column_names
+        rows = sample if names else [self._header_row]
+        if sample and (cause := self._spaces(rows)):
+            self.doubt("spaces", cause, rows[0].offset, rows[0].line)
+        is_known = names or self.options.columns or self.options.types
+        if self.options.skip_rows is None and not is_known:
             kinds = {column.name: column.kind for column in columns}
             if cause := doubts.header_of_data(kinds, self.options.decimal):
                 self.doubt("header", cause, self._header_row.offset, self._header_row.line)
         for row in sample:
             self._emit(row)
 
-    def _doubt_spaces(self, rows: list[_Row]) -> None:
-        cause = doubts.spaces_after_delimiters([row.cells for row in rows])
-        if cause and self.options.skipinitialspace is None:
-            self.doubt("spaces", cause, rows[0].offset, rows[0].line)
+    def _spaces(self, rows: list[_Row]) -> str | None:
+        is_open = self.options.skipinitialspace is None
+        return doubts.spaces_after_delimiters([row.cells for row in rows]) if is_open else None
 
     def _compare_with_other_shards(self, name: str, kind: str) -> None:
         other, shard = self.options.types_seen.setdefault(name, (kind, self.shard))

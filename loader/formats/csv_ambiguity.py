@@ -37,7 +37,7 @@ def spaces_after_delimiters(rows: Sequence[Sequence[str]]) -> str | None:
     if not cells or not all(cell.startswith(" ") for cell in cells):
         return None
     return (
-        f"a space follows each delimiter, and is kept, as in {reprlib.repr(cells[0])}; pass "
+        f"a space follows each delimiter, as in {reprlib.repr(cells[0])}; pass "
         "skipinitialspace=True to drop such spaces, or False to keep them"
     )
 
@@ -74,7 +74,8 @@ def has_swallowed_rows(cells: list[str], delimiter: str, fits: Callable[[list[st
         if len(before) + cell.count(delimiter, *line.span()) + 1 + len(after) != len(cells):
             return False
         row = [*before, *line[1].split(delimiter), *after]
-        if line.start(1) and not (row[0] and fits(row)):  # A tab that comes first indents.
+        # A tab that comes first indents, and a comma that comes last is punctuation.
+        if sum(map(bool, row)) < 2 or (line.start(1) and not (row[0] and fits(row))):
             return False
     return True
 

@@ -51,6 +51,9 @@ def test_a_space_after_each_comma(read, monkeypatch, long_record):
         assert list(read("a.csv", "id, name\n1, x\n")) == [{"id": 1, " name": " x"}]
     with pytest.warns(UserWarning, match="skipinitialspace"):
         list(read("a.csv", "1, x\n", column_names=["id", "name"]))
+    for options in [{}, {"columns": ["name"]}]:
+        with pytest.raises(loader.FormatError, match="skipinitialspace=True"):
+            list(read("a.csv", 'id, name\n1, "x, y"\n', **options))
     assert list(read("a.csv", "a, b\n1, x", skipinitialspace=False)) == [{"a": 1, " b": " x"}]
     rows = read("a.csv", 'id, name\n1, "x, y"\n2,  z\n', skipinitialspace=True)
     assert list(rows) == [{"id": 1, "name": "x, y"}, {"id": 2, "name": "z"}]
