@@ -2,35 +2,43 @@
 
 import os
 import re
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from loader.api.dataset import Dataset
+from loader.api.joining import concat
 from loader.api.sources import read
+from loader.api.split_slices import Part, parts_of
 from loader.api.stream import Stream
 from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats import MEDIA_FORMAT
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import is_metadata, list_shards
+from loader.shards.listing import Shard, list_shards, warn
 from loader.shards.media_folders import classes_of
+from loader.shards.sorting import LayoutError, not_reading
 from loader.shards.source import Files
 from loader.stores import Stores, hub_urls
-from loader.stores.base import Address, StoreOptions
+from loader.stores.base import StoreOptions
 
 _FOLDER_BUILDERS = {"imagefolder": "Image", "audiofolder": "Audio", "videofolder": "Video"}
 _BUILDERS = ("arrow", "csv", "json", "parquet", "text", "webdataset", *_FOLDER_BUILDERS)
-_ACCESS_OPTIONS = ("read_timeout", "retries", "headers", "token", "anonymous")
-_MOST_CARD_BYTES = 16 << 20
+_ACCESS_OPTIONS = ("read_timeout", "retries", "headers", "token", "anonymous", "storage_options")
 
-_Splits = dict[str, list[Any]]
+
+@dataclass
+class _Found:
+    paths: Mapping[str, list[str]]  # by split, where they have been listed
+    files: Callable[[list[str]], Files]  # of some splits, one after another
 
 
 def load_dataset(
     path: str,
     name: str | None = None,
     *,
-    split: str | None = None,
+    split: str | list[str] | None = None,
     data_files: Any = None,
     revision: str | None = None,
     token: str | bool | None = None,
@@ -42,47 +50,58 @@ def load_dataset(
     """Load a Hub data set (`"owner/name"`), or files in the format that `path` names.
 
     Return a `Stream` with `streaming`, and else a `Dataset`, which is built in `cache_dir`.
-    Without `split`, return a dict of them. Further options are those of `read`.
+    `split` may join and slice splits, as `"train[:10%]+test"` does. Without it, return a dict of
+    all splits. Further options are those of `read`.
     """
-    from loader.shards import layout
-
     options["token"] = token
     access = StoreOptions.of(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
     folder = None if data_dir is None else os.fsdecode(data_dir)
+    if path in _BUILDERS:
+        options["format"] = MEDIA_FORMAT if path in _FOLDER_BUILDERS else path
     if path not in _BUILDERS:
-        repository = _repository(path, revision)
-        splits = _hub_splits(repository, name, data_files, folder, split, access, options)
+        found = _on_the_hub(_repository(path, revision), name, data_files, folder, access, options)
     elif data_files is not None:
         if folder is not None:
             raise ValueError("pass data_files or data_dir, not both")
-        splits = layout.patterns_by_split(data_files)
+        found = _named(data_files, options)
     elif folder is not None:
-        splits = wait_for(lambda: _folder_splits(folder, path, access))
+        found = wait_for(lambda: _in_a_folder(folder, path, access, options))
     else:
         raise ValueError(f"load_dataset({path!r}) needs data_files or data_dir")
-    if path in _BUILDERS:
-        options["format"] = MEDIA_FORMAT if path in _FOLDER_BUILDERS else path
-    loaded = {}
-    for key, urls in _only(split, splits).items():
-        files = _with_classes(cast(Files, read(urls, **options)._plan), splits)
-        loaded[key] = Stream(files) if streaming else _built(files, cache_dir, key)
-    return loaded if split is None else loaded[str(split)]
+    # The labels are numbered alike in all splits, even if one lacks a class.
+    classes = {c for paths in found.paths.values() for c in classes_of(filter(media_kind, paths))}
 
+    def whole(names: list[str]) -> Any:
+        files = found.files(names)
+        if classes and files.classes is None:
+            files = replace(files, classes=sorted(classes))
+        return Stream(files) if streaming else _built(files, cache_dir, "+".join(names))
 
-def _only(split: str | None, splits: _Splits) -> _Splits:
+    def load(text: object) -> Any:
+        parts = parts_of(str(text), found.paths)
+        if all(part.is_whole for part in parts):
+            return whole([part.split for part in parts])
+        return _joined([_sliced(whole([part.split]), part) for part in parts])
+
     if split is None:
-        return splits
-    if str(split) not in splits:
-        hint = "; for a part of one, use take and skip" if "[" in str(split) else ""
-        raise ValueError(f"there is no split {split!r}; choose from {', '.join(splits)}{hint}")
-    return {str(split): splits[str(split)]}
+        return {key: load(key) for key in found.paths}
+    return [*map(load, split)] if isinstance(split, list | tuple) else load(split)
 
 
-def _with_classes(files: Files, splits: _Splits) -> Files:
-    """Number the labels alike in all splits, even if one lacks a class."""
-    listed = ([url.path for url in urls if isinstance(url, Address)] for urls in splits.values())
-    classes = {name for paths in listed for name in classes_of(filter(media_kind, paths))}
-    return replace(files, classes=sorted(classes)) if classes else files
+def _sliced(rows: Stream | Dataset, part: Part) -> Stream | Dataset:
+    if isinstance(rows, Dataset):
+        return rows.select(range(len(rows))[slice(*part.bounds(rows.__len__))])
+    start, stop = part.bounds(rows.count)
+    rows = rows.skip(start) if start else rows
+    return rows if stop is None else rows.take(stop - start)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Stream):
+        return concat(parts)
+    return Dataset._stored(concat([part.to_iterable_dataset() for part in parts])._plan)
 
 
 def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -> Dataset:
@@ -91,46 +110,82 @@ def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -
     return Dataset._of(built(files, cache_dir, f"Building {split}"))
 
 
-async def _folder_splits(folder: str, builder: str, access: StoreOptions) -> _Splits:
-    from loader.shards import layout
+def _reading(shards: Iterable[Shard], options: Mapping[str, Any]) -> Files:
+    shards = tuple(shards)
+    return replace(cast(Files, read(shards[0].address, **options)._plan), patterns=shards)
+
+
+def _named(data_files: Any, options: Mapping[str, Any]) -> _Found:
+    from loader.shards import splits
+
+    def files(names: list[str]) -> Files:
+        return cast(Files, read([url for name in names for url in urls[name]], **options)._plan)
+
+    urls = splits.patterns_by_split(data_files)
+    return _Found({name: [] for name in urls}, files)
+
+
+async def _in_a_folder(
+    folder: str, builder: str, access: StoreOptions, options: Mapping[str, Any]
+) -> _Found:
+    from loader.shards import splits
+
+    def files(names: list[str]) -> Files:
+        return _reading((ours[path] for name in names for path in paths[name]), options)
 
     kind = _FOLDER_BUILDERS.get(builder)
     async with Stores(access) as stores:
-        shards = await list_shards(stores, folder, MEDIA_FORMAT if kind else builder)
-        root = len(stores[shards[0].address.scheme].address(folder).path.rstrip("/")) + 1
-    addresses = {
-        shard.address.path[root:]: shard.address
-        for shard in shards
-        if not kind or media_kind(shard.address.path) == kind or is_metadata(shard.address.path)
-    }
-    if not addresses:
+        shards = await list_shards(stores, folder, options["format"], keeps_splits=True)
+        root = stores[shards[0].address.scheme].address(folder)
+    start = len(root.path.rstrip("/")) + 1
+    listed = {shard.address.path[start:]: shard for shard in shards}
+    if kind and kind not in map(media_kind, listed):
         raise FormatError(f"it holds no files for {builder}", shards[0].address.name)
-    splits = layout.splits_of(addresses, None, "")
-    return {key: [addresses[path] for path in found] for key, found in splits.items()}
+    ours = {n: s for n, s in listed.items() if not kind or media_kind(n) in (kind, None)}
+    paths, notes = splits.guessed(sorted(ours))
+    if others := listed.keys() - ours.keys():
+        notes.append(
+            not_reading(others, f"they are not for {builder}; loader.read takes all media")
+        )
+    warn(root.name, notes)
+    return _Found(paths, files)
 
 
-def _hub_splits(
+def _on_the_hub(
     repository: hub_urls.Repository,
     name: str | None,
     data_files: Any,
     folder: str | None,
-    split: str | None,
     access: StoreOptions,
-    options: dict[str, Any],
-) -> _Splits:
-    """Return the files of each split, and add the card's settings to `options`."""
-    from loader.shards import layout
+    options: Mapping[str, Any],
+) -> _Found:
+    from loader.shards.card import options_of
+    from loader.shards.repository import HubDataset
 
-    addresses, card = wait_for(lambda: _look_up(repository, access))
+    async def look_up() -> None:
+        async with Stores(access) as stores:
+            await dataset.look_up(stores, name, data_files, folder)
+
+    def files(names: list[str]) -> Files:
+        format = cast(Files, read(repository.shown(), **options)._plan).format
+        with _blamed_on(repository):
+            shards = [shard for split in names for shard in dataset.shards(split, format)]
+            settings = options_of(dataset.config, {shard.format for shard in shards})
+        found = _reading(shards, {**settings, **options})
+        return replace(found, classes=()) if dataset.config.get("drop_labels") else found
+
+    dataset = HubDataset(repository)
+    with _blamed_on(repository):
+        wait_for(look_up)
+    return _Found(dataset.splits, files)
+
+
+@contextmanager
+def _blamed_on(repository: hub_urls.Repository) -> Iterator[None]:
     try:
-        config = layout.choose_config(layout.configs_of(card), name)
-        patterns = config.get("data_files") if data_files is None and not folder else data_files
-        splits = layout.splits_of(addresses, patterns, folder or str(config.get("data_dir") or ""))
-        splits |= {key: layout.readable(found) for key, found in _only(split, splits).items()}
-    except layout.CardError as error:
+        yield
+    except LayoutError as error:
         raise FormatError(str(error), repository.shown()) from None
-    options.setdefault("delimiter", config.get("sep") or config.get("delimiter"))
-    return {key: [addresses[path] for path in found] for key, found in splits.items()}
 
 
 def _repository(path: str, revision: str | None) -> hub_urls.Repository:
@@ -140,19 +195,3 @@ def _repository(path: str, revision: str | None) -> hub_urls.Repository:
             f"not {path!r}; for a folder or a URL, use loader.read"
         )
     return hub_urls.Repository("datasets", path, revision)
-
-
-async def _look_up(
-    repository: hub_urls.Repository, access: StoreOptions
-) -> tuple[dict[str, Address], str]:
-    """Return a repository's files at one commit, and its card."""
-    from loader.stores.hub import HubStore
-
-    async with Stores(access) as stores:
-        hub = stores["hf"]
-        assert isinstance(hub, HubStore)
-        files = {path: file for path, file in (await hub.tree(repository)).items() if file}
-        card = b""
-        if readme := files.get("README.md"):
-            card = b"".join([p async for p in hub.file(readme, None).read(0, _MOST_CARD_BYTES)])
-    return files, card.decode("utf-8-sig", "replace")

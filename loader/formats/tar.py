@@ -17,6 +17,7 @@ from loader.formats import tar_headers
 from loader.formats.parser import Boundary, Parser
 from loader.formats.tar_alike import alike
 from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Array
+from loader.formats.tar_hints import Hints, advice_on
 from loader.formats.tar_members import File, PlainFiles, Unreadable, Walk
 from loader.records import Block, FieldBlock, concat
 
@@ -67,6 +68,7 @@ class TarParser(Parser):
         scout = TarParser(self.shard, self.path, self.options)
         scout.counts_from_the_start = False
         scout.jump(offset + at, 0)
+        scout._hints.is_done = True
         try:
             scout.feed(data[at:])
         except FormatError:
@@ -78,6 +80,7 @@ class TarParser(Parser):
         super().jump(offset, number)
         self._start_afresh(offset)
         self._keys: _RecentKeys | None = _RecentKeys()
+        self._hints = Hints(self.shard)
         self._blocks: list[Block] = []  # of the samples before those in `out.records`
         self._new_keys: list[str] = []
 
@@ -162,7 +165,8 @@ class TarParser(Parser):
                 self._sample = {"__key__": key, "__url__": self.shard}
                 self._start = self.offset + start - BLOCK
             if (size := self.offset + stop - self._start) > self._limit:
-                raise Unreadable(self.options.too_long(size), start - BLOCK)
+                cause = self.options.too_long(size) + advice_on(self._sample)
+                raise Unreadable(cause, start - BLOCK)
             if (end := stop + BLOCK - 1 & -BLOCK) > len(data) - skip:
                 return
             if field in self._sample:
@@ -172,6 +176,8 @@ class TarParser(Parser):
 
     def _close_sample(self) -> None:
         if sample := self._sample:
+            if not self._hints.is_done:
+                self._hints.see(sample)
             records, ends, numbers = self.out
             records.append(self.options.of_sample(sample) if self.options.columns else sample)
             ends.append(self._end)

@@ -1,13 +1,16 @@
 """Hive folders, whose names give columns: `lang=en/year=2024/part-0.parquet`."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Sequence
+from posixpath import commonprefix
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from loader.shards.listing import Shard
+from loader.shards.names import folder_of
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 
@@ -15,8 +18,8 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?0*[0-9]{1,10}")
 
 
-def root_of(stores: Stores, pattern: str | Address) -> str:
-    if isinstance(pattern, Address):
+def root_of(stores: Stores, pattern: str | Address | Shard) -> str:
+    if not isinstance(pattern, str):
         return ""
     return stores[scheme_of(pattern)].address(pattern).path.rstrip("/") + "/"
 
@@ -37,6 +40,27 @@ def partitioned(shards: Sequence[Shard], roots: Sequence[str]) -> list[Shard]:
         for own, value in zip(columns.values(), values, strict=True):
             own[name] = None if value is None else kind(value)
     return [replace(s, partition=columns[f]) for s, f in zip(shards, folders, strict=True)]
+
+
+def has_columns(shards: Sequence[Shard]) -> bool:
+    return any("=" in folder_of(shard.address.path) for shard in shards)
+
+
+def warn_of_lost_columns(
+    shards: Sequence[Shard], roots: Sequence[str], wanted: Collection[str] | None
+) -> None:
+    """A folder that the user has spelled out, and that all files share, is no loss."""
+    paths = [shard.address.path for shard in shards]
+    shared = folder_of(commonprefix([*paths, *filter(None, roots)]))
+    pairs = zip(paths, roots, strict=True)
+    folders = {folder_of(p.removeprefix(r if r and p.startswith(r) else shared)) for p, r in pairs}
+    names = {name for folder in folders for name in _texts_in(folder)}
+    if lost := sorted(name for name in names if not wanted or name in wanted):
+        warnings.warn(
+            f"{shards[0].address.name}: the folders' names hold the column(s) {', '.join(lost)}, "
+            'which the files may lack; partitioning="hive" adds them',
+            stacklevel=1,
+        )
 
 
 def _texts_in(folder: str) -> dict[str, str | None]:

@@ -1,156 +1,292 @@
-"""Which files of a Hub data set make up which split, by the rules of Hugging Face `datasets`."""
+"""Which files of a folder are the data: a table of rules, which look at names and nothing else."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from itertools import filterfalse
-from posixpath import join, normpath
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
-import yaml
-
-from loader.decoders import media_kind
 from loader.formats import FORMATS, MEDIA_FORMAT
 from loader.formats.compression import split_suffix
-from loader.shards.listing import announced_format, is_bookkeeping, is_metadata
-from loader.stores import globs
-
-Splits = dict[str, list[str]]
-
-_SHARDED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
-_KEYWORDS = {
-    "train": "train|training",
-    "validation": "validation|valid|dev|val",
-    "test": "test|testing|eval|evaluation",
-}
-_SEPARATOR = "[-._ 0-9]"
-_KEYWORD_RULES = (
-    rf"(^|/|{_SEPARATOR})(%s)({_SEPARATOR}[^/]*)?/",  # in a folder's name
-    rf"(^|/|{_SEPARATOR})(%s){_SEPARATOR}[^/]*$",  # in the file's name
+from loader.shards import versioned_tables
+from loader.shards.names import (
+    announced_format,
+    base_of,
+    folder_of,
+    is_bookkeeping,
+    is_metadata,
+    is_paperwork,
+    is_transcript,
 )
-# `datasets` reads these and we do not. They must not be passed over for a stray CSV file.
-_OTHER_DATA = re.compile(r".*\.(pdf|zip|h5|xml)")
-_OTHER = "other"
-# These settings in a card would change the rows.
-_UNSUPPORTED = ("field", "names", "column_names", "header", "skiprows", "sample_by", "filters")
+from loader.shards.sorting import LayoutError, Origin, Sorting, not_reading
+
+_SAVED = re.compile(r"data-\d+-of-(\d+)\.arrow")
+_CACHED = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
+_TFDS_SHARD = re.compile(r"\w+-(\w+)\.tfrecord-\d+-of-\d+")
+_TFDS_NOTES = re.compile(r"(features|metadata|.*\.image)\.json|.*\.labels\.txt")
+_LIBRISPEECH_NOTES = ("BOOKS.TXT", "CHAPTERS.TXT", "SPEAKERS.TXT")
+_ATTACHED = ("txt", "caption", "json", "cls", "xml", "lab", "srt", "vtt", "npy")
+_YOLO_LABELS = re.compile(r"(^|/)labels/")
+_SIDE_FILE = re.compile(
+    r"(.*[-_.])?(class(es|[-_]?(names|list|index|map))|categories|synsets?)\.(txt|json|csv)"
+    r"|(labels?|label[-_]?(names|list|map)|id2label|label2id|tags|vocab|stat(istic)?s|state|info"
+    r"|meta(data)?|dataset-metadata|schema|croissant|requirements|citation|changelog)\.(txt|json)",
+    re.IGNORECASE,
+)
+_ONLY_IF_ALONE = [name for name, format in FORMATS.items() if format.only_if_alone]
+_CHOOSE = "choose with a glob or format="
 
 
-class CardError(Exception):
-    """A data set's card or files cannot be used."""
+def _versioned_table(found: Sorting) -> None:
+    if kind := versioned_tables.marked_among(found.around):
+        raise LayoutError(versioned_tables.refusal(kind))
 
 
-def configs_of(card: str) -> dict[str, Mapping[str, Any]]:
-    """Return the configs in a README's YAML header, by name."""
-    header = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", card, re.DOTALL)
-    try:
-        configs = ((header and yaml.safe_load(header[1])) or {}).get("configs") or []
-        return {str(config.get("config_name", "default")): config for config in configs}
-    except yaml.YAMLError as error:
-        raise CardError(f"its YAML header is invalid: {error}") from None
-    except (AttributeError, TypeError):
-        raise CardError("`configs` in its YAML header is not a list of configs") from None
-
-
-def choose_config(configs: Mapping[str, Mapping[str, Any]], name: str | None) -> Mapping[str, Any]:
-    configs = configs or {"default": {}}
-    if name is None:
-        defaults = (key for key in configs if key == "default" or configs[key].get("default"))
-        name = next(iter(configs)) if len(configs) == 1 else next(defaults, None)
-    if name is None or name not in configs:
-        problem = "pass a config's name" if name is None else f"there is no config {name!r}"
-        raise ValueError(f"{problem}; the data set has {', '.join(configs)}")
-    if unsupported := [key for key in _UNSUPPORTED if key in configs[name]]:
-        raise CardError(f"the config {name!r} sets `{unsupported[0]}`, which is not supported")
-    return configs[name]
-
-
-def patterns_by_split(data_files: Any) -> dict[str, list[Any]]:
-    """Accept one pattern, a list, a dict by split, or a card's list of {split, path}."""
-
-    def several(value: Any) -> list[Any]:
-        return list(value) if isinstance(value, list | tuple) else [value]
-
-    if isinstance(data_files, Mapping):
-        return {str(split): several(patterns) for split, patterns in data_files.items()}
-    items = several(data_files)
-    if items and all(
-        isinstance(item, Mapping) and {"split", "path"} <= set(item) for item in items
-    ):
-        return {str(item["split"]): several(item["path"]) for item in items}
-    return {"train": items}
-
-
-def splits_of(paths: Collection[str], data_files: Any, data_dir: str) -> Splits:
-    """Divide `paths` among the splits. No pattern can bring in another path."""
-    if data_files is None:
-        return _guessed(paths, normpath(data_dir).strip("./"))
-    splits: Splits = {}
-    for split, patterns in patterns_by_split(data_files).items():
-        splits[split] = []
-        for pattern in patterns:
-            if not isinstance(pattern, str):
-                raise CardError(f"the files of the split {split!r} are not given as paths")
-            found = _matching(paths, normpath(join(data_dir, pattern)))
-            if not found:
-                raise CardError(f"no file matches {pattern!r}, of the split {split!r}")
-            splits[split] += found
-    return splits
-
-
-def _matching(paths: Collection[str], pattern: str) -> list[str]:
-    if pattern in paths:
-        return [pattern]
-    fixed = globs.fixed_prefix(pattern).rfind("/") + 1
-    found = globs.matching(paths, re.sub(r"(^|/)\*\*(?=[^/])", r"\1**/*", pattern))
-    return [path for path in found if _may_be_data(path[fixed:])]
-
-
-def _may_be_data(path: str) -> bool:
-    return not globs.is_hidden(path) and not is_bookkeeping(path)
-
-
-def _guessed(paths: Collection[str], folder: str) -> Splits:
-    prefix = f"{folder}/" if folder else ""
-    inside = sorted(path[len(prefix) :] for path in paths if path.startswith(prefix))
-    names = [name for name in inside if _may_be_data(name)]
-    splits: Splits = {}
+def _bookkeeping(found: Sorting) -> None:
+    if found.origin == "card":
+        return
+    names = [*filter(is_bookkeeping, found.files)]
     for name in names:
-        if sharded := _SHARDED.fullmatch(name):
-            splits.setdefault(sharded[1], []).append(name)
-    splits = {split: splits[split] for split in [*_KEYWORDS, *sorted(splits)] if split in splits}
-    for rule in _KEYWORD_RULES:
-        splits = splits or {
-            split: found
-            for split, keywords in _KEYWORDS.items()
-            if (found := [name for name in names if re.search(rule % keywords, name)])
-        }
-    if any(map(media_kind, names)):
-        metadata = [name for name in names if "/" not in name and is_metadata(name)]
-        splits = {split: [*found, *metadata] for split, found in splits.items()}
-    splits = splits or {"train": names}
-    return {split: [prefix + name for name in found] for split, found in splits.items()}
+        if (format := found.files[name]) and base_of(name)[0] != "." and not is_paperwork(name):
+            found.doubtful[name] = format
+    found.drop(names)
 
 
-def _kind_of(path: str) -> str | None:
-    if _OTHER_DATA.fullmatch(split_suffix(path)[0]):
-        return _OTHER
-    format = announced_format(path)
-    return format and (FORMATS[format].counts_as or format)
+def _saved_dataset(found: Sorting) -> None:
+    arrows = found.of_format("arrow")
+    if not arrows or found.format not in (None, "arrow"):
+        return
+    if len(cached := [n for n in arrows if _CACHED.fullmatch(base_of(n))]) < len(arrows):
+        found.drop(cached, "`datasets` cached them" if found.origin == "glob" else None)
+    states = {name for name in found.around if base_of(name) == "state.json"}
+    saved = {n: _SAVED.fullmatch(base_of(n)) for n in arrows if n in found.files}
+    saved = {n: match for n, match in saved.items() if f"{folder_of(n)}state.json" in states}
+    found.drop(states & {f"{folder_of(name)}state.json" for name in saved} & found.files.keys())
+    saves = {(folder_of(name), match[1]) for name, match in saved.items() if match}
+    folders = {folder for folder, _ in saves}
+    if len(saves) > len(folders):
+        raise LayoutError("it holds the shards of several saves; pass those that state.json names")
+    others = [name for name, match in saved.items() if not match and folder_of(name) in folders]
+    found.drop(others, "they are no part of the saved data set")
+    if len(folders) > 1 and any(base_of(name) == "dataset_dict.json" for name in found.around):
+        _joined(found, folders, 'name one\'s folder, or use load_dataset("arrow", data_dir=)')
 
 
-def readable(paths: list[str]) -> list[str]:
-    """Return the files of a split's commonest kind. A format's priority breaks a tie."""
-    kinds = {path: _kind_of(path) for path in paths}
-    metadata = []
-    if MEDIA_FORMAT in kinds.values():
-        metadata, paths = [*filter(is_metadata, paths)], [*filterfalse(is_metadata, paths)]
-    counts = Counter(filter(None, map(kinds.get, paths)))
-    priorities = Counter({kind: format.priority for kind, format in FORMATS.items()})
-    best = max(counts, key=lambda kind: (counts[kind], priorities[kind], kind), default=_OTHER)
-    if best == _OTHER:
-        raise CardError(
-            "its files are not WebDataset, Parquet, Arrow, JSON, CSV, text, TFRecord or media; "
-            "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
-        )
-    chosen = [path for path in paths if kinds[path] == best]
-    return chosen + metadata if FORMATS[best].is_whole_file else chosen
+def _joined(found: Sorting, splits: Collection[str], remedy: str) -> None:
+    if found.origin == "folder":
+        found.joins.append(f"reading the splits {', '.join(sorted(splits))} as one; {remedy}")
+
+
+def _tfds(found: Sorting) -> None:
+    shards = (_TFDS_SHARD.fullmatch(base_of(name)) for name in found.of_format("tfrecord"))
+    if found.format in (None, "tfrecord") and (splits := {each[1] for each in shards if each}):
+        found.drop(name for name in found.files if _TFDS_NOTES.fullmatch(base_of(name)))
+        if len(splits) > 1:
+            _joined(found, splits, f"choose one with a glob, such as *-{max(splits)}.tfrecord*")
+
+
+def _img2dataset(found: Sorting) -> None:
+    stats = [name for name in found.of_format("json") if re.search(r"(^|/)\d+_stats\.json$", name)]
+    if not stats or found.format == "json" or len(stats) == len(found.files):
+        return
+    found.drop(stats)
+    shards = {n.rpartition(".")[0] for n in found.files if n.endswith((".tar", ".tfrecord"))}
+    folders = {folder_of(name)[:-1] for name in found.of_format(MEDIA_FORMAT)}
+    found.has_classes = not any(name.removesuffix("_stats.json") in folders for name in stats)
+    if found.format != "parquet":
+        shards |= folders
+        found.drop(n for n in found.of_format("parquet") if n.rpartition(".")[0] in shards)
+
+
+def _librispeech(found: Sorting) -> None:
+    transcripts = [*filter(is_transcript, found.files)]
+    if transcripts and found.format in (None, MEDIA_FORMAT) and found.of_format(MEDIA_FORMAT):
+        found.drop(name for name in found.files if base_of(name) in _LIBRISPEECH_NOTES)
+        found.files |= dict.fromkeys(transcripts, MEDIA_FORMAT)
+        found.has_classes = False
+
+
+def _captions(found: Sorting) -> None:
+    if found.format not in (None, MEDIA_FORMAT) or not (media := found.of_format(MEDIA_FORMAT)):
+        return
+    stems = {*media, *(name.rpartition(".")[0] for name in media)}
+    beside: dict[str, dict[str, str]] = {}
+    # A camera's _DSC0001.JPG has a _DSC0001.txt.
+    for name, format in (found.files | found.doubtful).items():
+        stem, _, extension = name.rpartition(".")
+        if format == MEDIA_FORMAT or extension.lower() not in _ATTACHED:
+            continue
+        if stem in stems or (stem := _YOLO_LABELS.sub(r"\1images/", stem)) in stems:
+            beside.setdefault(stem, {})[extension.lower()] = name
+    paired = {name for fields in beside.values() for name in fields.values()}
+    others = [n for n, its in found.files.items() if its not in (None, MEDIA_FORMAT)]
+    others = [n for n in others if not (n in paired or is_metadata(n) or _is_side_file(n))]
+    # Otherwise the pictures illustrate the data, as data.png does data.json.
+    is_a_lone_table = len(paired) == 1 and min(paired).endswith(".json")
+    if not found.format and (is_a_lone_table or any(map(_is_a_table, others))):
+        return
+    if not paired or (not found.format and len(others) > len(paired)):
+        return
+    found.has_classes &= not any(map(_YOLO_LABELS.search, paired))
+    found.drop(paired & found.files.keys())
+    found.drop(others, f"they belong to no media file; {_CHOOSE}")
+    for name in media:
+        if fields := beside.get(name.rpartition(".")[0], {}) | beside.get(name, {}):
+            found.attached[name] = fields
+
+
+def _is_a_table(name: str) -> bool:
+    return name.rpartition(".")[2].lower() not in _ATTACHED
+
+
+def _is_side_file(name: str) -> bool:
+    return bool(_SIDE_FILE.fullmatch(base_of(name)))
+
+
+def _side_files(found: Sorting) -> None:
+    sides = {n: its for n, its in found.files.items() if its != MEDIA_FORMAT and _is_side_file(n)}
+    if not sides or len(sides) == len(found.files):
+        return
+    others = {its for name, its in found.files.items() if name not in sides}
+    if found.format and found.format in others:  # The user has chosen against the other formats.
+        sides = {name: its for name, its in sides.items() if its == found.format}
+    wanted = others if found.format is None else {found.format} if others - {None} else set()
+    read = [name for name, its in sides.items() if its in wanted]
+    found.drop(sides.keys() - read, "they seem to describe the data; to read one, name it")
+    if read and found.origin != "card":
+        found.notes.append(f"reading {read[0]} as data, though it may only describe it; {_CHOOSE}")
+
+
+def _kind(format: str | None, found: Sorting) -> str | None:
+    return format and ((found.origin != "folder" and FORMATS[format].counts_as) or format)
+
+
+def _chosen_format(found: Sorting) -> str | None:
+    has_media = MEDIA_FORMAT in found.files.values()
+    formats = (its for name, its in found.files.items() if not (has_media and is_metadata(name)))
+    counts = Counter(filter(None, (_kind(format, found) for format in formats)))
+    if found.origin != "folder":
+        return max(counts, key=lambda f: (counts[f], FORMATS[f].priority, f), default=None)
+    lesser = [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]
+    if lesser and all(is_metadata(name) for name, its in found.files.items() if its in counts):
+        return min(lesser, key=lambda name: FORMATS[name].is_whole_file)  # a table comes first
+    if len(counts) > 1:
+        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+        raise LayoutError(f"holds files of several formats ({kinds}); {_CHOOSE}")
+    return next(iter(counts), None)
+
+
+def _has_any(found: Sorting, format: str) -> bool:
+    return _kind(format, found) in {_kind(its, found) for its in set(found.files.values())}
+
+
+def _one_format(found: Sorting) -> None:
+    asked, files = found.format, found.files
+    if asked and (usual := FORMATS[asked].usual_extensions):
+        files |= {n: asked for n in files if split_suffix(n)[0].rpartition(".")[2] in usual}
+    if not asked or (found.origin != "folder" and not _has_any(found, asked)):
+        found.format = _chosen_format(found)
+    if asked and found.origin != "folder" and found.format != asked and None in files.values():
+        found.drop([name for name, its in files.items() if its], f"they are not {asked}")
+    kind = _kind(found.format, found)
+    others = {name: its for name, its in files.items() if _kind(its, found) != kind}
+    if not kind or len(others) == len(files):
+        return
+    if FORMATS[kind].is_whole_file:
+        others = {name: its for name, its in others.items() if not is_metadata(name)}
+    if asked:  # The user has chosen among the known formats.
+        found.drop(name for name, its in others.items() if its not in (None, *_ONLY_IF_ALONE))
+    hint = 'format="files" reads media' if MEDIA_FORMAT in others.values() else _CHOOSE
+    hint = hint if found.origin == "folder" else "choose with data_files="
+    found.drop(others.keys() & files.keys(), f"they are of another or of unknown format; {hint}")
+    attached = found.attached_names()
+    if doubtful := [n for n, its in found.doubtful.items() if its == kind and n not in attached]:
+        why = "their names mark them as bookkeeping; a glob with their extension reads them"
+        found.notes.append(not_reading(doubtful, why))
+
+
+class Rule(NamedTuple):
+    """The first three are a row of the table in docs/layouts.md."""
+
+    layout: str
+    sign: str
+    outcome: str
+    apply: Callable[[Sorting], None]
+    also_for_globs: bool = False
+
+
+RULES = (
+    Rule(
+        "A Delta, Iceberg or Hudi table",
+        "`_delta_log/`, `metadata/*.metadata.json` or `.hoodie/`, in the folder or above it",
+        "An error, since the files also hold deleted rows. Files that you name are read.",
+        _versioned_table,
+    ),
+    Rule(
+        "Bookkeeping",
+        "A name that starts with `.` or `_`, a README, a licence, `config.json`, "
+        "`dataset_info.json` or `dataset_dict.json`",
+        "Left out. One that has the data's format, such as `_a.parquet`, gets a warning.",
+        _bookkeeping,
+    ),
+    Rule(
+        "Saved by `datasets`",
+        "`state.json` beside Arrow files",
+        "The shards are read, without `cache-*.arrow`. Several splits get a warning.",
+        _saved_dataset,
+        also_for_globs=True,
+    ),
+    Rule(
+        "TensorFlow Datasets",
+        "`name-train.tfrecord-00000-of-00001`",
+        "The shards are read, without `features.json` and labels. Several splits get a warning.",
+        _tfds,
+    ),
+    Rule(
+        "img2dataset",
+        "`00000_stats.json`",
+        "The samples are read, without the statistics and the Parquet index of each shard.",
+        _img2dataset,
+    ),
+    Rule(
+        "LibriSpeech",
+        "`*.trans.txt` beside audio",
+        "Each clip is a record, with its line of the transcript as `text`.",
+        _librispeech,
+    ),
+    Rule(
+        "Media with captions",
+        "`a.png` and `a.txt` or `a.png.txt`, side by side or under `images/` and `labels/`; also "
+        + ", ".join(f"`.{extension}`" for extension in _ATTACHED[1:]),
+        "Each media file is a record, with the other as a field named by its extension.",
+        _captions,
+    ),
+    Rule(
+        "Side files",
+        "`classes.txt`, `labels.txt`, `stats.json` and the like, beside other files",
+        "Left out with a warning. One that has the data's format is read, with a warning.",
+        _side_files,
+    ),
+    Rule(
+        "Anything else",
+        "The extensions",
+        "One format is read, and other files get a warning. Arrow and media count only if there "
+        "is no other. Several formats are an error, unless `format` picks one; `load_dataset` "
+        "takes the commonest on the Hub.",
+        _one_format,
+    ),
+)
+
+
+def sort_out(
+    names: Iterable[str],
+    format: str | None = None,
+    origin: Origin = "folder",
+    around: Collection[str] | None = None,
+) -> Sorting:
+    """Apply the rules to paths below one folder. The data keeps its order, in `files`."""
+    files = {name: announced_format(name) for name in names}
+    found = Sorting(files, list(files) if around is None else around, origin, format)
+    for rule in RULES:
+        if origin != "glob" or rule.also_for_globs:
+            rule.apply(found)
+    return found

@@ -2,30 +2,25 @@
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from posixpath import commonprefix
 from typing import Any
 
 import bracex
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loader.decoders import media_kind
 from loader.errors import FetchError, FormatError
-from loader.formats import FORMATS, MEDIA_FORMAT, NAMED_FORMATS, PIPE_FORMAT, format_of
-from loader.formats.compression import split_suffix
+from loader.formats import FORMATS, NAMED_FORMATS, PIPE_FORMAT
+from loader.shards.layout import sort_out
+from loader.shards.names import announced_format, folder_of
+from loader.shards.sorting import LayoutError, Sorting
+from loader.shards.versioned_tables import refuse_if_inside
 from loader.stores import Stores, scheme_of
-from loader.stores.base import Address
+from loader.stores.base import Address, Listing
 
 MAX_BRACE_EXPANSION = 1_000_000
 LOOK_UPS_AT_ONCE = 16
-
-_NOT_DATA = re.compile(
-    r"[._].*|(readme|licen[cs]e)(\.\w+)?|(config|dataset_infos?)\.json", re.IGNORECASE
-)
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_ONLY_IF_ALONE = [name for name, format in FORMATS.items() if format.only_if_alone]
-_COMPANION = re.compile(r"/(metadata\.(csv|jsonl|parquet)|state\.json)$")
 
 
 class Shard(Struct, frozen=True, gc=False):
@@ -34,33 +29,26 @@ class Shard(Struct, frozen=True, gc=False):
     pieces: int = 1  # that `reshard` makes of it
     fields: Mapping[str, Any] | None = None  # of a file that is one record
     partition: Mapping[str, Any] | None = None  # the columns of its Hive folders
+    attached: Mapping[str, Any] | None = None  # the other files of its record, by field
+    is_attached: bool = False  # it is among those itself, so it needs no field of its own
+    has_class: bool = True  # the name of its folder may be a label
 
     @property
     def is_whole_file(self) -> bool:
         return FORMATS[self.format].is_whole_file
 
 
-def is_bookkeeping(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    # Cameras give their pictures names like _DSC0001.JPG.
-    return bool(_NOT_DATA.fullmatch(name)) and (name[0] == "." or not media_kind(name))
-
-
-def is_metadata(path: str) -> bool:
-    return path.rpartition("/")[2] in _METADATA
-
-
-def announced_format(path: str) -> str | None:
-    return format_of(path) or (MEDIA_FORMAT if media_kind(path) else None)
-
-
 async def list_shards(
     stores: Stores,
-    pattern: str | Address,
+    pattern: str | Address | Shard,
     format: str | None,
     most_names: int = MAX_BRACE_EXPANSION,
+    *,
+    keeps_splits: bool = False,
 ) -> list[Shard]:
     """List a pattern's shards. An `Address` is never read as a pattern or a command."""
+    if isinstance(pattern, Shard):
+        return [pattern]
     if isinstance(pattern, Address):
         return [Shard(pattern, format or _format_of(pattern))]
     store = stores[scheme_of(pattern)]
@@ -68,15 +56,16 @@ async def list_shards(
     if "{" in pattern and not store.is_literal(pattern):
         urls = _expand_braces(pattern, store.address(pattern).name, most_names)
     for url in urls:
-        found, unfiltered = await store.list(url, announced_format)
-        known = format
-        if unfiltered:
-            found, known = _data_files(found, format, store.address(url).name)
+        listing, named = await store.list(url, announced_format), store.address(url)
+        if [file.path for file in listing.files[:2]] == [named.path]:
+            found = [Shard(file, format or _format_of(file)) for file in listing.files]
+        else:
+            found = await _sorted_out(stores, listing, format, named, keeps_splits)
         if not found:
-            name, shown = store.address(url).name, store.address(pattern).name
-            part = "" if name == shown else f" {name}, which is part of"
+            shown = store.address(pattern).name
+            part = "" if named.name == shown else f" {named.name}, which is part of"
             raise FetchError(f"no shard matches{part} {shown}")
-        shards += [Shard(file, known or _format_of(file)) for file in found]
+        shards += found
     return shards
 
 
@@ -113,41 +102,38 @@ async def size_of(stores: Stores, shard: Shard) -> int | None:
     return file.size
 
 
-def _format_of_folder(formats: Mapping[str, str | None], folder: str) -> str | None:
-    """Choose a folder's format from those that its paths announce."""
-    counts = Counter(filter(None, formats.values()))
-    lesser = [name for name in _ONLY_IF_ALONE if counts.pop(name, 0)]
-    if lesser and all(_COMPANION.search(path) for path in formats if formats[path] in counts):
-        return min(lesser, key=lambda name: FORMATS[name].is_whole_file)  # a table comes first
-    if len(counts) > 1:
-        kinds = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-        cause = f"holds files of several formats ({kinds}); choose with a glob or format="
-        raise FormatError(cause, folder)
-    return next(iter(counts), None)
+async def _sorted_out(
+    stores: Stores, listing: Listing, format: str | None, pattern: Address, keeps_splits: bool
+) -> list[Shard]:
+    # The rules must not see the folders above the one that was named.
+    root = len(folder_of(commonprefix([f"{pattern.path}/", *(f.path for f in listing.files)])))
+    files = {file.path[root:]: file for file in listing.files}
+    try:
+        found = sort_out(files, format, "folder" if listing.unfiltered else "glob")
+    except LayoutError as error:
+        raise FormatError(str(error), pattern.name) from None
+    shards = shards_of(found, files, found.format, found.files)
+    if tables := [shard.address for shard in shards if shard.format == "parquet"]:
+        await refuse_if_inside(stores, tables)
+    warn(pattern.name, found.notes if keeps_splits else found.notes + found.joins)
+    return shards
 
 
-def _data_files(
-    files: list[Address], format: str | None, folder: str
-) -> tuple[list[Address], str | None]:
-    """Return the shards among everything that a folder holds, and their format."""
-    files = [file for file in files if not is_bookkeeping(file.path)]
-    formats = {file.path: announced_format(file.path) for file in files}
-    if format and (usual := FORMATS[format].usual_extensions):
-        formats |= {p: format for p in formats if split_suffix(p)[0].rpartition(".")[2] in usual}
-    format = format or _format_of_folder(formats, folder)
-    if not format or format not in formats.values():
-        return files, format
-    shards, strays = [], []
-    has_metadata = FORMATS[format].is_whole_file
-    for file in files:
-        if formats[file.path] == format or (has_metadata and is_metadata(file.path)):
-            shards.append(file)
-        elif formats[file.path] in (None, *_ONLY_IF_ALONE):
-            strays.append(file.name)
-    if strays:
-        warnings.warn(
-            f"{folder}: not reading {len(strays)} file(s) of another or of unknown format, such "
-            f"as {strays[0]}",
-            stacklevel=1,
+def shards_of(
+    found: Sorting, files: Mapping[str, Address], format: str | None, order: Iterable[str]
+) -> list[Shard]:
+    return [
+        Shard(
+            files[name],
+            format or found.files[name] or _format_of(files[name]),
+            attached={key: files[n] for key, n in found.attached.get(name, {}).items()} or None,
+            has_class=found.has_classes,
         )
-    return shards, format
+        for name in order
+        if name in found.files
+    ]
+
+
+def warn(folder: str, notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(f"{folder}: {note}", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Files that are one record each, with labels from their folders and rows from a metadata file."""
+"""Files that are one record each, with labels from their folders and fields from other files."""
 
 import copy
 import posixpath
@@ -14,9 +14,14 @@ from loader.errors import FormatError
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions
 from loader.records import Chunk, Chunks, ListBlock
-from loader.shards.listing import Shard, is_metadata
+from loader.shards.listing import Shard
+from loader.shards.metadata import Row, rows_of_table, rows_of_transcript
+from loader.shards.names import folder_of, is_metadata, is_transcript
+from loader.stores.base import Address, ShardFile
+from loader.util.tasks import in_parallel
 
-_NAME_COLUMN = "file_name"
+_TABLES_AT_ONCE = 8
+_NO_ROW = Row({}, {})
 
 
 def classes_of(paths: Iterable[str]) -> list[str]:
@@ -26,54 +31,68 @@ def classes_of(paths: Iterable[str]) -> list[str]:
     return names if len(names) > 1 and len({f.count("/") for f in folders}) == 1 else []
 
 
+def _describes(shard: Shard) -> bool:
+    path = shard.address.path
+    return is_metadata(path) or (not shard.has_class and is_transcript(path))
+
+
 async def described(
     shards: Sequence[Shard],
     classes: Sequence[str] | None,
     rows_of: Callable[[Shard], Awaitable[list[Any]]],
 ) -> list[Shard]:
     """Drop the metadata files, and give fields to each file that is a record."""
-    rows: dict[str, Mapping[str, Any]] = {}
-    kept = []
-    for shard in shards:
-        if is_metadata(path := shard.address.path):
-            rows |= _by_path(shard, await rows_of(replace(shard, format=path.rpartition(".")[2])))
-        else:
-            kept.append(shard)
-    if not (paths := [shard.address.path for shard in kept if shard.is_whole_file]):
+
+    async def rows_in(shard: Shard) -> dict[str, Row]:
+        file = shard.address
+        if is_transcript(file.path):
+            return rows_of_transcript(file, await rows_of(Shard(file, "text")), stems)
+        return rows_of_table(file, await rows_of(Shard(file, file.path.rpartition(".")[2])), listed)
+
+    kept = [shard for shard in shards if not _describes(shard)]
+    if not (listed := {s.address.path: s.address for s in kept if s.is_whole_file}):
         cause = "there is metadata, but no file that it describes"
         raise FormatError(cause, shards[0].address.name)
-    blank = {name: None for row in rows.values() for name in row}
-    if hidden := blank and blank.keys() & set(map(_field_of, paths)):
+    stems = {path.rpartition(".")[0]: path for path in listed}
+    tables = await in_parallel(rows_in, [*filter(_describes, shards)], _TABLES_AT_ONCE)
+    rows = {path: row for table in tables for path, row in table.items()}
+    used = {file.path for row in rows.values() for file in addresses_in(row.attached)}
+    used -= rows.keys()  # These are fields of other records, and no records themselves.
+    kept = [shard for shard in kept if shard.address.path not in used]
+    paths = [shard.address.path for shard in kept if shard.is_whole_file]
+    blank = {name: None for row in rows.values() for name in row.fields}
+    unattached = {name: None for shard in kept for name in shard.attached or ()}
+    unattached |= {name: None for row in rows.values() for name in row.attached}
+    if hidden := blank and blank.keys() & {*map(_field_of, paths), *unattached}:
         cause = f"the metadata column {min(hidden)!r} is hidden by the file itself; rename it"
         warnings.warn(cause, stacklevel=1)
-    numbers = {name: n for n, name in enumerate(classes_of(paths) if classes is None else classes)}
+    # Classes from the listing of all splits would count a folder of masks too.
+    if classes is None or (classes and set(map(folder_of, used)) - set(map(folder_of, paths))):
+        classes = classes_of(paths)
+    numbers = {name: number for number, name in enumerate(classes)}
     root = posixpath.commonprefix(paths).rfind("/") + 1
     _warn_of_strays(paths, rows, paths[0][:root])
 
-    def fields(path: str) -> dict[str, Any]:
-        folder = posixpath.basename(posixpath.dirname(path))
-        found: dict[str, Any] = {"__key__": posixpath.splitext(path[root:])[0]}
-        if folder in numbers and "label" not in blank:
-            found.update(label=numbers[folder], label_name=folder)
-        return {**found, **blank, **rows.get(path, {})}
+    def as_record(shard: Shard) -> Shard:
+        path = shard.address.path
+        folder, row = posixpath.basename(posixpath.dirname(path)), rows.get(path, _NO_ROW)
+        fields: dict[str, Any] = {"__key__": posixpath.splitext(path[root:])[0]}
+        if folder in numbers and shard.has_class and "label" not in blank:
+            fields.update(label=numbers[folder], label_name=folder)
+        attached = {**unattached, **(shard.attached or {}), **row.attached}
+        fields |= blank | row.fields
+        return replace(shard, fields=fields, attached=attached or None, is_attached=row.is_attached)
 
-    return [replace(s, fields=fields(s.address.path)) if s.is_whole_file else s for s in kept]
+    return [as_record(shard) if shard.is_whole_file else shard for shard in kept]
+
+
+def addresses_in(attached: Mapping[str, Any] | None) -> list[Address]:
+    cells = (cell if isinstance(cell, list) else [cell] for cell in (attached or {}).values())
+    return [file for cell in cells for file in cell if file]
 
 
 def _field_of(path: str) -> str:
     return (media_kind(split_suffix(path)[0]) or "file").lower()
-
-
-def _by_path(metadata: Shard, rows: list[Any]) -> dict[str, Mapping[str, Any]]:
-    found, folder = {}, posixpath.dirname(metadata.address.path)
-    for number, row in enumerate(rows, 1):
-        name = row.pop(_NAME_COLUMN, None) if isinstance(row, dict) else None
-        path = posixpath.normpath(posixpath.join(folder, str(name).replace("\\", "/")))
-        if name is None or path in found:
-            cause = f"it has no {_NAME_COLUMN}" if name is None else f"{name!r} has a row already"
-            raise FormatError(cause, metadata.address.name, f"row {number}")
-        found[path] = row
-    return found
 
 
 def _warn_of_strays(paths: list[str], rows: Mapping[str, Any], root: str) -> None:
@@ -87,12 +106,31 @@ def _warn_of_strays(paths: list[str], rows: Mapping[str, Any], root: str) -> Non
             warnings.warn(f"{len(strays)} {problem}, such as {min(strays)}", stacklevel=1)
 
 
-async def as_records(shard: Shard, options: FormatOptions, contents: Chunks) -> Chunks:
-    address, fields = shard.address, shard.fields or {}
+async def as_records(
+    shard: Shard, options: FormatOptions, contents: Chunks, file_at: Callable[[Address], ShardFile]
+) -> Chunks:
+    address, attached = shard.address, shard.attached or {}
     path = address.name.rpartition(".")[0] if split_suffix(address.path)[1] else address.name
-    field = _field_of(address.path)
+
+    async def value_of(cell: Any) -> Any:
+        nonlocal nbytes
+        if not isinstance(cell, Address):
+            return cell and [await value_of(each) for each in cell]
+        if cell == address:
+            return own
+        data = b"".join([p async for p in file_at(cell).read(0, options.max_record_bytes + 1)])
+        if len(data) > options.max_record_bytes:
+            raise FormatError(options.too_long(len(data)), cell.name, "byte 0")
+        nbytes += len(data)
+        return {"bytes": data, "path": cell.name} if media_kind(cell.path) else data
+
     async with aclosing(contents):
         async for chunk in contents:
-            record = {"__key__": None, "__url__": address.name, **copy.deepcopy(fields)}
-            record[field] = {"bytes": chunk.block.rows()[0], "path": path}
-            yield Chunk(ListBlock([options.of_sample(record)]), chunk.trail, chunk.nbytes)
+            own, nbytes = {"bytes": chunk.block.rows()[0], "path": path}, chunk.nbytes
+            record = {"__key__": None, "__url__": address.name, **copy.deepcopy(shard.fields or {})}
+            if not shard.is_attached:
+                record[_field_of(address.path)] = own
+            for name, cell in attached.items():
+                if not options.columns or name in options.columns:
+                    record[name] = await value_of(cell)
+            yield Chunk(ListBlock([options.of_sample(record)]), chunk.trail, nbytes)

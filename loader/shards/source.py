@@ -11,8 +11,6 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self, cast
 
-from msgspec import structs
-
 from loader.formats import FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan import Context, Source, Traits
@@ -20,7 +18,7 @@ from loader.plan.dealing import ANY_SIZE, Cuts, Manifest, Piece
 from loader.plan.stage import DEFAULT_BUDGET
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.shards.filtering import Selection, is_ruled_out, left_for, options_for
-from loader.shards.hive import partitioned, root_of
+from loader.shards.hive import has_columns, partitioned, root_of, warn_of_lost_columns
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
 from loader.shards.piece_reader import read_piece, reader_of, version_in
@@ -44,7 +42,7 @@ _CHUNKS_QUEUED = 2
 
 @dataclass(frozen=True)
 class Files(Sharded):
-    patterns: tuple[str | Address, ...] = field(repr=False)
+    patterns: tuple[str | Address | Shard, ...] = field(repr=False)
     format: str | None
     compression: str | None
     format_options: FormatOptions
@@ -96,13 +94,16 @@ class Files(Sharded):
         roots: list[str] = []
         async with self._stores(context, **self.store_options.commits) as stores:
             for pattern in self.patterns:
-                shards += await list_shards(stores, pattern, self.format, self.max_brace_expansion)
-                if self.partitioning:
-                    roots += [root_of(stores, pattern)] * (len(shards) - len(roots))
+                found = await list_shards(stores, pattern, self.format, self.max_brace_expansion)
+                has_root = self.partitioning or has_columns(found)
+                roots += [root_of(stores, pattern) if has_root else ""] * len(found)
+                shards += found
             self.store_options.commits.update(stores.options.commits)
             shards = list(map(numbered_if_a_pipe, shards, count()))
             if self.partitioning:
                 shards = partitioned(shards, roots)
+            elif has_columns(shards):
+                warn_of_lost_columns(shards, roots, self.format_options.columns)
             if any(shard.is_whole_file for shard in shards):
                 shards = await described(shards, self.classes, self._metadata_rows)
             if filters := self.format_options.filters:
@@ -124,7 +125,6 @@ class Files(Sharded):
 
     async def _metadata_rows(self, shard: Shard) -> list[Any]:
         options = replace(self.format_options, columns=None, filters=None, skips_damage=False)
-        shard = structs.replace(shard, partition=None)
         alone = replace(self, shards=(shard,), format_options=options, compression=None)
         async with aclosing(alone.chunks(Context(0), None)) as chunks:
             return [row async for chunk in chunks for row in chunk.block.rows()]
@@ -298,13 +298,20 @@ class Files(Sharded):
 
             def records(cuts: Cuts = (), start: Position = None) -> Chunks:
                 chunks = read_piece(reading, cuts, self._by_range(piece.shard), start, warn)
-                return as_records(shard, reading.options, chunks) if shard.fields else chunks
+                return (
+                    as_records(shard, reading.options, chunks, beside) if shard.fields else chunks
+                )
 
             chunks = records(piece.cuts, position)
             if self.format_options.filters or shard.partition:
                 whole = records if piece.cuts or position else None
                 chunks = Selection(shard, self.format_options).of(chunks, whole, window.consumed)
             return tally.charged(parsing, chunks)
+
+        def beside(address: Address) -> ShardFile:
+            file = stores[address.scheme].file(address, None)
+            file.window = window
+            return Watched(through_cache(file), tally, window.fetching)
 
         def warn(message: str) -> None:
             if not any(context.passes) and next(warned) == 0:

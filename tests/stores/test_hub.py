@@ -96,6 +96,7 @@ def python(code, *arguments, home, **env):
     return json.loads(done.stdout)
 
 
+@pytest.mark.filterwarnings("ignore:.*not reading")
 def test_the_real_clients_read_the_stand_in_and_agree_with_us(hub, tmp_path):
     for name, files in LAYOUTS.items():
         hub.push(f"me/{name}", files)
@@ -227,7 +228,7 @@ def test_mistakes_in_load_dataset_name_the_choices(hub):
     for arguments, options, words in [
         (["me/x"], {}, "small, folder"),
         (["me/x", "large"], {}, "small, folder"),
-        (["me/x", "small"], {"split": "train[:5]"}, "train, extra"),
+        (["me/x", "small"], {"split": "test[:5]"}, "train, extra"),
         (["squad"], {}, "owner/name"),
         (["csv"], {}, "data_files"),
     ]:
@@ -243,7 +244,7 @@ def test_mistakes_in_load_dataset_name_the_choices(hub):
         ({"a.pdf": "", "b.pdf": "", "metadata.csv": "a\n1"}, "~parquet"),
         ({"README.md": "---\nconfigs: [\n---"}, "YAML"),
         ({"README.md": "---\nconfigs: [3]\n---"}, "not a list of configs"),
-        ({"README.md": "---\nconfigs: [{field: rows}]\n---"}, "`field`"),
+        ({"README.md": "---\nconfigs: [{nrows: 1}]\n---", "a.csv": "a"}, "`nrows`"),
         ({"README.md": "---\nconfigs: [{data_files: 'pipe:touch ran'}]\n---"}, "no file matches"),
         ({"README.md": "---\nconfigs: [{data_files: ../../a.csv}]\n---"}, "no file matches"),
     ],
