@@ -111,6 +111,7 @@ async def as_records(
 ) -> Chunks:
     address, attached = shard.address, shard.attached or {}
     path = address.name.rpartition(".")[0] if split_suffix(address.path)[1] else address.name
+    nbytes = 0
 
     async def value_of(cell: Any) -> Any:
         nonlocal nbytes

@@ -60,11 +60,14 @@ def rows_of_table(file: Address, rows: list[Any], listed: Mapping[str, Address])
                 cause = f"{column} stays text, since it names {missing[0]}, which is not listed"
                 warnings.warn(f"{file.name}: {cause}", stacklevel=1)
             continue
+        if not named and column != _NAME:
+            continue
         field = column.removesuffix("s").removesuffix(_NAME).removesuffix("_")
-        field = field or (named and f"{(media_kind(named[0]) or 'file').lower()}s") or ""
+        if column == _NAMES:
+            field = f"{(media_kind(named[0]) or 'file').lower()}s"
         for row in found.values():
             cell = row.fields.pop(column, None)
-            if column != _NAME and field:
+            if column != _NAME:
                 files = [listed.get(path) for path in paths(cell)]
                 row.attached[field] = files if isinstance(cell, list) else next(iter(files), None)
     return found

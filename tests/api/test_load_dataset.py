@@ -45,7 +45,7 @@ REPOSITORIES = {
     },
     "rows": ROWS,
 }
-SLICES = ["train+test", "train[:3]", "train[25%:-1] + test[1:] + train[-30%:]"]
+SLICES = ["train+test", "train[:3]", "train[25%:-1]+test[1:]+train[-30%:]"]
 CALLS = [
     ("two", {"data_files": "fr/*.parquet"}),
     ("two", {"data_dir": "en"}),
@@ -80,6 +80,7 @@ def test_a_slice_keeps_its_rows_under_a_shuffle(hub):
     assert list(none) == []
     for seed in range(4):
         assert sorted(ids(first.shuffle(seed=seed))) == [0, 1, 2, 3]
+    assert ids(loader.load_dataset("me/x", split="all", streaming=True)) == [*range(12)]
     joined = loader.load_dataset("me/x", split="train[8:]+test", streaming=True)
     assert_reads_and_resumes(joined, list(joined))
     for text, words in [("train[:101%]", "100%"), ("train+dev", "'dev'"), ("train[1]", "choose")]:
