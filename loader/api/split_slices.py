@@ -21,16 +21,17 @@ class Part(NamedTuple):
     def bounds(self, count: Callable[[], int]) -> tuple[int, int | None]:
         """Counting may read the whole split, so it is left to the bounds that need it."""
         count = cache(count)
+        in_percent = "%" in f"{self.start}{self.stop}"  # As in `datasets`, one sign serves both.
 
         def row(bound: str) -> int:
             number = int(bound.rstrip("%"))
-            if bound.endswith("%"):
+            if in_percent:
                 if abs(number) > 100:
-                    raise ValueError(f"a split has no {bound}; it ends at 100%")
+                    raise ValueError(f"a split has no {number}%; it ends at 100%")
                 number = round(number * count() / 100)
             return max(0, count() + number) if number < 0 else number
 
-        start = row(self.start or "0")
+        start = row(self.start) if self.start else 0
         return start, max(start, row(self.stop)) if self.stop else None
 
 

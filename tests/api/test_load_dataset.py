@@ -45,7 +45,7 @@ REPOSITORIES = {
     },
     "rows": ROWS,
 }
-SLICES = ["train+test", "train[:3]", "train[25%:-1]+test[1:]+train[-30%:]"]
+SLICES = ["train+test", "train[:3]", "train[25:75%]+test[-1:]+train[-30%:]"]
 CALLS = [
     ("two", {"data_files": "fr/*.parquet"}),
     ("two", {"data_dir": "en"}),
