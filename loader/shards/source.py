@@ -203,7 +203,10 @@ class Files(Sharded):
             "skip_rows": options.skip_rows,
             "filters": options.filters and repr(options.filters),
             "partitioning": self.partitioning,
-            "key_ends_at": options.key_ends_at if options.signature() else None,
+            "key_ends_at": None if options.key_ends_at == "first" else options.key_ends_at,
+            "column_names": options.column_names,
+            "field": options.field,
+            "skipinitialspace": options.skipinitialspace or None,
         }
         return {name: value for name, value in named.items() if value is not None}
 
