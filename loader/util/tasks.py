@@ -65,6 +65,13 @@ async def in_parallel(
         await cancel(calls)
 
 
+def _called(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    try:
+        return function(*arguments)
+    except StopIteration as error:  # A future cannot take it, and would never be done.
+        raise RuntimeError("a function raised StopIteration") from error
+
+
 class Threads(ThreadPoolExecutor):
     """A private pool: the threads of a loop's default one would stay after we leave."""
 
@@ -74,7 +81,7 @@ class Threads(ThreadPoolExecutor):
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` on a thread. If cancelled, wait for a call that has begun."""
-        job = self.submit(contextvars.copy_context().run, function, *arguments)
+        job = self.submit(contextvars.copy_context().run, _called, function, arguments)
         future = asyncio.wrap_future(job)
         try:
             await asyncio.wait([future])

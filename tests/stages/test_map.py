@@ -106,6 +106,11 @@ def test_stop_iteration_does_not_pass_for_the_end(calls):
     assert until_error(stream, RuntimeError)[0] == [0, 1, 2]
 
 
+def test_stop_iteration_is_an_error_without_order_too():
+    stream = NUMBERS.map(lambda n: next(iter([])), num_parallel_calls=2, deterministic=False)
+    assert isinstance(until_error(stream, RuntimeError)[1].__cause__, StopIteration)
+
+
 def test_a_short_take_makes_few_calls():
     calls = []
     assert len(list(loader.from_items(range(9999)).map(calls.append).take(5))) == 5
