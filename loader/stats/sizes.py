@@ -1,10 +1,14 @@
 """The bytes in a block, estimated from one of its records: counting all would cost too much."""
 
-from typing import Any
+from collections import UserDict
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any, cast
 
 from loader.records import Block, ColumnBlock, MixedBlock
 
-_NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 16
+_NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 1024
+_MOST_ITEMS = {list: 4, tuple: 16}
 
 
 def of_block(block: Block) -> int:
@@ -18,16 +22,33 @@ def of_value(value: Any, depth: int = _DEEPEST) -> int:
     kind = type(value)
     if kind in (bytes, str, bytearray):
         return len(value)
-    if kind in (dict, tuple, list):
-        if not value or not depth:
-            return 0
-        items = list(value.values()) if kind is dict else value
-        if kind is list or len(items) > _MOST_FIELDS:
-            return len(items) * of_value(items[len(items) // 2], depth - 1)
-        return sum([of_value(item, depth - 1) for item in items])
+    if kind in (int, float):
+        return _NUMBER_BYTES
     package = kind.__module__.partition(".")[0]
     if package in ("numpy", "torch") and kind.__name__ in ("ndarray", "Tensor"):
         return int(value.itemsize * (value.size if package == "numpy" else value.numel()))
     if package == "PIL" and hasattr(value, "getbands"):
         return int(value.width * value.height * len(value.getbands()))
-    return _NUMBER_BYTES
+    if (items := _items(value, kind)) is None:
+        return _NUMBER_BYTES
+    if not items or not depth:
+        return 0
+    # Fields are unlike, and one may outweigh all the rest. The items of a long list are alike.
+    if len(items) > _MOST_ITEMS.get(kind, _MOST_FIELDS):
+        return len(items) * of_value(items[len(items) // 2], depth - 1)
+    return sum([of_value(item, depth - 1) for item in items])
+
+
+def _items(value: Any, kind: type) -> Sequence[Any] | None:
+    """Return what a container holds, or None if the value is no container."""
+    if kind in (list, tuple):
+        return cast(Sequence[Any], value)
+    if issubclass(kind, dict):
+        return list(dict.values(value))
+    if issubclass(kind, tuple):
+        return list(tuple.__iter__(value))
+    if UserDict in kind.__mro__:  # Tokenizers and image processors give these.
+        return _items(value.data, type(value.data))
+    if is_dataclass(kind):
+        return [getattr(value, field.name, None) for field in fields(kind)]
+    return None

@@ -4,6 +4,8 @@ import asyncio
 import json
 import pickle
 import time
+from collections import OrderedDict, UserDict, namedtuple
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -125,6 +127,14 @@ def test_sizes_are_estimated_without_running_a_records_code():
     assert sizes.of_value([loop]) == 0 and sizes.of_value([Touchy()]) == 8
     record = {"a": np.zeros((2, 3), np.float32), "b": (b"xy", torch.zeros(5)), "c": ["abc"] * 4}
     assert sizes.of_value([record] * 10) == 10 * (24 + 22 + 12)
+
+
+def test_one_large_field_counts_in_any_kind_of_record():
+    image = np.zeros(10_000, np.uint8)
+    wide = {"jpg": image, **dict.fromkeys(range(40), 1)}
+    pair, sample = namedtuple("Pair", "jpg cls"), make_dataclass("Sample", ["jpg", "cls"])
+    records = wide, OrderedDict(wide), UserDict(wide), [image, 1], pair(image, 1), sample(image, 1)
+    assert [sizes.of_value(record) // 1000 for record in records] == [10] * 6
 
 
 class TestTheBottleneck:
