@@ -42,6 +42,9 @@ class LinkServer:
             case ["gzip", size, *_]:
                 body = gzip.compress(bytes(int(size)))
                 return web.Response(body=body, headers={"Content-Encoding": "gzip"})
+            case ["encoded", encoding, body]:
+                headers = {"Content-Encoding": encoding}
+                return web.Response(body=bytes.fromhex(body), headers=headers)
             case ["page", *_]:
                 return web.Response(text="<html>gone</html>", content_type="text/html")
             case ["endless", size, pause]:

@@ -1,6 +1,8 @@
 """Getting one named file whole, within its limits of time and size."""
 
-import zlib
+import asyncio
+import errno
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -8,12 +10,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from loader.errors import FetchError
+from loader.formats.compression import Damaged, Inflater
 from loader.links.names import Folders, Link, Place, failure, real_path
 from loader.plan import Context
 from loader.stages.parts.call_window import Claim, Errand
 from loader.stats.tally import Tally
 from loader.stores import Stores
-from loader.stores.base import RETRIES, ShardFile, StoreOptions
+from loader.stores.base import RETRIES, Bytes, ShardFile, StoreOptions
 from loader.stores.timeouts import Timeout
 from loader.util import arguments
 
@@ -21,7 +24,9 @@ if TYPE_CHECKING:
     from loader.links.web import WebStore
 
 _EACH_STRANGER = 16  # connections to a host that the user has not named
-_GZIP_OR_ZLIB = 47
+_ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "zlib"}
+_INFLATED_AT_ONCE = 256 << 10
+_OF_THIS_MACHINE = [os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)]
 
 
 def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int]:
@@ -76,14 +81,18 @@ class _Downloads(Stores):
         limit = Timeout(self._links.timeout)
         try:
             async with limit:
-                file = await self._file(link)
-                return self._decoded(file, await self._read(file, claim, limit))
+                return await self._read(await self._file(link), claim, limit)
         except TimeoutError:
             cause = f"timed out: it took longer than timeout ({self._links.timeout:g} s)"
         except FetchError as error:
             cause = error.cause
+        except Damaged:
+            cause = "the server's compression is damaged"
         except ValueError:
             cause = "not a valid URL"
+        # This is no dead link. The web has its own check, since a stranger could word a cause so.
+        if link.scheme != "http" and any(words in cause for words in _OF_THIS_MACHINE):
+            raise RuntimeError(f"{cause}; lower fetch's concurrency")
         raise failure(cause, link.url)
 
     async def _file(self, link: Link) -> ShardFile:
@@ -102,7 +111,7 @@ class _Downloads(Stores):
 
     async def _read(self, file: ShardFile, claim: Claim, limit: Timeout) -> bytes:
         parts, received, claimed = [], 0, 0
-        async with aclosing(file.read_whole()) as fragments:
+        async with aclosing(_contents(file)) as fragments:
             async for fragment in fragments:
                 parts.append(fragment)
                 received += len(fragment)
@@ -117,18 +126,27 @@ class _Downloads(Stores):
         if size > self._links.max_bytes:
             raise FetchError(f"too large: it has more than max_bytes ({self._links.max_bytes:,})")
 
-    def _decoded(self, file: ShardFile, body: bytes) -> bytes:
-        """Some servers compress a body though we ask them not to."""
-        encoding = getattr(file, "content_encoding", "")
-        if encoding in ("br", "zstd"):
-            raise FetchError(f"the server compressed it with {encoding}")
-        if encoding not in ("gzip", "deflate") or file.address.path.endswith("gz"):
-            return body
-        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        try:
-            self._check_size(len(body := inflater.decompress(body, self._links.max_bytes + 1)))
-        except zlib.error:
-            body = b""
-        if not inflater.eof:
-            raise FetchError("the server's compression is damaged")
-        return body
+
+async def _contents(file: ShardFile) -> Bytes:
+    """Some servers compress a body though we ask them not to. It is inflated a piece at a time."""
+    inflater = None
+    async with aclosing(file.read_whole()) as fragments:
+        async for fragment in fragments:
+            if not (inflater := inflater or _inflater(file)):
+                yield fragment
+                continue
+            inflater.feed(fragment)
+            while not inflater.hungry:
+                yield inflater.read(_INFLATED_AT_ONCE)
+                await asyncio.sleep(0)
+    if inflater:
+        inflater.finish()
+
+
+def _inflater(file: ShardFile) -> Inflater | None:
+    encoding = getattr(file, "content_encoding", "")
+    if encoding in ("br", "zstd"):
+        raise FetchError(f"the server compressed it with {encoding}")
+    if encoding not in _ENCODINGS or file.address.path.endswith("gz"):
+        return None
+    return Inflater(_ENCODINGS[encoding], 0)

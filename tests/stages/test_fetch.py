@@ -1,11 +1,16 @@
 import asyncio
+import errno
+import gzip
+import os
 import socket
+import zlib
 
 import pytest
 
 import linkserver
 import loader
 from loader.stages.parts import call_window
+from loader.stores import local
 from support import assert_reads_and_resumes, consume, resumed, saved, until_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:fetch.url. skips")
@@ -51,13 +56,14 @@ def test_the_window_is_bounded_and_a_look_costs_little(server, monkeypatch):
     assert len({request.path for request in server.requests}) == 30
 
 
+@pytest.mark.parametrize("sent", ["size", "gzip"])
 @pytest.mark.parametrize("sizes", [[300_000] * 60, [10] * 20 + [300_000] * 40])
-async def test_bodies_stay_within_the_budget(server, read, monkeypatch, sizes):
+async def test_bodies_stay_within_the_budget(server, read, monkeypatch, sizes, sent):
     peaks, hold = [], call_window.CallWindow._hold
     monkeypatch.setattr(
         call_window.CallWindow, "_hold", lambda w, *a: (hold(w, *a), peaks.append(w._held))
     )
-    lines = "slow/0.1/a\n" + "".join(f"size/{size}\n" for size in sizes)
+    lines = "slow/0.1/a\n" + "".join(f"{sent}/{size}\n" for size in sizes)
     rows = read("a.txt", lines, max_buffer_bytes=2_000_000)
     lengths = []
     async for row in rows.fetch("text", "data", base=server.url, concurrency=16):
@@ -84,6 +90,23 @@ def test_dead_links_are_counted_by_cause(server):
     causes["an HTML page in place of the file"] = 1
     assert stream.stats() == {"records": 3, "skipped": 12, "skipped_by_cause": causes}
     assert len(heard) == len(causes) and "  HTTP 404" in str(stream.stats())
+
+
+def test_a_compressed_body_comes_whole_or_not_at_all(server):
+    two = gzip.compress(b"a") + gzip.compress(b"b")
+    bodies = [("gzip", two), ("x-gzip", two), ("deflate", zlib.compress(b"ab")), ("identity", b"ab")]
+    bodies += [("gzip", two[:-1]), ("gzip", b"not compressed"), ("br", b"ab")]
+    paths = [f"encoded/{encoding}/{body.hex()}" for encoding, body in bodies]
+    assert [row["data"] for row in fetching(server, paths, on_error="skip")] == [b"ab"] * 4
+
+
+def test_running_out_of_files_is_not_taken_for_a_dead_link(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr(local.LocalFile, "_open", refuse)
+    with pytest.raises(RuntimeError, match="lower fetch's concurrency"):
+        list(loader.from_items([{"url": "a"}]).fetch("url", "b", base=tmp_path, on_error="skip"))
 
 
 def test_an_error_comes_in_its_turn_and_the_run_can_go_on(server, read):
