@@ -65,7 +65,7 @@ class Image:
         seed: int = 0,
     ) -> None:
         self.mode = arguments.choice("mode", mode, MODES)
-        self.size = None if size is None else _size(size)
+        self.size = None if size is None else arguments.size("size", size)
         self.crop = None if crop is None else arguments.choice("crop", crop, ("center", "random"))
         self.scale, self.ratio = _bounds("scale", scale), _bounds("ratio", ratio)
         self.flip, self.upright = flip, upright
@@ -153,13 +153,6 @@ class Image:
             return pixels
         channels_first = pixels.transpose(2, 0, 1) if pixels.ndim == 3 else pixels
         return extras.imported("torch").from_numpy(np.ascontiguousarray(channels_first))
-
-
-def _size(size: Any) -> Size:
-    sides = size if isinstance(size, list | tuple) else (size, size)
-    if len(sides) != 2:
-        raise ValueError(f"size is one integer or (height, width), not {size!r}")
-    return arguments.integer("size", sides[0]), arguments.integer("size", sides[1])
 
 
 def _bounds(name: str, pair: Any) -> Bounds:

@@ -28,10 +28,9 @@ def _image(image: Any, size: Any) -> Image | None:
             raise ValueError("give the size to the Image, and not as image_size")
         return image
     if size is not None:
-        sides = size if isinstance(size, list | tuple) else (size, size)
-        if len(sides) != 2 or image is None:
-            raise ValueError("image_size is one integer or (height, width), and needs `image`")
-        size = tuple(arguments.integer("image_size", side) for side in sides)
+        if image is None:
+            raise ValueError("image_size needs `image`")
+        size = arguments.size("image_size", size)
     return None if image is None else Image(arguments.choice("image", image, MODES), size=size)
 
 
@@ -59,6 +58,7 @@ def limits(max_pixels: Any, max_bytes: Any, *decoders: Decoder | None) -> Limits
     """Check the limits too against the sizes that the decoders are asked for."""
     max_pixels = arguments.integer("max_pixels", max_pixels)
     for decoder in decoders:
-        if isinstance(decoder, Image) and math.prod(decoder.size or ()) > max_pixels:
-            raise ValueError(f"image_size has more than max_pixels ({max_pixels:,})")
+        size = decoder.size if isinstance(decoder, Image | Video) else None
+        if isinstance(size, tuple) and math.prod(size) > max_pixels:
+            raise ValueError(f"size or image_size has more than max_pixels ({max_pixels:,})")
     return Limits(max_pixels, arguments.integer("max_decoded_bytes", max_bytes))

@@ -33,10 +33,7 @@ class Video:
         if self.num_frames is not None:
             object.__setattr__(self, "num_frames", arguments.integer("num_frames", self.num_frames))
         if self.size is not None:
-            sides = self.size if isinstance(self.size, list | tuple) else (self.size, self.size)
-            if len(sides) != 2:
-                raise ValueError(f"size is one integer or (height, width), not {self.size!r}")
-            object.__setattr__(self, "size", tuple(arguments.integer("size", n) for n in sides))
+            object.__setattr__(self, "size", arguments.size("size", self.size))
 
     def decode(self, data: bytes, limits: Limits) -> dict[str, Any]:
         """Decode the file in `data`, unless it is damaged or would pass `limits`."""

@@ -32,6 +32,14 @@ def integer_or_default(name: str, value: Any, minimum: int = 1) -> int | None:
     return None if value is None or value is AUTOTUNE else integer(name, value, minimum)
 
 
+def size(name: str, value: Any) -> tuple[int, int]:
+    """Return the height and the width, for which one integer may stand."""
+    sides = value if isinstance(value, list | tuple) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"{name} is one integer or (height, width), not {value!r}")
+    return integer(name, sides[0]), integer(name, sides[1])
+
+
 def positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")

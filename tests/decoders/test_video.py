@@ -158,3 +158,9 @@ def test_arguments():
     for wrong in ({"num_frames": 0}, {"num_frames": 2.0}, {"size": (1, 2, 3)}, {"size": "big"}):
         with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
             Video(**wrong)
+
+
+def test_a_size_that_no_frame_may_have_is_refused_at_the_call():
+    """With on_error="skip", it would otherwise cost every record."""
+    with pytest.raises(ValueError, match="max_pixels"):
+        loader.from_items([]).decode(video=Video(size=100), max_pixels=9999)
