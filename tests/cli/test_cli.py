@@ -245,6 +245,21 @@ def test_a_config_has_a_recipe(run, tmp_path):
     assert len(run("head", path, "-n", "1").out.splitlines()) == 1
 
 
+def test_a_config_fetches_and_decodes_media(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 6 6 255 " + bytes(range(36)))
+    (tmp_path / "a.csv").write_text("name\na.pgm\ngone.pgm\n")
+    fetch = f"stage = 'fetch'\nfield = 'name'\nbase = '{tmp_path}'\non_error = 'skip'"
+    (path := tmp_path / "a.toml").write_text(
+        f"read.urls = '{tmp_path / 'a.csv'}'\n"
+        f"[[stages]]\n{fetch}\ninto = 'png'\n[[stages]]\n{fetch}\ninto = 'mask'\n"
+        "[[stages]]\nstage = 'decode'\nimage = {size = [2, 4], crop = 'random'}\n"
+        "decoders = {mask = {image = {mode = 'raw'}}}"
+    )
+    with pytest.warns(UserWarning, match="gone.pgm"):
+        [row] = loader.from_config(path)
+    assert row["png"].shape == (2, 4, 3) and row["mask"].ravel().tolist() == list(range(36))
+
+
 def test_a_config_names_functions(tmp_path):
     path = tmp_path / "a.toml"
     text = f"[read]\nurls = '{write(tmp_path / 'a.txt', [7])}'\n"

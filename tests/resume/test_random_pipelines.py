@@ -11,6 +11,8 @@ import pytest
 import loader
 from support import COMPRESS, KINDS, SEEDS, consume, id_of, plain, resumed, saved, write
 
+PICTURE = b"P5 6 6 255 " + bytes(range(36))
+
 
 def number(value):
     """Something to filter on, whatever the stages before have made of a record."""
@@ -36,7 +38,23 @@ def document(value):
     return {"tokens": tokens, "labels": [-token for token in tokens]}
 
 
-def random_stage(rng):
+def unless_third(value):
+    return 1 // (number(value) % 3) + number(value)
+
+
+def link(value):
+    """The file of every fourth is missing, and that of the next is no image."""
+    return {"number": number(value), "name": f"{number(value) % 4}.pgm"}
+
+
+def write_pictures(folder):
+    folder.mkdir()
+    for name, data in {"1.pgm": b"", "2.pgm": PICTURE, "3.pgm": PICTURE}.items():
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def random_stage(rng, pictures):
     """A function that adds a stage to a stream. Its second argument picks the tuning."""
     small, seed = rng.choice([1, 2, 3, 7]), rng.randrange(100)
     size, drop = rng.choice([1, 2, 5, 20, 60, 1000]), rng.random() < 0.3
@@ -47,8 +65,20 @@ def random_stage(rng):
     def shuffle(s, _):
         return s.shuffle(buffer_size=size, seed=seed, max_buffer_input_shards=small)
 
+    def fetch(s, t):
+        concurrency = t.choice([1, 3, loader.AUTOTUNE])
+        options = {"base": pictures, "concurrency": concurrency, "on_error": "skip"}
+        return s.map(link).fetch("name", "pgm", **options)
+
+    def decode(s, t):
+        image = loader.Image("l8", size=2, crop="random", flip=True, seed=seed)
+        return fetch(s, t).decode(image, on_error="skip", num_parallel_calls=calls(t))
+
     return rng.choice(
         [
+            fetch,
+            decode,
+            lambda s, t: s.map(unless_third, on_error="skip", num_parallel_calls=calls(t)),
             shuffle,
             shuffle,
             shuffle,
@@ -109,7 +139,8 @@ def random_pipeline(rng, site):
         "cycle_length": rng.choice([None, None, 1, 2, 4]),
         "block_length": rng.choice([1, 1, 3]),
     }
-    stages = [random_stage(rng) for _ in range(rng.randint(1, 5))]
+    pictures = write_pictures(site.folder / "pictures")
+    stages = [random_stage(rng, pictures) for _ in range(rng.randint(1, 5))]
     epoch = rng.randrange(3)
     join = rng.choice([None] * 7 + list(JOINS))
     partitions = rng.choice([None] * 5 + [2])
@@ -138,7 +169,7 @@ def random_pipeline(rng, site):
     return build
 
 
-@pytest.mark.filterwarnings("ignore:.*(by stride|are uneven|cannot be dealt)")
+@pytest.mark.filterwarnings("ignore:.*(by stride|are uneven|cannot be dealt|skips the record)")
 @pytest.mark.parametrize("seed", range(120 * SEEDS))
 def test_a_chain_of_stops_gives_the_uninterrupted_order(seed, site, recut, crowded):
     rng = random.Random(seed)

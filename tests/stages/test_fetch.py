@@ -94,7 +94,12 @@ def test_dead_links_are_counted_by_cause(server):
 
 def test_a_compressed_body_comes_whole_or_not_at_all(server):
     two = gzip.compress(b"a") + gzip.compress(b"b")
-    bodies = [("gzip", two), ("x-gzip", two), ("deflate", zlib.compress(b"ab")), ("identity", b"ab")]
+    bodies = [
+        ("gzip", two),
+        ("x-gzip", two),
+        ("deflate", zlib.compress(b"ab")),
+        ("identity", b"ab"),
+    ]
     bodies += [("gzip", two[:-1]), ("gzip", b"not compressed"), ("br", b"ab")]
     paths = [f"encoded/{encoding}/{body.hex()}" for encoding, body in bodies]
     assert [row["data"] for row in fetching(server, paths, on_error="skip")] == [b"ab"] * 4

@@ -93,6 +93,20 @@ def test_over_a_thousand_keys(put):
     assert list(loader.read("s3://data/many/*.jsonl")) == list(range(1050))
 
 
+@pytest.mark.filterwarnings("ignore:fetch.name. skips")
+def test_fetch_takes_each_name_as_a_key(put):
+    files = {"a b+%20.wav": b"1", "*[x]{1,2}.wav": b"2", "q?a#b.wav": b"3", "é/empty": b""}
+    for name, data in files.items():
+        put(f"clips/{name}", data)
+    put("outside", b"4")
+    rows = loader.from_items(
+        [{"name": n} for n in (*files, "gone", "../outside", "s3://data/outside")]
+    )
+    stream = rows.fetch("name", "data", base="s3://data/clips", on_error="skip")
+    assert {row["name"]: row["data"] for row in stream} == files
+    assert stream.stats()["skipped_by_cause"]["not allowed"] == 2
+
+
 def test_names_folders_globs_and_braces(put):
     for number, key in enumerate(["a.jsonl", "b.jsonl", "deep/c.jsonl"]):
         put(f"tree/{key}", b"%d" % number)
