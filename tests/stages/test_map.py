@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -136,6 +137,23 @@ def test_skip_drops_and_counts_a_record_that_fails(function, options):
         assert len(list(stream)) == 4
     assert stream.stats()["skipped_by_cause"] == {"ZeroDivisionError": 3}
     assert stream.count() == 4
+
+
+@pytest.mark.parametrize("calls", [None, 1])
+@pytest.mark.filterwarnings("ignore:map.* skips the record from item")
+def test_a_skipped_record_does_not_keep_what_its_call_had_made(calls):
+    made, alive = [], []
+
+    def fail(n):
+        alive.append(sum(each() is not None for each in made))
+        made.append(weakref.ref(pixels := np.zeros(1)))
+        try:
+            return pixels[1]
+        except IndexError as error:
+            raise ValueError from error
+
+    stream = loader.from_items(range(50)).map(fail, num_parallel_calls=calls, on_error="skip")
+    assert list(stream) == [] and max(alive) == 0
 
 
 def test_skip_hides_neither_a_missing_package_nor_a_whole_batch():

@@ -29,6 +29,14 @@ class Failed(NamedTuple):
     error: Exception
 
 
+def _drop_frames(error: BaseException | None) -> None:
+    """A traceback keeps all that the call had made, such as half an image, outside any budget."""
+    if error is not None and error.__traceback__:
+        error.__traceback__ = None
+        _drop_frames(error.__cause__)
+        _drop_frames(error.__context__)
+
+
 @dataclass(frozen=True)
 class Call:
     """A function for each record. `finish(record, result)` may then rework its result."""
@@ -73,7 +81,8 @@ class Call:
     def failed(self, error: BaseException) -> Failed | None:
         """Return what stands in for the result, if this error costs only its record."""
         if self.may_skip and isinstance(error, Exception) and self.may_skip(error):
-            return Failed(error.with_traceback(None))
+            _drop_frames(error)
+            return Failed(error)
         return None
 
     def finished(self, record: Any, result: Any) -> Any:
