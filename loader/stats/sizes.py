@@ -8,7 +8,7 @@ from typing import Any, cast
 from loader.records import Block, ColumnBlock, MixedBlock
 
 _NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 1024
-_MOST_ITEMS = {list: 4, tuple: 16}
+_MOST_ITEMS: dict[type, int] = {list: 4, tuple: 16}
 
 
 def of_block(block: Block) -> int:
@@ -48,7 +48,7 @@ def _items(value: Any, kind: type) -> Sequence[Any] | None:
     if issubclass(kind, tuple):
         return list(tuple.__iter__(value))
     if UserDict in kind.__mro__:  # Tokenizers and image processors give these.
-        return _items(value.data, type(value.data))
+        return _items(data := vars(value).get("data"), type(data))
     if is_dataclass(kind):
         return [getattr(value, field.name, None) for field in fields(kind)]
     return None

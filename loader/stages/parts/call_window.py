@@ -169,7 +169,7 @@ class CallWindow:
                 await self._freed.wait()
             self._hold(entry, entry.nbytes + nbytes)
 
-        began, width, before = self._clock(), self._width, entry.nbytes
+        began, width, nbytes = self._clock(), self._width, entry.nbytes
         try:
             try:
                 result = await entry.errand.run(claim)
@@ -177,9 +177,10 @@ class CallWindow:
                 if (result := self._call.failed(error)) is None:
                     raise
             entry.result = self._call.finished(_row_of(entry), result)
+            nbytes = max(nbytes, sizes.of_value(entry.result))
         except BaseException as error:  # A cancellation too must not leave the reader waiting.
             entry.error = error
-        self._hold(entry, max(before, sizes.of_value(entry.result)))
+        self._hold(entry, nbytes)
         self._usual_bytes += (entry.nbytes - self._usual_bytes) / (8 if self._usual_bytes else 1)
         self._running.discard(asyncio.current_task())
         self._tune(max(self._clock() - began, 1e-9), width)
