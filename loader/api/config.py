@@ -121,7 +121,8 @@ def _called(place: str, function: Callable[..., Stream], settings: dict[str, Any
                 raise ValueError(f"the key {name!r} is missing")
             if parameter.kind is parameter.VAR_POSITIONAL:
                 positional = [settings.pop(name)]
-            elif type(parameter.default) is bool and type(settings.get(name, False)) is not bool:
+            is_flag = type(parameter.default) is bool and name not in _MEDIA
+            if is_flag and type(settings.get(name, False)) is not bool:
                 raise ValueError(f"{name} must be true or false, not {settings[name]!r}")
         return function(*positional, **settings)
     except (TypeError, ValueError) as error:

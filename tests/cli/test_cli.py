@@ -253,7 +253,7 @@ def test_a_config_fetches_and_decodes_media(tmp_path):
         f"read.urls = '{tmp_path / 'a.csv'}'\n"
         f"[[stages]]\n{fetch}\ninto = 'png'\n[[stages]]\n{fetch}\ninto = 'mask'\n"
         "[[stages]]\nstage = 'decode'\nimage = {size = [2, 4], crop = 'random'}\n"
-        "decoders = {mask = {image = {mode = 'raw'}}}"
+        "audio = {sampling_rate = 16000}\ndecoders = {mask = {image = {mode = 'raw'}}}"
     )
     with pytest.warns(UserWarning, match="gone.pgm"):
         [row] = loader.from_config(path)
