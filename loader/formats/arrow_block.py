@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Self
@@ -13,6 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.errors import FormatError
+from loader.formats.arrow_types import (
+    extension_name,
+    is_list,
+    parts_of,
+    with_children,
+    without_views,
+)
+from loader.formats.arrow_values import column_of, values_of
 from loader.records import Block, ColumnBlock, Indices, ListBlock
 from loader.records.fields import dicts
 
@@ -21,13 +30,17 @@ _MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')
 
 
 def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
-    """Move Hugging Face's notes from the schema to its fields, which survive a renaming."""
+    """Move Hugging Face's notes from the schema to its fields, which survive a renaming.
+
+    The fields get the types in which we hold them, so a reader casts its batches to the result.
+    """
     try:
         features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         features = {}
 
     def noted(field: pa.Field) -> pa.Field:
+        field = field.with_type(_as_described(without_views(field.type), features.get(field.name)))
         if field.name not in features:
             return field.remove_metadata()
         # Only media need the folder. Without it, the shards of several folders are alike.
@@ -38,10 +51,25 @@ def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
     return pa.schema(map(noted, schema))
 
 
+def _as_described(kind: pa.DataType, feature: Any) -> pa.DataType:
+    """Mark text as JSON where a feature says so, since other tools drop the extension type."""
+    if not isinstance(feature, dict):
+        return kind
+    if feature.get("_type") == "Json" and kind in (pa.string(), pa.large_string()):
+        return pa.json_(kind)
+    if pa.types.is_struct(kind):
+        return with_children(kind, lambda f: _as_described(f.type, feature.get(f.name)))
+    return with_children(kind, lambda f: _as_described(f.type, feature.get("feature")))
+
+
 def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa.Schema:
-    for name in columns or ():
-        if name not in schema.names:
+    counts = Counter(schema.names)
+    for name in columns or counts:
+        if not counts[name]:
             cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
+            raise FormatError(cause, shard).unskippable()
+        if counts[name] > 1:
+            cause = f"{counts[name]} columns are named {name!r}; choose the others with columns="
             raise FormatError(cause, shard).unskippable()
     return pa.schema(map(schema.field, columns)) if columns else schema
 
@@ -61,6 +89,15 @@ class ArrowBlock(ColumnBlock):
     @property
     def nbytes(self) -> int:
         return int(self._batch.nbytes)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """pyarrow cannot pickle every extension type, but it can send them all."""
+        schema = self._batch.schema
+        if not any(extension_name(part) for kind in schema.types for part in parts_of(kind)):
+            return super().__reduce_ex__(protocol)
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
+            writer.write(self._batch)
+        return _received, (type(self), sink.getvalue(), self._tuples, self._order)
 
     def batch(self) -> pa.RecordBatch:
         return self._batch if self._order is None else _taken(self._batch, self._order)
@@ -114,10 +151,19 @@ class ArrowBlock(ColumnBlock):
         return ListBlock(values).take(self._order).rows()
 
     def _converted(self, convert: Callable[[pa.Array], Any]) -> list[Any]:
-        return [self._arranged(convert(column)) for column in self._batch.columns]
+        columns = []
+        for number, column in enumerate(self._batch.columns):
+            try:
+                columns.append(self._arranged(convert(column)))
+            except (OverflowError, ValueError, KeyError, pa.ArrowNotImplementedError) as error:
+                raise FormatError(
+                    f"the column {self._batch.field(number).name!r}, of {column.type}, has a value "
+                    f"that Python cannot hold ({error}); leave it out with columns="
+                ) from None
+        return columns
 
     def rows(self) -> list[Any]:
-        columns = self._converted(_values)
+        columns = self._converted(values_of)
         if self._tuples or not columns:
             return list(zip(*columns, strict=True))
         return dicts(self._batch.schema.names, columns)
@@ -155,7 +201,7 @@ class ArrowBlock(ColumnBlock):
         return [{name: json.loads(note) for name, note in notes.items()}] * len(self)
 
     def columns(self) -> Any:
-        return self._shaped(self._converted(_column))
+        return self._shaped(self._converted(column_of))
 
     def integer_lists(self, name: str) -> tuple[Indices, Indices] | None:
         if self._tuples or name not in self._batch.schema.names:
@@ -163,13 +209,17 @@ class ArrowBlock(ColumnBlock):
         column = self._batch.column(name)
         kind = getattr(column.type, "value_type", pa.null())
         fits = pa.types.is_integer(kind) and not pa.types.is_uint64(kind)
-        if not fits or pa.types.is_dictionary(column.type) or column.null_count:
+        if not fits or not is_list(column.type) or column.null_count:
             return None
         if self._order is not None:
             column = column.take(_arrow_indices(self._order))
         if (values := column.flatten()).null_count:
             return None
-        return _column(values), _column(pc.list_value_length(column))
+        return column_of(values), column_of(pc.list_value_length(column))
+
+
+def _received(block: type[ArrowBlock], data: pa.Buffer, *settings: Any) -> ArrowBlock:
+    return block(pa.ipc.open_stream(data).read_next_batch(), *settings)
 
 
 def notes_of(schema: pa.Schema) -> dict[str, str]:
@@ -185,11 +235,11 @@ def _taken(batch: pa.RecordBatch, indices: Indices) -> pa.RecordBatch:
         try:
             return pc.take(column, wanted)
         except pa.ArrowNotImplementedError:
-            return pa.array(ListBlock(_values(column)).take(indices).rows(), column.type)
+            return pa.concat_arrays([column[:0], *(column.slice(n, 1) for n in indices.tolist())])
 
     try:
         return pc.take(batch, wanted)
-    except pa.ArrowNotImplementedError:  # a column of views must not cost the others their types
+    except pa.ArrowNotImplementedError:  # One such column must not slow the others down.
         return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
 
 
@@ -197,23 +247,3 @@ def _arrow_indices(indices: Indices) -> pa.Array:
     # pa.array() would import pandas, where it is installed, to see if it was given a Series.
     buffer = pa.py_buffer(np.ascontiguousarray(indices, dtype=np.int64))
     return pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])
-
-
-def _column(column: pa.Array) -> Any:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    kind = column.type
-    if not column.null_count:
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return np.from_dlpack(column).copy()
-        if pa.types.is_boolean(kind):
-            return np.array(column.to_pylist())
-    return _values(column)
-
-
-def _values(column: pa.Array) -> Any:
-    try:
-        return column.to_pylist()
-    except (OverflowError, ValueError) as error:
-        cause = f"a column of {column.type} has a value that Python cannot hold ({error})"
-        raise FormatError(f"{cause}; leave it out with columns=") from None

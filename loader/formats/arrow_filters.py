@@ -67,7 +67,8 @@ class _Test:
             return pa.repeat(self.condition.holds(None), len(column))
         operator = self.condition.operator
         try:
-            column = column.cast(self._kind)
+            if not pa.types.is_timestamp(column.type):  # INT96 comes in either of two units.
+                column = column.cast(self._kind)
             if self.condition.is_a_comparison:
                 return _FUNCTIONS[operator](column, self._values[0])
             found = pc.is_in(column, self._values)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.arrow_types import parts_of
 
 _MAGIC = b"ARROW1"
 _CONTINUATION = b"\xff" * 4
@@ -43,21 +44,6 @@ def _kind_and_body_length(metadata: bytes) -> tuple[int, int]:
         return int(struct.unpack_from(layout, metadata, table + at)[0]) if at else 0
 
     return field(1, "<B"), field(3, "<q")
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    children = (kind.field(index).type for index in range(kind.num_fields))
-    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, children))
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Replace views, since Arrow cannot gather rows from a column of them."""
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 class ArrowDecoder:
@@ -144,14 +130,14 @@ class ArrowDecoder:
             options = pa.ipc.IpcReadOptions(use_threads=False)  # they would outlive the iterator
             self._reader = pa.ipc.open_stream(self._fed, options=options)
             schema = with_features(self._reader.schema, self._folder)
-            fields = selected(schema, self._columns, self._shard)
-            self._schema = pa.schema(each.with_type(_without_views(each.type)) for each in fields)
-            self.can_jump = not any(map(_has_dictionary, schema.types))
+            self._schema = selected(schema, self._columns, self._shard)
+            parts = (part for kind in schema.types for part in parts_of(kind))
+            self.can_jump = not any(map(pa.types.is_dictionary, parts))
             return None
         batch = self._reader.read_next_batch()
         batch.validate(full=True)
         batch = batch.select(self._columns) if self._columns else batch
-        return ArrowBlock(batch.cast(self._schema))
+        return ArrowBlock(pa.RecordBatch.from_arrays(batch.columns, schema=self._schema))
 
     def finish(self) -> None:
         if not self._has_ended or (self._is_file and self._buffer != _MAGIC):

@@ -70,6 +70,25 @@ def values_of(feature: Any) -> Any:
     return np.array(values, _DTYPES[kind]) if kind in _DTYPES else values
 
 
+def _numbers(name: str, value: Any, items: list[Any]) -> Any:
+    """Return a flat array of numbers, all of which are within an Example's range."""
+    try:
+        numbers = np.asarray(value).ravel()
+    except ValueError:  # Its lists are ragged.
+        numbers = None
+    if numbers is None or numbers.dtype.kind not in "biuf":
+        raise TypeError(f"an Example holds numbers, strings and lists of them, not {name!r}")
+    if numbers.dtype == np.uint64 and numbers.max(initial=0) > np.iinfo(np.int64).max:
+        raise ValueError(f"{name!r} has an integer that an Example's int64 cannot hold")
+    if numbers.dtype == np.float64 and numbers.size:
+        # NumPy makes floats of integers that share no other type.
+        if all(isinstance(item, int | np.integer) for item in items):
+            raise ValueError(f"{name!r} has an integer that an Example's int64 cannot hold")
+        if (np.isfinite(numbers) & (abs(numbers) > np.finfo(np.float32).max)).any():
+            raise ValueError(f"{name!r} has a number that an Example's float32 cannot hold")
+    return numbers
+
+
 def serialized(record: Mapping[str, Any]) -> bytes:
     """Return an Example. Arrays are flattened, floats get 32 bits, and None is left out."""
     example = _message()()
@@ -82,10 +101,8 @@ def serialized(record: Mapping[str, Any]) -> bytes:
             feature.SetInParent()
         elif all(isinstance(item, str | bytes) for item in items):
             feature.bytes_list.value.extend(i.encode() if isinstance(i, str) else i for i in items)
-        elif (numbers := np.asarray(value).ravel()).dtype.kind == "f":
+        elif (numbers := _numbers(name, value, items)).dtype.kind == "f":
             feature.float_list.value.extend(numbers.tolist())
-        elif numbers.dtype.kind in "biu":
-            feature.int64_list.value.extend(map(int, numbers.tolist()))
         else:
-            raise TypeError(f"an Example holds numbers, strings and lists of them, not {name!r}")
+            feature.int64_list.value.extend(map(int, numbers.tolist()))
     return bytes(example.SerializeToString(deterministic=True))

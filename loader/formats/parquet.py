@@ -1,6 +1,7 @@
 """Parquet: which bytes a row group needs, and how to decode them."""
 
 import io
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loader.errors import FormatError
+from loader.formats import parquet_times
 from loader.formats.arrow_block import ArrowBlock, selected, with_features
 from loader.formats.arrow_filters import ArrowFilters
 from loader.formats.filters import Filters
@@ -22,18 +24,22 @@ from loader.records import CHUNK_RECORDS
 ByteRange: TypeAlias = tuple[int, int]
 Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there
 
-_MAGIC = b"PAR1"
+_MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
+_NO_KEYS = "is encrypted; decrypt the file first, as pyarrow can with its keys"
 _TRAILER_BYTES = 8
 # Skipping a gap smaller than this is not worth another request.
 _NEGLIGIBLE_GAP = 4096
 _MOST_BLOCK_ROWS, _SCAN_ROWS = 4 * CHUNK_RECORDS, 16
 _MOST_DIGITS = 76  # of a decimal
+_PARQUET_MR = re.compile(r"parquet-mr(?: version ([\d.]*)|\s*$)")
 
 
 def footer_length(shard: str, tail: bytes, size: int) -> int:
     """Return how many final bytes of the file its metadata takes up."""
     refuse_a_pointer(tail[-size:], shard)
     position = f"byte {max(0, size - _TRAILER_BYTES)}"
+    if tail.endswith(_ENCRYPTED):
+        raise FormatError(f"this Parquet file {_NO_KEYS}", shard, position).unskippable()
     if size < _TRAILER_BYTES + len(_MAGIC) or not tail.endswith(_MAGIC):
         raise FormatError("cut, or not Parquet: the file does not end in PAR1", shard, position)
     length = int.from_bytes(tail[-_TRAILER_BYTES : -len(_MAGIC)], "little") + _TRAILER_BYTES
@@ -50,6 +56,13 @@ def merged(spans: Iterable[ByteRange]) -> list[ByteRange]:
         else:
             result.append((start, stop))
     return result
+
+
+def _padding(created_by: str | None) -> int:
+    """Return how far Arrow reads past a column: parquet-mr before 1.2.9 left a header uncounted."""
+    if not (match := _PARQUET_MR.match(created_by or "")):
+        return 0
+    return 100 if [*map(int, re.findall(r"\d+", match[1] or ""))] < [1, 2, 9] else 0
 
 
 class _FetchedBytes(io.RawIOBase):
@@ -92,16 +105,20 @@ class ParquetShard:
         position = f"byte {size - len(footer)}"
         with self._damage("the footer", position):
             self._metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
-            file = pq.ParquetFile(pa.BufferReader(b""), metadata=self._metadata)
-            schema, paths = with_features(file.schema_arrow, folder), file.reader.column_paths
+            reader = self._open(pa.BufferReader(b""))
+            schema, paths = with_features(reader.schema_arrow, folder), reader.column_paths
+            self._padding = _padding(self._metadata.created_by)
             groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
             # Row group i holds the rows from first_rows[i] up to first_rows[i + 1].
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
-        if self.first_rows[-1] != self._metadata.num_rows:
+        if self._metadata.num_rows not in (self.first_rows[-1], 0):  # Some writers give no total.
             raise FormatError("the footer's row counts do not add up", shard, position)
         self._checked: set[int] = set()
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
+        leaves = self._metadata.schema
+        int96 = {paths[i][0] for i in self._leaves if leaves.column(i).physical_type == "INT96"}
+        self._int96_leaves = [i for i in self._leaves if paths[i][0] in int96]
         # These are the row groups that have rows, and that the filters may keep some of.
         self.groups = [n for n, (a, b) in enumerate(pairwise(self.first_rows)) if a != b]
         if filters:
@@ -143,6 +160,10 @@ class ParquetShard:
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+            if "Cannot decrypt" in str(error):
+                raise FormatError(
+                    f"a column {_NO_KEYS}", self._shard, position
+                ).unskippable() from None
             cause = f"cannot decode {part}: {str(error).strip()}"
             raise FormatError(cause, self._shard, position) from None
 
@@ -167,7 +188,8 @@ class ParquetShard:
         place = bisect_right(self._edges, row) - 1
         return int(self.first_rows[self.groups[place]] + row - self._edges[place])
 
-    def _open(self, source: _FetchedBytes, **options: Any) -> pq.ParquetReader:
+    def _open(self, source: Any, int96: str = "us", **options: Any) -> pq.ParquetReader:
+        options["coerce_int96_timestamp_unit"] = int96
         options |= {"pre_buffer": False, "page_checksum_verification": True}
         return pq.ParquetFile(source, metadata=self._metadata, **options).reader
 
@@ -193,7 +215,7 @@ class ParquetShard:
                 stop = start + column.total_compressed_size
                 if not 0 <= start < stop <= self._size:
                     raise ValueError(f"column {column.path_in_schema} lies outside the file")
-                spans.append((start, stop))
+                spans.append((start, min(stop + self._padding, self._size)))
         return merged(spans)
 
     def check_spans(self) -> None:
@@ -225,11 +247,15 @@ class ParquetShard:
     ) -> Iterator[ArrowBlock]:
         """Decode a row group bit by bit, from sorted fragments that cover its spans."""
         rows = self._rows_in(group)
-        with self._damage("the rows", f"row group {group} (byte {self.spans(group)[0][0]})"):
+        place = f"row group {group} (byte {self.spans(group)[0][0]})"
+        with self._damage("the rows", place):
             source = _FetchedBytes(fragments, self._size)
             block_rows = self._block_rows(group, source, block_bytes)
             # Arrow's own thread pool would outlive the iterator.
             batches = self._open(source).iter_batches(block_rows, [group], self._leaves, False)
+            if self._int96_leaves:
+                reader = self._open(_FetchedBytes(fragments, self._size), "ns")
+                finer = reader.iter_batches(block_rows, [group], self._int96_leaves, False)
             for batch in batches:
                 batch.validate(full=True)
                 if (rows := rows - batch.num_rows) <= 0:  # nobody asks for more after the last
@@ -237,6 +263,9 @@ class ParquetShard:
                     if rows:
                         break
                 arrays = (batch.select(self._columns) if self._columns else batch).columns
-                yield ArrowBlock(pa.RecordBatch.from_arrays(arrays, schema=self.schema))
+                batch = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+                if self._int96_leaves:
+                    batch = parquet_times.exact(batch, next(finer), self._shard, place)
+                yield ArrowBlock(batch)
             if rows:
                 raise ValueError(f"the row count is off by {rows}")

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, Self
 
 from loader.plan import Stage
-from loader.records import Chunk, FieldBlock
+from loader.records import Block, Chunk, FieldBlock
 from loader.resume.state import Layout
 from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread
@@ -25,6 +25,7 @@ _running: set[asyncio.Task[None]] = set()
 class _Iterator:
     def __init__(self, iteration: Iteration) -> None:
         self.iteration = iteration
+        self.on_block: Callable[[Block], object] | None = None  # It sees what rows do not tell.
         self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
         self._rest: Chunk | None = None  # of a chunk that is handed out in parts
         self._cursor: Cursor
@@ -44,7 +45,9 @@ class _Iterator:
         if len(chunk) > _ROWS_AT_ONCE and isinstance(chunk.block, FieldBlock):
             self._rest = chunk.slice(_ROWS_AT_ONCE, len(chunk))
             chunk = chunk.slice(0, _ROWS_AT_ONCE)
-        self._rows = chunk.block.rows()[::-1]
+        self._rows = chunk.rows()[::-1]
+        if self.on_block:
+            self.on_block(chunk.block)
         self._cursor = self.iteration.hand_out(chunk, asked_at, fill)
         return self._rows.pop()
 

@@ -3,10 +3,10 @@
 Each source has a folder, which holds the table for the latest versions of its files.
 """
 
-import fcntl
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 from loader.errors import FormatError
@@ -17,12 +17,16 @@ from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
 from loader.shards.source import Files
 from loader.stores import Stores
+from loader.tables.locking import locked
 from loader.tables.table import Table, store
 from loader.util import seeds, tasks
 from loader.util.atomic import appearing_whole
 from loader.util.progress_bar import progress_bar
 
-_FORMAT = 1
+# We write the first. A reader of format 1 would take a column of JSON for text.
+_FORMATS = 2, 1
+# A partial file grows without a pause, so nobody is still writing one that is this old.
+_ABANDONED_SECONDS = 24 * 3600
 _IN_THE_SIGNATURE = ("spec", "filters")  # where they count only if they are given
 
 
@@ -44,18 +48,6 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
     return listed, names, [versions, fields] if all(versions) else None
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Lock the folder, so that one rank builds while the others wait."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold the descriptor too.
-        os.close(descriptor)
-
-
 def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) -> Table:
     if cache_dir is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
@@ -64,15 +56,32 @@ def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) ->
     listed, names, versions = wait_for(lambda: _identified(files))
     options = {n: v for n, v in vars(listed.format_options).items() if n not in _IN_THE_SIGNATURE}
     settings = listed.signature(), listed.compression, options
-    folder = cache.absolute() / f"table-{_FORMAT}-{seeds.digest([names, settings])}"
-    path = folder / f"{seeds.digest(versions or os.urandom(8).hex())}.arrow"
-    folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
-        if not path.exists():
-            _build(listed, path, title)
-            for other in {*folder.glob("*.arrow"), *folder.glob(".*.partial")} - {path}:
-                other.unlink()
-        return Table.mapped(str(path))
+    source = seeds.digest([names, settings])
+    name = f"{seeds.digest(versions or os.urandom(8).hex())}.arrow"
+    folders = [cache.absolute() / f"table-{number}-{source}" for number in _FORMATS]
+    # Tables that appear from now on are of jobs beside this one, which are using them.
+    outdated = [path for each in folders for path in each.glob("*.arrow") if path.name != name]
+    path = folders[0] / name
+    while True:
+        for folder in folders:
+            with suppress(FileNotFoundError):
+                return Table.mapped(str(folder / name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_name(".lock")):
+            if not path.exists():
+                _build(listed, path, title)
+                _tidy(path.parent, outdated)
+
+
+def _tidy(folder: Path, outdated: list[Path]) -> None:
+    """Remove what is of no more use. Others may be doing the same, or may own the files."""
+    for path in outdated:
+        with suppress(OSError):
+            path.unlink()
+    for path in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
 
 
 def _build(listed: Files, path: Path, title: str) -> None:
@@ -88,8 +97,9 @@ def _build(listed: Files, path: Path, title: str) -> None:
 
     bar = progress_bar(title, len(listed.shards), counting.if_cheap(listed))
     try:
-        with bar as advance, appearing_whole(path) as file:
-            store(blocks(), file, path.parent)
+        with bar as advance:
+            # On NFS, replacing a table would take it from the machines that have it mapped.
+            store(blocks(), appearing_whole(path, replaces=False), path.parent)
     except TypeError as error:
         cause = f"{error}; streaming=True has no need of column types"
         raise FormatError(cause, position=origin and f"at or just after {origin}") from None

@@ -10,10 +10,10 @@ import pyarrow as pa
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_block import ArrowBlock
 from loader.records import Block, MixedBlock, collate
-from loader.tables.schemas import joined
+from loader.tables.arrays import array_of, image_bytes, is_array
+from loader.tables.schemas import PACKED, joined, naming
 from loader.util import extras
 
-_PACKED = b"shardloader.packed"
 BARE_COLUMN = "value"  # It holds the records that are not dicts.
 
 
@@ -23,53 +23,27 @@ def _npy(array: Any) -> bytes:
     return file.getvalue()
 
 
-def _png(image: Any) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return file.getvalue()
-
-
 _UNPACK: dict[bytes, Callable[[bytes], Any]] = {
     b"npy": lambda data: np.load(io.BytesIO(data)),
     b"png": lambda data: extras.imported("PIL.Image").open(io.BytesIO(data)).copy(),
 }
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "__array__") and not isinstance(value, np.generic)
-
-
-def _plain(value: Any) -> Any:
-    """Return the value with nested lists for the arrays that Arrow would refuse."""
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        is_flat = not value or isinstance(value[0], int | float | str | bytes)
-        return value if is_flat else list(map(_plain, value))
-    if is_pillow(value):
-        return {"bytes": _png(value), "path": None}
-    if not _is_array(value):
-        return value
-    array = np.asarray(value)
-    return list(map(_plain, array)) if array.ndim > 1 else array if array.ndim else array[()]
-
-
 def column_of(name: str, values: Any, *, packs: bool) -> tuple[pa.Field, pa.Array]:
     """Build a column. With `packs`, arrays and images become bytes that `unpacked` restores."""
     metadata = None
-    try:
-        if not isinstance(values, np.ndarray) or values.ndim != 1:
-            first = next((value for value in values if value is not None), None)
-            if packs and (is_pillow(first) or _is_array(first)):
-                kind, pack = (b"png", _png) if is_pillow(first) else (b"npy", _npy)
-                values, metadata = [v if v is None else pack(v) for v in values], {_PACKED: kind}
-            elif not isinstance(first, int | float | str | bytes):
-                values = list(map(_plain, values))
-        array = pa.array(values, from_pandas=False)
-    except (pa.ArrowException, OverflowError, ValueError, TypeError) as error:
-        raise TypeError(f"the field {name!r} does not fit one column type: {error}") from None
-    if isinstance(array, pa.ChunkedArray):
-        raise TypeError(f"the field {name!r} has over 2 GiB in one batch")
+    with naming(name):
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biufmM":
+            return pa.field(name, (array := pa.array(values)).type), array
+        first = next((value for value in values if value is not None), None)
+        # An array of objects could be packed only as a pickle.
+        holds_numbers = is_array(first) and getattr(first, "dtype", None) != np.dtype(object)
+        if packs and (is_pillow(first) or holds_numbers):
+            kind, pack = (b"png", image_bytes) if is_pillow(first) else (b"npy", _npy)
+            if not all(v is None or is_pillow(v) == is_pillow(first) for v in values):
+                raise TypeError("only some of its values are images")
+            values, metadata = [v if v is None else pack(v) for v in values], {PACKED: kind}
+        array = array_of(values, is_column=True)
     return pa.field(name, array.type, metadata=metadata), array
 
 
@@ -93,7 +67,7 @@ def batch_of(block: Block, *, packs: bool) -> pa.RecordBatch:
 
 
 def _packings(schema: pa.Schema) -> list[bytes | None]:
-    return [(field.metadata or {}).get(_PACKED) for field in schema]
+    return [(field.metadata or {}).get(PACKED) for field in schema]
 
 
 class _PackedBlock(ArrowBlock):

@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,8 +22,10 @@ _BATCH_BYTES = 8 << 20
 _pickled: set["Table"] = set()
 
 
-def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
-    """Write an Arrow file. Memory holds one batch."""
+def store(
+    blocks: Iterable[Block], output: AbstractContextManager[BinaryIO], folder: Path | None
+) -> None:
+    """Write an Arrow file, which is entered once all blocks are read. Memory holds one batch."""
     with tempfile.TemporaryFile(dir=folder) as scratch:
         spool, features = Spool(scratch, pa.schema([])), FeatureLog()
         waiting: list[pa.RecordBatch] = []
@@ -44,7 +46,7 @@ def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
             if is_heavy or len(waiting) >= 64 or sum(map(len, waiting)) >= 16 * CHUNK_RECORDS:
                 flush()
         flush()
-        with pa.ipc.new_file(file, features.settled(spool.schema)) as writer:
+        with output as file, pa.ipc.new_file(file, features.settled(spool.schema)) as writer:
             for number, batch in enumerate(spool.batches()):
                 writer.write_batch(batch, custom_metadata=features.of_batch(number))
 
@@ -83,7 +85,7 @@ class Table:
         descriptor, path = tempfile.mkstemp(".arrow", ".shardloader-", folder)
         try:
             with open(descriptor, "wb") as file:
-                store(blocks, file, folder)
+                store(blocks, nullcontext(file), folder)
             table = cls.mapped(path)
         except BaseException:
             os.remove(path)
@@ -102,7 +104,9 @@ class Table:
     def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
         """Return these rows, touching only the batches that hold them."""
         if not len(rows):
-            return pa.RecordBatch.from_pylist([], self.schema).select(names)
+            return pa.record_batch([pa.nulls(0, f.type) for f in self.schema], self.schema).select(
+                names
+            )
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
         holders = np.searchsorted(self._starts, ascending, side="right") - 1

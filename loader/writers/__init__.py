@@ -3,7 +3,7 @@
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -16,6 +16,7 @@ from loader.runtime.loop_thread import wait_for
 from loader.util import arguments
 from loader.util.atomic import appearing_whole
 from loader.writers.base import Encoded, Writer
+from loader.writers.features import features_beside
 from loader.writers.flat import JsonLinesWriter, TFRecordWriter
 from loader.writers.naming import NUMBER, shard_path, warn_unless_named_by_rank
 from loader.writers.resuming import Bookmark
@@ -72,8 +73,10 @@ def write(
 
     with ExitStack() as stack:
         source = iter(records)
-        if isinstance(source, StreamIterator) and source is not records:
-            stack.callback(source.close)
+        own = source if isinstance(source, StreamIterator) and source is not records else None
+        if own:
+            stack.callback(own.close)
+        features = features_beside(own if writer.keeps_features else None)
         bookmark, being_read = Bookmark(source, pattern), set()
         if iteration := bookmark.iteration:
             warn_unless_named_by_rank(pattern, *iteration.layout.consumer[:2])
@@ -81,7 +84,9 @@ def write(
         stack.enter_context(watching(bookmark.notice))
         written = bookmark.written
         paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]
-        encoded = stack.enter_context(closing(_encoded(bookmark, writer, written.records)))
+        encoded = stack.enter_context(
+            closing(_encoded(bookmark, features, writer, written.records))
+        )
         try:
             for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
                 path = shard_path(pattern, written.start + len(paths))
@@ -101,7 +106,9 @@ def write(
     return paths
 
 
-def _encoded(records: Iterable[Any], writer: Writer, first: int) -> Generator[Encoded, None, None]:
+def _encoded(
+    records: Iterable[Any], features: Iterator[Any], writer: Writer, first: int
+) -> Generator[Encoded, None, None]:
     for number, record in enumerate(records, first):
         if isinstance(record, Mapping) and "__url__" in record:
             record = {name: value for name, value in record.items() if name != "__url__"}
@@ -110,7 +117,7 @@ def _encoded(records: Iterable[Any], writer: Writer, first: int) -> Generator[En
         except Exception as error:
             error.add_note(f"in write, on record {number}")
             raise
-        yield encoded
+        yield encoded._replace(features=known) if (known := next(features)) else encoded
 
 
 def _numbering(max_count: int | None, max_bytes: int | None, end: int) -> Callable[[Encoded], int]:

@@ -3,22 +3,30 @@
 import datetime
 import decimal
 import json
+import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from loader.formats import examples, tfrecord
-from loader.writers.base import Encoded, Writer, fields_of
+from loader.writers.base import Encoded, Writer, by_field, fields_of
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
+    # For nanoseconds, `tolist` gives bare counts.
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM":
+        if value.dtype.kind == "M":
+            return np.datetime_as_string(value).tolist()
+    elif hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):  # An Example and a tar keep text as bytes.
             return value.decode()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, decimal.Decimal):
+    if isinstance(value, decimal.Decimal | uuid.UUID):
         return str(value)
     raise TypeError(
         f"JSON cannot hold {type(value).__name__}; drop that field, or write tar or Parquet"
@@ -32,7 +40,12 @@ def as_json(value: Any) -> bytes:
 
 class JsonLinesWriter(Writer):
     def encode(self, record: Any, number: int) -> Encoded:
-        line = as_json(record) + b"\n"
+        try:
+            line = as_json(record) + b"\n"
+        except TypeError:
+            if isinstance(record, Mapping):  # This finds the field to blame.
+                by_field(lambda _, value: as_json(value), record)
+            raise
         return Encoded(line, len(line))
 
 

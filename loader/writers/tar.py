@@ -10,15 +10,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from loader.decoders import features, images
+from loader.decoders import MEDIA, features, images
 from loader.formats.tar_headers import BLOCK
 from loader.util import extras
-from loader.writers.base import Encoded, Writer, fields_of
+from loader.writers.base import Encoded, Writer, by_field, fields_of
 from loader.writers.flat import as_json
 
 # A reader would split these keys elsewhere or skip them, or they would unpack outside the folder.
 _BAD_KEY = re.compile(r"^/|(^|/)\.\./|\.[^/]*$|(^|/)$|\0|^(__MACOSX|__([^/]*__|_?))/")
 _JPEG_QUALITY = 95
+# Media with no path get their extension from their first bytes, or `decode` would pass them by.
+_SIGNATURES = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<tiff>II\*\0|MM\0\*)"
+    rb"|(?P<webp>RIFF....WEBP)|(?P<avif>....ftypavi)|(?P<wav>RIFF....WAVE)|(?P<flac>fLaC)"
+    rb"|(?P<ogg>OggS)|(?P<mp3>ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])|(?P<m4a>....ftypM4A)"
+    rb"|(?P<mp4>....ftyp(?:iso|mp4|avc))|(?P<mkv>\x1aE\xdf\xa3)",
+    re.DOTALL,
+)
 
 
 def _saved(save: Callable[[io.BytesIO], object]) -> bytes:
@@ -61,8 +69,10 @@ def _member(field: str, value: Any) -> tuple[str, bytes]:
     if extension == "npz":
         return field, _saved(lambda file: np.savez(file, **value))
     if features.looks_like_media(value) and value["bytes"] is not None:
-        suffix = re.search(r"\.\w+$", value["path"] or "")
-        return field + (suffix[0] if suffix else ""), value["bytes"]
+        if suffix := re.search(r"\.\w+$", value["path"] or ""):
+            return field + suffix[0], value["bytes"]
+        found = extension not in MEDIA and _SIGNATURES.match(value["bytes"])
+        return f"{field}.{found.lastgroup}" if found else field, value["bytes"]
     if extension in images.EXTENSIONS and value is not None:
         return field, _image(extension, value)
     if images.is_pillow(value):
@@ -82,7 +92,7 @@ class TarWriter(Writer):
                 f"the key {key!r} would not read back as a sample of its own: it must be a "
                 "relative path with no dot in its last part, and differ from the key before"
             )
-        members = [_member(field, value) for field, value in fields.items()]
+        members = by_field(_member, fields)
         names = {name.lower() for name, _ in members}
         if not names or len(names) < len(members) or any(re.search(r"[/\0]|^$", n) for n in names):
             raise ValueError(f"a sample needs fields with distinct names and no slash: {[*fields]}")

@@ -1,10 +1,14 @@
 """The tables that `load_dataset` builds."""
 
+import errno
+import fcntl
 import json
+import os
 import pickle
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import loader
+from loader.tables import built
 from support import (
     TORCH_WARNINGS,
     all_ids,
@@ -82,7 +87,7 @@ def test_fields_that_appear_vanish_or_widen(tmp_path, cache):
     assert load("json", str(tmp_path))[:] == {
         "a": [None, "x", None],
         "b": [1, 0.5, None],
-        "c": [{"x": 1, "y": None}, {"x": None, "y": [1]}, None],
+        "c": [{"x": 1}, {"y": [1]}, None],
         "d": [None, None, True],
     }
     for value in ("text", 2**53 + 1):
@@ -106,6 +111,47 @@ def test_a_failed_or_killed_build_leaves_no_table(site, cache):
     with pytest.raises(loader.FormatError, match="line 20000"):
         load("json", path)
     assert len(files_in(cache)) == 1
+
+
+def test_one_builds_while_the_others_wait_on_a_file(tmp_path, cache, monkeypatch):
+    path, builds, flock, build = (
+        write(tmp_path / "a.jsonl", range(9)),
+        [],
+        fcntl.flock,
+        built._build,
+    )
+
+    def as_on_nfs(descriptor, operation):
+        assert fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+        flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    monkeypatch.setattr(built, "_build", lambda *given: builds.append(build(*given)))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: len(load("json", path)), range(4))) == [9] * 4
+    assert len(builds) == len(files_in(cache)) == 1
+
+
+def test_without_locks_builders_leave_each_others_files_alone(tmp_path, cache, monkeypatch):
+    path, fsync, inner = write(tmp_path / "a.jsonl", range(9)), os.fsync, []
+
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    def overtaken(descriptor):
+        """Another machine, whose process has our id, builds it all while we are writing."""
+        monkeypatch.setattr(os, "fsync", fsync)
+        [ours] = cache.rglob("*.partial")
+        (abandoned := ours.with_name(".old.partial")).touch()
+        os.utime(abandoned, (0, 0))
+        inner.extend([load("json", path), next(cache.rglob("*.arrow")).stat()])
+        assert list(cache.rglob("*.partial")) == [ours]
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    monkeypatch.setattr(os, "fsync", overtaken)
+    assert ids(load("json", path)) == ids(inner[0]) == list(range(9))
+    [table] = files_in(cache)
+    assert os.path.samestat(table.stat(), inner[1])
 
 
 MEASURE = """
