@@ -43,7 +43,7 @@ def values_of(array: pa.Array) -> list[Any]:
         return _with_nulls(array, (dict(zip(names, row, strict=True)) for row in rows))
     if pa.types.is_map(kind):
         entries, lengths = items_of(array)
-        pairs = list(zip(*map(values_of, entries.flatten()), strict=True))
+        pairs = list(zip(*map(values_of, fields_of(entries)), strict=True))
         return _with_nulls(array, map(Pairs, _cut(pairs, lengths)))
     if is_list(kind):
         items, lengths = items_of(array)
@@ -71,10 +71,17 @@ def column_of(array: pa.Array) -> Any:
 
 
 def fields_of(array: pa.Array) -> list[pa.Array]:
-    """Return a struct's fields with its nulls, unless their type has no place for those."""
-    bare = pa.RunEndEncodedType | pa.UnionType
-    fields = enumerate(array.flatten())
-    return [array.field(n) if isinstance(field.type, bare) else field for n, field in fields]
+    """Return a struct's fields, each with the struct's nulls if its type has a place for them."""
+
+    def field(number: int) -> pa.Array:
+        own = array.field(number)
+        kind = getattr(own.type, "storage_type", own.type)
+        # Arrow aborts the process if it is asked to put nulls into a union.
+        if not array.null_count or isinstance(kind, pa.RunEndEncodedType | pa.UnionType):
+            return own
+        return pc.struct_field(array, [number])
+
+    return list(map(field, range(array.type.num_fields)))
 
 
 def items_of(array: pa.Array) -> tuple[pa.Array, list[int]]:

@@ -147,7 +147,7 @@ def _fitted(array: pa.Array, kind: pa.DataType) -> pa.Array:
         if pa.types.is_list(kind):
             items = _fitted(items, kind.value_type)
             return pa.ListArray.from_arrays(offsets, items, kind, mask=nulls)
-        keys, values = map(_fitted, items.flatten(), (kind.key_type, kind.item_type))
+        keys, values = map(_fitted, fields_of(items), (kind.key_type, kind.item_type))
         return pa.MapArray.from_arrays(offsets, keys, values, kind, mask=nulls)
     return array.cast(kind)
 
