@@ -39,6 +39,7 @@ SINGLE = [
     (pa.duration("s"), [dt.timedelta(days=-3), dt.timedelta(0)]),
     (pa.duration("ns"), [pd.Timedelta(n) for n in NANOSECONDS]),
     (pa.month_day_nano_interval(), [pa.MonthDayNano([1, 2, 3])]),
+    (pa.list_(pa.float32(), 2), [[0.5, None], [1.0, 2.0]]),
     (pa.uuid(), [uuid.UUID(int=2**100)]),
 ]
 

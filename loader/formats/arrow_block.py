@@ -88,7 +88,7 @@ class ArrowBlock(ColumnBlock):
 
     @property
     def nbytes(self) -> int:
-        return int(self._batch.nbytes)
+        return size_of(self._batch)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """pyarrow cannot pickle every extension type, but it can send them all."""
@@ -216,6 +216,14 @@ class ArrowBlock(ColumnBlock):
         if (values := column.flatten()).null_count:
             return None
         return column_of(values), column_of(pc.list_value_length(column))
+
+
+def size_of(batch: pa.RecordBatch) -> int:
+    """Return the bytes in use. Counting them can crash Arrow where there is a union."""
+    parts = (part for kind in batch.schema.types if kind.num_fields for part in parts_of(kind))
+    return int(
+        batch.get_total_buffer_size() if any(map(pa.types.is_union, parts)) else batch.nbytes
+    )
 
 
 def _received(block: type[ArrowBlock], data: pa.Buffer, *settings: Any) -> ArrowBlock:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_block import ArrowBlock, size_of
 from loader.records import CHUNK_RECORDS, Block, Indices, concat
 from loader.tables.cells import batch_of
 from loader.tables.features import FeatureLog, RowFeatures
@@ -42,7 +42,7 @@ def store(
                 flush()
             waiting.append(batch)
             features.add(block, batch.schema)
-            is_heavy = sum(each.nbytes for each in waiting) > _BATCH_BYTES
+            is_heavy = sum(map(size_of, waiting)) > _BATCH_BYTES
             if is_heavy or len(waiting) >= 64 or sum(map(len, waiting)) >= 16 * CHUNK_RECORDS:
                 flush()
         flush()
@@ -99,14 +99,13 @@ class Table:
 
     @property
     def row_bytes(self) -> int:
-        return 1 + sum(batch.nbytes for batch in self._batches[:8]) // max(1, self._starts[:9][-1])
+        return 1 + sum(map(size_of, self._batches[:8])) // max(1, self._starts[:9][-1])
 
     def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
         """Return these rows, touching only the batches that hold them."""
         if not len(rows):
-            return pa.record_batch([pa.nulls(0, f.type) for f in self.schema], self.schema).select(
-                names
-            )
+            first = self._batches[0] if self._batches else pa.record_batch([])
+            return first.slice(0, 0).select(names)
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
         holders = np.searchsorted(self._starts, ascending, side="right") - 1
