@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from loader.plan import Stage
 from loader.records import Indices
 from loader.runtime.iterators import chunks_of
 from loader.stages import columns
-from loader.stages.decode import Decode
+from loader.stages.parts.calling import Calling
 from loader.util import arguments, seeds
 
 if TYPE_CHECKING:  # pyarrow is slow to import.
@@ -27,7 +26,7 @@ if TYPE_CHECKING:  # pyarrow is slow to import.
 class Dataset:
     """Rows that can be counted and indexed. Get one from `from_dict` or `load_dataset`."""
 
-    def __init__(self, rows: Rows, decode: Decode | None = None) -> None:
+    def __init__(self, rows: Rows, decode: Calling | None = None) -> None:
         self._rows, self._decode = rows, decode
 
     @classmethod
@@ -87,7 +86,13 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
-        return list(map(self._decode.call.function, zip(block.rows(), block.features(), repeat(0))))
+        if self._decode.traits.has_seed:
+            raise ValueError(
+                "a Dataset has no epochs, so a row would get the same random crop or flip each "
+                "time: read it through to_iterable_dataset()"
+            )
+        pairs = zip(block.rows(), block.features(), strict=True)
+        return [self._decode.call.function((row, features, 0)) for row, features in pairs]
 
     def __getitem__(self, key: Any) -> Any:
         """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
@@ -134,10 +139,9 @@ class Dataset:
     def decode(self, image: Image | str | None = "rgb8", **options: Any) -> Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
         decode = Stream(self._rows).decode(image, **options)._plan
-        if not isinstance(decode, Decode):
+        if not isinstance(decode, Calling):
             raise ValueError(
-                "a Dataset has fixed rows and no epochs; for random crops, flips or "
-                'on_error="skip", call to_iterable_dataset() before decode'
+                'to skip rows, call to_iterable_dataset() before decode(on_error="skip")'
             )
         return Dataset(self._rows, decode)
 
