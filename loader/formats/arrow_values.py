@@ -14,6 +14,9 @@ import pyarrow.compute as pc
 from loader.formats.arrow_types import BOXED, extension_name, is_list, parts_of
 from loader.records.pairs import Pairs
 
+# For a small batch, a closer look at these types would take a measurable time.
+_COMMON = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64())}
+
 
 def _interval(*parts: int) -> Any:
     return pa.MonthDayNano(parts)
@@ -26,7 +29,7 @@ copyreg.pickle(pa.MonthDayNano, lambda value: (_interval, tuple(value)))
 def values_of(array: pa.Array) -> list[Any]:
     """Return the values, or raise a ValueError or OverflowError if Python cannot hold one."""
     kind = array.type
-    if not any(map(_needs_care, parts_of(kind))):
+    if kind.id in _COMMON or not any(map(_needs_care, parts_of(kind))):
         return array.to_pylist()  # type: ignore[no-any-return]
     if kind == BOXED:
         return _each(_unboxed, array.storage.to_pylist())

@@ -18,7 +18,7 @@ def _plain(value: Any) -> Any:
     # For nanoseconds, `tolist` gives bare counts.
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM":
         if value.dtype.kind == "M":
-            return np.datetime_as_string(value).tolist()
+            return np.datetime_as_string(np.asarray(value)).tolist()
     elif hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
