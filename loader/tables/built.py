@@ -27,7 +27,11 @@ from loader.util.progress_bar import progress_bar
 _FORMATS = 2, 1
 # A partial file grows without a pause, so nobody is still writing one that is this old.
 _ABANDONED_SECONDS = 24 * 3600
-_IN_THE_SIGNATURE = ("spec", "filters")  # where they count only if they are given
+# The other options are in the signature, and only if given, so a new one renames no table.
+_ALWAYS_IN_THE_NAME = (
+    *("columns", "max_record_bytes", "delimiter", "quotechar", "types", "encoding", "skip_rows"),
+    *("decimal", "key_ends_at", "max_nesting", "skips_damage"),
+)
 
 
 async def _identified(files: Files) -> tuple[Files, list[str], list[object] | None]:
@@ -54,7 +58,7 @@ def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) ->
     else:
         cache = Path(cache_dir).expanduser()
     listed, names, versions = wait_for(lambda: _identified(files))
-    options = {n: v for n, v in vars(listed.format_options).items() if n not in _IN_THE_SIGNATURE}
+    options = {name: getattr(listed.format_options, name) for name in _ALWAYS_IN_THE_NAME}
     settings = listed.signature(), listed.compression, options
     source = seeds.digest([names, settings])
     name = f"{seeds.digest(versions or os.urandom(8).hex())}.arrow"
