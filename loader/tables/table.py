@@ -4,14 +4,14 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_block import ArrowBlock, size_of
 from loader.records import CHUNK_RECORDS, Block, Indices, concat
 from loader.tables.cells import batch_of
 from loader.tables.features import FeatureLog, RowFeatures
@@ -22,8 +22,10 @@ _BATCH_BYTES = 8 << 20
 _pickled: set["Table"] = set()
 
 
-def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
-    """Write an Arrow file. Memory holds one batch."""
+def store(
+    blocks: Iterable[Block], output: AbstractContextManager[BinaryIO], folder: Path | None
+) -> None:
+    """Write an Arrow file, which is entered once all blocks are read. Memory holds one batch."""
     with tempfile.TemporaryFile(dir=folder) as scratch:
         spool, features = Spool(scratch, pa.schema([])), FeatureLog()
         waiting: list[pa.RecordBatch] = []
@@ -40,11 +42,11 @@ def store(blocks: Iterable[Block], file: BinaryIO, folder: Path | None) -> None:
                 flush()
             waiting.append(batch)
             features.add(block, batch.schema)
-            is_heavy = sum(each.nbytes for each in waiting) > _BATCH_BYTES
+            is_heavy = sum(map(size_of, waiting)) > _BATCH_BYTES
             if is_heavy or len(waiting) >= 64 or sum(map(len, waiting)) >= 16 * CHUNK_RECORDS:
                 flush()
         flush()
-        with pa.ipc.new_file(file, features.settled(spool.schema)) as writer:
+        with output as file, pa.ipc.new_file(file, features.settled(spool.schema)) as writer:
             for number, batch in enumerate(spool.batches()):
                 writer.write_batch(batch, custom_metadata=features.of_batch(number))
 
@@ -83,7 +85,7 @@ class Table:
         descriptor, path = tempfile.mkstemp(".arrow", ".shardloader-", folder)
         try:
             with open(descriptor, "wb") as file:
-                store(blocks, file, folder)
+                store(blocks, nullcontext(file), folder)
             table = cls.mapped(path)
         except BaseException:
             os.remove(path)
@@ -97,12 +99,13 @@ class Table:
 
     @property
     def row_bytes(self) -> int:
-        return 1 + sum(batch.nbytes for batch in self._batches[:8]) // max(1, self._starts[:9][-1])
+        return 1 + sum(map(size_of, self._batches[:8])) // max(1, self._starts[:9][-1])
 
     def take(self, rows: Indices, names: Sequence[str]) -> pa.RecordBatch:
         """Return these rows, touching only the batches that hold them."""
         if not len(rows):
-            return pa.RecordBatch.from_pylist([], self.schema).select(names)
+            first = self._batches[0] if self._batches else pa.record_batch([])
+            return first.slice(0, 0).select(names)
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
         holders = np.searchsorted(self._starts, ascending, side="right") - 1
