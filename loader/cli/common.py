@@ -61,7 +61,7 @@ def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:
         for chunk in chunks_of(stream._plan):
             progress = chunk.trail.progress(0)
             advance(len(chunk), progress.opened - progress.active)
-            yield from chunk.block.rows()
+            yield from chunk.rows()
 
 
 def say(text: str) -> None:

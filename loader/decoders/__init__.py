@@ -118,6 +118,8 @@ class RecordDecoder:
         return features.decode(value, note[0], by_kind, self._class_names, note[1])
 
     def _guessed(self, name: str, value: Any) -> tuple[Any, None] | None:
+        if type(value) is list and value and features.looks_like_media(value[0]):
+            return (first := self._guessed(name, value[0])) and ([first[0]], None)
         if not features.looks_like_media(value) or value["bytes"] is None:
             return None
         # A decoder that was given for this field serves for any kind.

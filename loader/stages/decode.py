@@ -55,5 +55,5 @@ async def _with_features(
             if seed is not None:
                 bits = seeds.random_bits(seed, np.arange(count, count + len(chunk))).tolist()
                 trail, count = Counted(trail, count), count + len(chunk)
-            rows = zip(chunk.block.rows(), features, bits, strict=True)
+            rows = zip(chunk.rows(), features, bits, strict=True)
             yield Chunk(ListBlock(list(rows)), trail)

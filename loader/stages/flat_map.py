@@ -138,7 +138,7 @@ async def _records(plan: Stage, epoch: int, context: Context) -> AsyncGenerator[
     context = replace(context, epoch=context.epoch + epoch)
     async with aclosing((await plan.listed_in(context)).run(context, None)) as chunks:
         async for chunk in chunks:
-            for record in chunk.block.rows():
+            for record in chunk.rows():
                 yield record
 
 

@@ -65,7 +65,7 @@ class _Inputs:
         async with self._lock:
             while self.replay.count < count and (chunk := await self.queue.get()):
                 first = self.replay.add(chunk)
-                for number, record in enumerate(chunk.block.rows(), first):
+                for number, record in enumerate(chunk.rows(), first):
                     if number >= self._next or number in self._wanted:
                         self._records[number] = record, chunk.trail, number - first
         return self.replay.count >= count

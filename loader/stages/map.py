@@ -67,6 +67,6 @@ class RandomMap(Calling):
         count, upstream = (start["count"], start["upstream"]) if start else (0, None)
         async with self.inputs(context, upstream) as inputs:
             async for chunk in inputs:
-                pairs = list(enumerate(chunk.block.rows(), count))
+                pairs = list(enumerate(chunk.rows(), count))
                 yield Chunk(ListBlock(pairs), Counted(chunk.trail, count))
                 count += len(pairs)

@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from loader.errors import FormatError
 from loader.records import Block
 from loader.runtime import counting
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
+from loader.shards.media_folders import addresses_in
 from loader.shards.source import Files
 from loader.stores import Stores
 from loader.tables.locking import locked
@@ -45,9 +48,12 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
 
     listed = await files.listed()
     async with Stores(files.store_options) as stores:
-        found = await tasks.in_parallel(identify, listed.shards, LOOK_UPS_AT_ONCE)
-    names, versions = [name for name, _ in found], [version for _, version in found]
+        attached = [replace(s, address=a) for s in listed.shards for a in addresses_in(s.attached)]
+        found = await tasks.in_parallel(identify, [*listed.shards, *attached], LOOK_UPS_AT_ONCE)
+    names = [name for name, _ in found[: len(listed.shards)]]
+    versions = [version for _, version in found]
     fields = [repr(shard.fields) for shard in listed.shards]
+    fields += [repr(shard.attached) for shard in listed.shards if shard.attached]
     fields += [repr(shard.partition) for shard in listed.shards if shard.partition]
     return listed, names, [versions, fields] if all(versions) else None
 

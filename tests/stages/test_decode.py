@@ -83,3 +83,9 @@ def test_on_error_overrides_the_source(read):
     assert stream.stats()["skipped_by_cause"] == {"cannot decode the field 'cls'": 1}
     with pytest.raises(loader.FormatError, match="sample '0'"):
         list(read("a.tar", shard, on_error="skip").decode(on_error="raise"))
+
+
+def test_a_list_of_media_files_is_decoded():
+    Image.fromarray(PIXELS).save(file := io.BytesIO(), "PNG")
+    [row] = loader.from_items([{"views": [{"bytes": file.getvalue(), "path": None}] * 2}]).decode()
+    assert plain(row["views"]) == plain([PIXELS] * 2)

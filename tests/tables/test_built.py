@@ -181,3 +181,12 @@ def test_decoded_under_a_dataloader(tmp_path, cache, context):
     assert sorted(flat(batch["cls"].tolist() for batch in batches)) == all_ids([40])
     assert all((batch["png"][:, 0, 0] == batch["cls"]).all() for batch in batches)
     assert [row["cls"] for row in rows.to_iterable_dataset(4)] == rows["cls"]
+
+
+def test_an_edited_caption_builds_the_table_again(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    (folder / "a.png").write_bytes(b"picture")
+    for caption in (b"a cat", b"a grey cat"):
+        (folder / "a.txt").write_bytes(caption)
+        rows = loader.load_dataset("imagefolder", data_dir=folder, cache_dir=tmp_path / "cache")
+        assert rows["train"]["txt"] == [caption]

@@ -114,7 +114,7 @@ class CallWindow:
         numbers = count()
         async with aclosing(inputs):
             async for chunk in inputs:
-                chunk = Chunk(ListBlock(chunk.block.rows()), chunk.trail)
+                chunk = Chunk(ListBlock(chunk.rows()), chunk.trail)
                 for index, row in enumerate(chunk.block.rows()):
                     while not self._has_room():
                         self._room.clear()

@@ -103,7 +103,7 @@ async def in_turn(call: Call, inputs: Chunks) -> Results:
     async for chunk in inputs:
         # A filter passes on what its function has done to these rows.
         chunk = Chunk(chunk.block.with_fixed_rows(), chunk.trail)
-        rows, done = chunk.block.rows(), 0
+        rows, done = chunk.rows(), 0
         if call.several and (all_results := call.several(rows)):
             yield chunk, all_results
             continue

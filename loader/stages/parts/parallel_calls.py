@@ -42,7 +42,7 @@ class _Group:
     """A few records that several workers share, each taking the next one not yet begun."""
 
     def __init__(self, call: Call, chunk: Chunk, slots: Slots, room: _Room) -> None:
-        self.call, self.chunk, self.rows = call, chunk, chunk.block.rows()
+        self.call, self.chunk, self.rows = call, chunk, chunk.rows()
         self.unclaimed = deque(range(len(self.rows)))
         self.results: list[Any] = [None] * len(self.rows)
         self.errors: dict[int, BaseException] = {}
