@@ -1,5 +1,6 @@
 """A remote file that is read from the cache if it is there, and copied into it if not."""
 
+import errno
 import os
 import warnings
 from collections.abc import Callable
@@ -78,13 +79,19 @@ class _CachedFile(ShardFile):
             span = min(self._cache.fragment_bytes, stop - offset), HEADER_BYTES + offset
             try:
                 fragment = await self._cache.threads.call(os.pread, entry.file.fileno(), *span)
-            except OSError:
+            except OSError as error:
+                if error.errno == errno.ESTALE:  # On NFS, another machine has evicted it.
+                    break
                 fragment = b""
             if not fragment:
                 cause = f"cannot read its copy, {entry.file.name}; delete that file"
                 raise FetchError(cause, self.address.name, f"byte {offset}")
             offset += len(fragment)
             yield fragment
+        if offset < stop:
+            async with aclosing(self._remote.read(offset, stop)) as fragments:
+                async for fragment in fragments:
+                    yield fragment
 
     async def _copying(self, *, only_to_copy: bool = False) -> Bytes:
         with ExitStack() as stack:

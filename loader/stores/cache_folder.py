@@ -1,24 +1,27 @@
 """The cache on disk, shared among processes. Everything here blocks.
 
 An entry is one file, named by a hash of its source: a header of fixed length with the shard's
-version and size, then the shard. It is written as `<name>.partial` under a lock and renamed
-when whole. A partial file that nobody has locked is an orphan. It has its final length from the
-start, so the folder's sizes add up to the room that is spoken for.
+version and size, then the shard. It is written as `<name>.partial`, which only one process can
+create, gets its header last, and is renamed. So no entry depends on a lock to be whole. A partial
+file has its final length from the start, so the sizes add up to the room that is spoken for.
 
 A large folder has a ledger with that sum, so that a new entry need not look at all the others.
 The ledger also has the folder's time of change. If that differs, the sum is counted again.
+It is also what is locked, as NFS cannot lock a folder. A small folder has it only for that long.
 """
 
-import fcntl
 import hashlib
 import json
 import os
 import re
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from loader.stores import partials
 
 HEADER_BYTES = 128
 _FORMAT = 1
@@ -48,6 +51,7 @@ class CacheFolder:
         self.path, self.max_bytes = Path(path), max_bytes
         self._used: int | None = None  # in bytes, if known; it holds only under the lock
         self._by_age: list[_Status] = []  # as last counted, the oldest last
+        self._is_large, self._turn = False, threading.Lock()
 
     def _name(self, key: str, suffix: str) -> Path:
         hashed = hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
@@ -72,43 +76,69 @@ class CacheFolder:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            changed_at, used = self._swap_ledger(-1, 0)  # void, should we fail or be killed
-            self._used = used if changed_at == os.fstat(folder).st_mtime_ns else None
-            yield
-            if self._used is not None:
-                self._swap_ledger(os.fstat(folder).st_mtime_ns, self._used)
-        finally:
-            fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may share the descriptor
-            os.close(folder)
+        with self._turn, self._ledger() as ledger:
+            # It is void until we are done, should we fail or be killed.
+            void = -1, int.from_bytes(os.urandom(7))
+            before = _swap(ledger, *void)
+            self._is_large = before is not None
+            is_current = before and before[0] == self.path.stat().st_mtime_ns
+            self._used = before[1] if before and is_current else None
+            try:
+                yield
+                # Where locks do not work, another's mark shows that our sum misses its changes.
+                if _swap(ledger, -1, 0) == void and self._used is not None:
+                    _swap(ledger, self.path.stat().st_mtime_ns, self._used)
+            finally:
+                if ledger and not self._is_large:
+                    with suppress(OSError):
+                        os.remove(ledger.name)
 
-    def _swap_ledger(self, changed_at: int, used: int) -> tuple[int, ...]:
-        with suppress(OSError, struct.error), open(self.path / _LEDGER, "r+b", 0) as file:
-            before = file.read(_LEDGER_LINE.size)
-            os.pwrite(file.fileno(), _LEDGER_LINE.pack(changed_at, used), 0)
-            return _LEDGER_LINE.unpack(before)
-        return -1, 0
+    @contextmanager
+    def _ledger(self) -> Iterator[BinaryIO | None]:
+        """Open and lock it, unless it is another user's."""
+        while True:
+            try:
+                file = open(self.path / _LEDGER, "r+b", 0, opener=_creating)  # noqa: SIM115
+            except PermissionError:
+                yield None
+                return
+            with file:
+                try:
+                    # Its last holder may have removed it while we waited.
+                    if not partials.lock(file, wait=True) or partials.is_in_place(file):
+                        yield file
+                        return
+                finally:
+                    partials.unlock(file)
 
     def sweep(self) -> None:
         """Remove what killed processes left behind."""
         with suppress(OSError), self._locked():
             for path in self.path.glob("*.partial"):
                 if _OURS.fullmatch(path.name):
-                    with suppress(OSError), path.open("rb") as file:
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        self._remove(path.name)
+                    self._remove_if_an_orphan(path)
+
+    def _remove_if_an_orphan(self, path: Path) -> None:
+        with suppress(OSError), path.open("r+b") as file:
+            if partials.is_an_orphan(file) and partials.is_in_place(file):
+                self._remove(path.name)
 
     def begin(self, key: str) -> BinaryIO | None:
         """Start an entry, unless someone else is writing it."""
+        path = self._name(key, "partial")
         with self._locked():
-            file = open(self._name(key, "partial"), "r+b", opener=_creating)  # noqa: SIM115
+            self._remove_if_an_orphan(path)
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                file.close()
+                file = path.open("x+b")
+            except FileExistsError:
                 return None
+            try:
+                partials.sign(file)
+            except OSError:
+                path.unlink()
+                file.close()
+                raise
+            self._add(self._status(path.name).size)
         file.seek(HEADER_BYTES)
         return file
 
@@ -129,9 +159,7 @@ class CacheFolder:
         found = list(map(self._status, names))
         self._used = sum(status.size for status in found)
         self._by_age = sorted((s for s in found if s.name.endswith(".shard")), reverse=True)
-        if len(found) > _QUICKLY_COUNTED:
-            with suppress(OSError):
-                (self.path / _LEDGER).touch()
+        self._is_large = len(found) > _QUICKLY_COUNTED
 
     def _make_room(self, growth: int) -> bool:
         """Evict enough or nothing, from the entries that have not been used since the count."""
@@ -163,7 +191,7 @@ class CacheFolder:
 
     def _remove(self, name: str) -> None:
         self._add(-self._status(name).size)
-        (self.path / name).unlink()
+        (self.path / name).unlink(missing_ok=True)
 
     def commit(self, key: str, file: BinaryIO, version: str) -> None:
         size, path = file.tell() - HEADER_BYTES, self._name(key, "shard")
@@ -173,17 +201,30 @@ class CacheFolder:
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave a hole under the final name
         with self._locked():
-            self._resize(file, HEADER_BYTES + size)
-            self._add(-self._status(path.name).size)
-            os.replace(file.name, path)
+            if partials.is_in_place(file):
+                self._resize(file, HEADER_BYTES + size)
+                self._add(-self._status(path.name).size)
+                os.replace(file.name, path)
         file.close()
 
     def abandon(self, file: BinaryIO) -> None:
         if not file.closed:
             with suppress(OSError), self._locked():
-                self._remove(os.path.basename(file.name))
+                if partials.is_in_place(file):
+                    self._remove(os.path.basename(file.name))
             with suppress(OSError):  # closing flushes, and the disk may be full
                 file.close()
+
+
+def _swap(ledger: BinaryIO | None, changed_at: int, used: int) -> tuple[int, ...] | None:
+    if ledger:
+        with suppress(OSError, struct.error):
+            ledger.seek(0)
+            before = ledger.read(_LEDGER_LINE.size)
+            ledger.seek(0)
+            ledger.write(_LEDGER_LINE.pack(changed_at, used))
+            return _LEDGER_LINE.unpack(before)
+    return None
 
 
 def _creating(path: str, flags: int) -> int:

@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import loader
+from loader.stores import partials
 from loader.stores.cache_folder import CacheFolder
 from servers import answering, send, send_file
 from support import consume, encode, ids, resumed, saved, until_error, write, write_shards
@@ -245,3 +247,65 @@ def test_a_folder_that_someone_else_has_changed_is_counted_again(cache, change):
         os.truncate(cache / "shardloader.usage", 11)
     put(folder, 100)
     assert stored(cache) == 100_000
+
+
+@pytest.fixture(params=["as on NFS", "refused", "unseen by others", "no fcntl"])
+def odd_locks(request, monkeypatch):
+    flock = fcntl.flock
+
+    def odd(file, operation):
+        if request.param == "refused":
+            raise OSError(errno.ENOLCK, "No locks available")
+        if request.param == "as on NFS":
+            if fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                raise OSError(errno.EBADF, "Bad file descriptor")
+            flock(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", odd)
+    if request.param == "no fcntl":
+        monkeypatch.setitem(sys.modules, "fcntl", None)
+
+
+def test_writers_that_overlap_leave_each_other_alone(cache, odd_locks):
+    ours, theirs = CacheFolder(cache, 10_000), CacheFolder(cache, 10_000)
+    file = ours.begin("a")
+    ours.reserve(file, 3)
+    theirs.sweep()
+    assert theirs.begin("a") is None
+    put(theirs, "b")
+    file.write(b"abc")
+    ours.commit("a", file, "v")
+    with theirs.open("a").file as entry:
+        assert entry.read() == b"abc"
+    assert suffixes(cache) == [".shard"] * 2
+
+
+def test_another_machines_partial_file_stays_for_a_day(cache, monkeypatch, odd_locks):
+    ours, theirs = CacheFolder(cache, 10_000), CacheFolder(cache, 10_000)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(partials, "_whereabouts", lambda: ("other", "machine"))
+        stalled = theirs.begin("a")
+    partials.unlock(stalled)
+    ours.sweep()
+    assert suffixes(cache) == [".partial"]
+    os.utime(stalled.name, (0, 0))
+    file = ours.begin("a")
+    theirs.commit("a", stalled, "v")  # Its writer wakes up, and must not take the new one.
+    assert ours.open("a") is None and suffixes(cache) == [".partial"]
+    ours.abandon(file)
+    assert suffixes(cache) == []
+
+
+def test_an_entry_that_another_machine_evicts_is_read_on_from_the_server(site, cache, monkeypatch):
+    write(site.folder / "a.tar", ALL)
+    stream, pread = loader.read(site.url("a.tar"), cache=cache, max_buffer_bytes=1), os.pread
+    assert ids(stream) == ALL
+
+    def stale(descriptor, length, offset):
+        if offset > 50_000:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return pread(descriptor, length, offset)
+
+    monkeypatch.setattr(os, "pread", stale)
+    site.reset()
+    assert ids(stream) == ALL and site.stats()["bytes_sent"]
