@@ -20,11 +20,12 @@ from loader.formats.parquet import ParquetShard
 from loader.plan import stage
 from loader.shards import reading, source
 from loader.stages.parts import pacing, shuffle_pool
-from loader.stores import client, ranges, window
+from loader.stores import clock, ranges, window
 from loader.workers import parcels, process
 from run import OFFLINE
 
 os.environ.update(OFFLINE)
+CLOCK_SPEED = 1000
 
 
 def pytest_collection_finish():
@@ -48,10 +49,13 @@ class Site:
     def reset(self):
         urllib.request.urlopen(f"{self.base}/_reset").close()
 
+    def go_away(self, seconds, how="drop"):
+        urllib.request.urlopen(f"{self.base}/_outage?seconds={seconds}&how={how}").close()
+
 
 @pytest.fixture(scope="session")
 def fault_server(tmp_path_factory):
-    with faultserver.serve(tmp_path_factory.getbasetemp()) as base:
+    with faultserver.serve(tmp_path_factory.getbasetemp(), clock_speed=CLOCK_SPEED) as base:
         yield base
 
 
@@ -59,7 +63,8 @@ def fault_server(tmp_path_factory):
 def site(fault_server, tmp_path):
     site = Site(fault_server, tmp_path)
     site.reset()
-    return site
+    yield site
+    site.go_away(0)
 
 
 def missing_program(reason):
@@ -95,7 +100,9 @@ def public():
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_PAUSE", 0.002)
+    """A wait of ten minutes takes 0.6 s. The user's own `.netrc` stays out of the tests."""
+    monkeypatch.setenv(clock.SPEED, str(CLOCK_SPEED))
+    monkeypatch.setenv("NETRC", os.devnull)
 
 
 @pytest.fixture
@@ -139,6 +146,17 @@ def light_workers(monkeypatch):
     monkeypatch.setattr(process, "run", lambda order, pool: parcels.parcels(order))
     uncaught = SimpleNamespace(catch_warnings=lambda record: nullcontext([]))
     monkeypatch.setattr(parcels, "warnings", uncaught)
+
+
+@pytest.fixture
+def aws(monkeypatch, tmp_path):
+    """No credentials and no configuration, until a test sets some."""
+    for name in list(os.environ):
+        if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "boto"))
 
 
 @pytest.fixture

@@ -46,6 +46,8 @@ class Hub:
     requests: list = field(default_factory=list)  # (server, path, Authorization)
     signature: int = 0  # raise it to expire every signed URL
     throttled: int = 0  # answer this many downloads with 429
+    window_left: int = 0  # the seconds that a 429 tells
+    token: str = TOKEN  # the one that is valid now
 
     def push(self, name, files, branch="main", access="public"):
         repository = self.repositories.setdefault(name, Repository(access))
@@ -56,7 +58,10 @@ class Hub:
 
     def respond(self, handler):
         self.requests.append(("hub", handler.path, handler.headers["Authorization"]))
-        path, authorised = urlsplit(handler.path).path, self.requests[-1][2] == f"Bearer {TOKEN}"
+        path, authorised = (
+            urlsplit(handler.path).path,
+            self.requests[-1][2] == f"Bearer {self.token}",
+        )
         api, file = _API.fullmatch(path), _FILE.fullmatch(path)
         if not (api or file):
             return send(handler, b"{}", 404)
@@ -112,7 +117,7 @@ class Hub:
             return refuse(handler, 404, "EntryNotFound", {"X-Repo-Commit": commit})
         if self.throttled:
             self.throttled -= 1
-            return send(handler, b"", 429, {"RateLimit": '"resolvers";r=0;t=0'})
+            return send(handler, b"", 429, {"RateLimit": f'"resolvers";r=0;t={self.window_left}'})
         listed, headers = entry(path, data), {"X-Repo-Commit": commit}
         tag = f'"{listed.get("lfs", listed)["oid"]}"'
         if is_large(path):

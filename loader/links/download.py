@@ -13,7 +13,7 @@ from loader.plan import Context
 from loader.stages.parts.call_window import Claim, Errand
 from loader.stats.tally import Tally
 from loader.stores import Stores
-from loader.stores.base import RETRIES, ShardFile, StoreOptions
+from loader.stores.base import OUTAGE_SECONDS, USUAL_RETRIES, ShardFile, StoreOptions
 from loader.stores.timeouts import Timeout
 from loader.util import arguments
 
@@ -24,9 +24,14 @@ _EACH_STRANGER = 16  # connections to a host that the user has not named
 _GZIP_OR_ZLIB = 47
 
 
-def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int]:
-    """Fill in the defaults. Where dead links are expected, they must cost little time."""
-    usual = (20, 2) if skips else (300, RETRIES)
+def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int | None]:
+    """Fill in the defaults. Where dead links are expected, they must cost little time.
+
+    No count of retries means that an outage is waited out, which any of these settings rules out.
+    """
+    if timeout is None and retries is None and not skips:
+        return 300, None
+    usual = (20, 2) if skips else (300, USUAL_RETRIES)
     timeout = arguments.positive("timeout", usual[0] if timeout is None else timeout)
     return timeout, usual[1] if retries is None else retries
 
@@ -73,13 +78,14 @@ class _Downloads(Stores):
         return errand._replace(most=most) if most else errand
 
     async def _get(self, link: Link, claim: Claim) -> bytes:
-        limit = Timeout(self._links.timeout)
+        may_wait = link.is_trusted and link.scheme != "file" and self.options.retries is None
+        limit = Timeout(seconds := self._links.timeout + OUTAGE_SECONDS * may_wait)
         try:
             async with limit:
                 file = await self._file(link)
                 return self._decoded(file, await self._read(file, claim, limit))
         except TimeoutError:
-            cause = f"timed out: it took longer than timeout ({self._links.timeout:g} s)"
+            cause = f"timed out: it took longer than timeout ({seconds:g} s)"
         except FetchError as error:
             cause = error.cause
         except ValueError:

@@ -5,6 +5,7 @@ import errno
 import mimetypes
 import socket
 from collections import OrderedDict
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,8 +17,9 @@ from loader.links import addresses
 from loader.links.names import Folders
 from loader.stats.tally import Tally
 from loader.stores.base import Address, StoreOptions
-from loader.stores.client import Client, Refused, Resource
-from loader.stores.http import HttpFile, HttpStore, is_web_page
+from loader.stores.client import Client, Resource
+from loader.stores.failures import Refused
+from loader.stores.http import HttpFile, HttpStore, is_web_page, server_of
 from loader.stores.session import new_session, new_socket
 from loader.util.tasks import Threads
 
@@ -94,6 +96,10 @@ class _LinkClient(Client):
             addresses.check(found["host"])
         return self._proxied
 
+    def _is_waited_for(self, server: str | None) -> bool:
+        waits = self._options.retries is None
+        return waits and server is not None and self._options.contacts.has_answered(server)
+
     def _is_recent(self, host: str | None) -> bool:
         is_known, self._recent[host] = host in self._recent, None
         self._recent.move_to_end(host)
@@ -101,14 +107,15 @@ class _LinkClient(Client):
             self._recent.popitem(last=False)
         return is_known
 
-    async def _send(self, *request: Any) -> aiohttp.ClientResponse:
+    async def _send(self, resource: Resource, *request: Any) -> aiohttp.ClientResponse:
         try:
-            return await super()._send(*request)
+            return await super()._send(resource, *request)
         except OSError as error:
             reason = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
             if isinstance(reason, addresses.NotPublic):
                 raise Refused(str(reason)) from None
-            if isinstance(reason, socket.gaierror) and reason.errno != socket.EAI_AGAIN:
+            is_unknown = isinstance(reason, socket.gaierror) and reason.errno != socket.EAI_AGAIN
+            if is_unknown and not self._is_waited_for(resource.server):
                 raise Refused("unknown host") from None
             if reason.errno in _OF_THIS_MACHINE:  # This is no dead link, and must not be skipped.
                 raise RuntimeError(f"{reason.strerror}; lower fetch's concurrency") from None
@@ -131,6 +138,19 @@ def _is_media(name: str) -> bool:
     return kind.startswith(("image/", "audio/", "video/"))
 
 
+class _Allowed(Resource):
+    """A link under `base` or `allow`. Only such a one is waited for, or logs in by `.netrc`."""
+
+    def __init__(self, store: HttpStore, address: Address, folders: Folders) -> None:
+        super().__init__(address.url, {}, server_of(address))
+        self._store, self._folders = store, folders
+
+    async def credentials(
+        self, method: str, url: URL, headers: dict[str, str]
+    ) -> Mapping[str, str]:
+        return self._store.login(url) if self._folders.hold(str(url)) else {}
+
+
 class WebStore(HttpStore):
     def __init__(
         self, options: StoreOptions, threads: Threads, tally: Tally, folders: Folders
@@ -142,4 +162,6 @@ class WebStore(HttpStore):
         self.client = _LinkClient(self.options, self._folders)
 
     def file(self, address: Address, version: str | None) -> WebFile:
-        return WebFile(address, version, self, Resource(address.url, {}))
+        if self._folders.hold(address.url):
+            return WebFile(address, version, self, _Allowed(self, address, self._folders))
+        return WebFile(address, version, self, Resource(address.url, {}, None))

@@ -17,6 +17,7 @@ _STORES = {
     "s3": "s3:S3Store",
     "hf": "hub:HubStore",
     "pipe": "pipe:PipeStore",
+    "fsspec": "other:FsspecStore",
 }
 _THREADS = 8
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
@@ -27,9 +28,11 @@ def scheme_of(url: str) -> str:
         return "pipe"
     match = _SCHEME.match(url)
     scheme = match[1].lower() if match else "file"
-    if scheme not in _STORES or scheme == "pipe":
-        known = "file://, http://, https://, s3://, hf:// or pipe:"
-        raise ValueError(f"cannot read {scheme}:// URLs; use a path, {known}")
+    if scheme not in _STORES or scheme in ("pipe", "fsspec"):
+        from loader.stores.drivers import driver_of
+
+        driver_of(scheme)  # A missing driver is an error at once.
+        return "fsspec"
     if scheme == "hf":
         hub_urls.parse(url)
     return "hf" if hub_urls.is_file_page(url) else scheme

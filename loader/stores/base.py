@@ -12,13 +12,17 @@ from msgspec import Struct
 
 from loader.errors import FetchError, StateError
 from loader.stats.tally import Tally
+from loader.stores.contacts import Contacts
 from loader.stores.window import Window
 from loader.util import arguments, seeds
 from loader.util.tasks import Threads
 
 Bytes: TypeAlias = AsyncGenerator[bytes, None]
 
-READ_TIMEOUT, RETRIES = 30, 7
+READ_TIMEOUT = 30
+# By default a request has the usual retries, and waits out an outage of a server that has answered.
+RETRIES: Any = None
+USUAL_RETRIES, OUTAGE_SECONDS = 7, 600
 _OUR_HEADERS = ("range", "accept-encoding")
 
 
@@ -48,24 +52,33 @@ class Listing(NamedTuple):
     unfiltered: bool = False
 
 
+class Kept(dict[object, Any]):
+    """What a store keeps from one epoch to the next, such as credentials. A copy starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kept, ()
+
+
 @dataclass(frozen=True)
 class StoreOptions:
     """What the user said about reaching the files."""
 
     read_timeout: float
-    retries: int
+    retries: int | None
     headers: Mapping[str, str] = field(repr=False)
     token: str | Literal[False] | None = field(repr=False)
     anonymous: bool
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # The commit that each Hub revision first resolved to. Streams made from one another share it.
     commits: dict[str, str] = field(default_factory=dict)
+    contacts: Contacts = field(default_factory=Contacts, repr=False, compare=False)
+    kept: Kept = field(default_factory=Kept, repr=False, compare=False)
 
     @classmethod
     def of(
         cls,
         read_timeout: float = READ_TIMEOUT,
-        retries: int = RETRIES,
+        retries: int | None = RETRIES,
         headers: Mapping[str, str] | None = None,
         token: str | bool | None = None,
         anonymous: bool = False,
@@ -85,9 +98,13 @@ class StoreOptions:
                 raise ValueError(f"the value of the {name} header must be one line of text")
         if isinstance(token, str) and not (token := token.strip()).isprintable():
             raise ValueError("token must be one line of text")
+        if not isinstance(storage_options, Mapping | None) or not all(
+            isinstance(name, str) for name in storage_options or ()
+        ):
+            raise TypeError("storage_options must be a dict of the driver's arguments, by name")
         return cls(
             read_timeout=arguments.positive("read_timeout", read_timeout),
-            retries=arguments.integer("retries", retries, 0),
+            retries=None if retries is None else arguments.integer("retries", retries, 0),
             headers=dict(headers or {}),
             token=None if token is True else token,
             anonymous=bool(anonymous),
@@ -97,7 +114,16 @@ class StoreOptions:
     @property
     def identity(self) -> tuple[object, ...]:
         """Return what sources must agree in to share their connections and credentials."""
-        return self.read_timeout, self.retries, *self.headers.items(), self.token, self.anonymous
+        access = self.token, self.anonymous, _hashable(self.storage_options)
+        return self.read_timeout, self.retries, *self.headers.items(), *access
+
+
+def _hashable(value: object) -> object:
+    if isinstance(value, Mapping):
+        return frozenset((name, _hashable(each)) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, str | bytes | int | float | None) else (object, id(value))
 
 
 class ShardFile(ABC):

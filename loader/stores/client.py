@@ -1,49 +1,51 @@
 """The one HTTP path of every remote store: redirects, proxies, pauses and retries."""
 
-import asyncio
 import math
-import random
 import re
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
-from loader.errors import FetchError
+from loader.stores import clock
 from loader.stores.base import StoreOptions
+from loader.stores.environment import tls_context
+from loader.stores.failures import (
+    Doubted,
+    Interrupted,
+    RangeRefused,
+    Refused,
+    Throttled,
+    is_transient,
+)
+from loader.stores.retries import Retries, jitter
 from loader.stores.session import new_session
 from loader.stores.timeouts import Timeout
 
 T = TypeVar("T")
 
 _REDIRECTS = {301, 302, 303, 307, 308}
-_TRANSIENT = {408, 429, 500, 502, 503, 504}
 _EXPIRED = {400, 401, 403, 404, 410}
 _MOST_REDIRECTS = 10
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.25, 30.0, 600.0
+_LONGEST_ASKED_PAUSE = 600.0
+_RETRIES_OF_A_SIGNATURE = 3
 _ERROR_BODY_BYTES = 16 << 10
-
-
-class Refused(Exception):
-    """A failure that another request would meet too."""
-
-
-class Interrupted(Exception):
-    """A failure that another request may get past."""
+# Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
+SIGNING = re.compile(
+    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|expires|signature|policy|key-pair-id"
+    r"|token|sig|s[eptv]|spr|sk[a-z]+)=.*",
+    re.IGNORECASE,
+)
 
 
 class Moved(Exception):
     """The resource now has another URL or signature, and is to be asked for again."""
-
-
-FAILURES = (Refused, Interrupted, aiohttp.ClientError, OSError, ValueError)
 
 
 def exact_url(text: str) -> URL:
@@ -58,6 +60,10 @@ def origin(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.host, url.port
 
 
+def is_signed(url: URL) -> bool:
+    return any(map(SIGNING.fullmatch, url.raw_query_string.split("&")))
+
+
 def status_line(response: aiohttp.ClientResponse) -> str:
     return f"HTTP {response.status} {response.reason or ''}".rstrip()
 
@@ -67,9 +73,13 @@ class Resource:
 
     # Whether to leave out Range until redirected, since the signed URL would cover only it.
     signs_range = False
+    # Whether rate limits are routine here, so that they spend not even an explicit `retries`.
+    is_rationed = False
+    ca_bundle: str | None = None
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], server: str | None) -> None:
         self._url, self._headers = url, headers
+        self.server = server  # the site, bucket or repository to wait for, or None for a stranger
         self.location: URL | None = None  # where the last redirects led
 
     async def url(self) -> URL:
@@ -81,14 +91,14 @@ class Resource:
         """Return further headers for a request to the resource's own origin."""
         return self._headers
 
-    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+    async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
         """Explain a redirect or an error from the own origin, or leave it to the usual rules."""
         return None
 
 
 class Client:
     def __init__(self, options: StoreOptions) -> None:
-        self._options = options
+        self._options, self.retries = options, Retries(options)
         self._session = new_session()
         self._proxies = getproxies_environment()
         self._longest_asked_pause = _LONGEST_ASKED_PAUSE
@@ -112,11 +122,11 @@ class Client:
             at_home = origin(url) == origin(home)
             resolving = at_home and resource.signs_range and not remembered
             headers = {"Range": f"bytes={span}"} if span and not resolving else {}
-            if (pause := self._paused_until.get(origin(url), 0) - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
+            if (pause := self._paused_until.get(origin(url), 0) - clock.now()) > 0:
+                await clock.sleep(pause * jitter(1, 1.1))  # Else all ranks would return at once.
             if at_home:
                 headers |= await resource.credentials(method, url, headers)
-            async with await self._send(method, url, headers, buffer_bytes) as response:
+            async with await self._send(resource, method, url, headers, buffer_bytes) as response:
                 if response.status in (200, 206) or (response.status == 416 and span):
                     if resolving or url != home:
                         resource.location, remembered = url, True
@@ -127,21 +137,31 @@ class Client:
                 body = await self._body(response, _ERROR_BODY_BYTES)
                 if remembered and response.status in _EXPIRED:
                     url, remembered, resource.location = home, False, None
-                elif at_home and (refusal := resource.refusal(response, body)):
+                elif at_home and (refusal := await resource.refusal(response, body)):
                     if not isinstance(refusal, Moved):
                         raise refusal
                     url = home = await resource.url()
                 elif response.status in _REDIRECTS and "Location" in response.headers:
                     url = exact_url(urljoin(str(url), response.headers["Location"]))
                 else:
-                    self._fail(url, response)
+                    failure = self._failure(resource, url, response)
+                    # A new signature may be refused by a server whose clock or keys lag.
+                    is_new = response.status in (400, 401, 403) and (url != home or is_signed(url))
+                    if is_new and resource.server and type(failure) is Refused:
+                        raise Doubted(str(failure), _RETRIES_OF_A_SIGNATURE)
+                    raise failure
         raise Refused("too many redirects")
 
     async def _session_for(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientSession:
         return self._session
 
     async def _send(
-        self, method: str, url: URL, headers: dict[str, str], buffer_bytes: int | None
+        self,
+        resource: Resource,
+        method: str,
+        url: URL,
+        headers: dict[str, str],
+        buffer_bytes: int | None,
     ) -> aiohttp.ClientResponse:
         async with Timeout(self._options.read_timeout):
             session = await self._session_for(url, headers)
@@ -151,6 +171,7 @@ class Client:
                 headers=headers,
                 allow_redirects=False,
                 proxy=self._proxy(url),
+                ssl=tls_context(resource.ca_bundle) if url.scheme == "https" else True,
                 read_bufsize=buffer_bytes,
             )
 
@@ -179,29 +200,32 @@ class Client:
             raise Refused("the environment names a SOCKS proxy, and only HTTP proxies work")
         return proxy if "://" in proxy else f"http://{proxy}"
 
-    def _fail(self, url: URL, response: aiohttp.ClientResponse) -> NoReturn:
-        if response.status not in _TRANSIENT:
-            raise Refused(status_line(response))
-        pause = asked_pause(response.headers)
+    def _failure(self, resource: Resource, url: URL, response: aiohttp.ClientResponse) -> Exception:
+        status, cause = response.status, status_line(response)
+        span = response.request_info.headers.get("Range", "")
+        if (span and status == 501) or ("=-" in span and status in (400, 405)):
+            return RangeRefused(cause)
+        if not is_transient(status):
+            return Refused(cause)
+        pause = max(0, asked_pause(response.headers))
         if pause > self._longest_asked_pause:
-            raise Refused(f"{status_line(response)}; the server asks for a pause of {pause:.0f} s")
-        if pause > 0:
-            until = max(self._paused_until.get(origin(url), 0), time.monotonic() + pause)
+            return Refused(f"{cause}; the server asks for a pause of {pause:.0f} s")
+        if pause:
+            until = max(self._paused_until.get(origin(url), 0), clock.now() + pause)
             self._paused_until[origin(url)] = until
-        raise Interrupted(status_line(response))
+        is_free = resource.is_rationed or (resource.server and self._options.retries is None)
+        return (Throttled if status == 429 and pause and is_free else Interrupted)(cause, pause)
 
     async def fetch(
         self, resource: Resource, name: str, parse: Callable[[aiohttp.ClientResponse, bytes], T]
     ) -> T:
         """Get a small answer, such as a page of a listing, with the usual retries."""
-        attempts = Attempts(self._options, name)
-        while True:
-            try:
-                async with self.request(resource) as response:
-                    return parse(response, await self._body(response))
-            except FAILURES as error:
-                attempts.note(error)
-            await attempts.pause_or_raise(None)
+
+        async def once() -> T:
+            async with self.request(resource) as response:
+                return parse(response, await self._body(response))
+
+        return await self.retries.call(once, name, resource.server)
 
 
 def asked_pause(headers: Mapping[str, str]) -> float:
@@ -214,45 +238,3 @@ def asked_pause(headers: Mapping[str, str]) -> float:
     with suppress(ValueError):
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return 0
-
-
-class Attempts:
-    """The retry budget of one download.
-
-    `note` is called in an `except` block and `pause_or_raise` after it, so that our error does
-    not carry the library's, which may quote a URL with its secrets.
-    """
-
-    def __init__(self, options: StoreOptions, name: str) -> None:
-        self._options, self._name = options, name
-        self.failures = 0
-
-    def note(self, error: Exception) -> None:
-        self._cause, self._transient = self._describe(error)
-
-    async def pause_or_raise(self, position: str | None) -> None:
-        if not self._transient:
-            raise FetchError(self._cause, self._name, position)
-        if self.failures >= self._options.retries:
-            tries = "once" if not self.failures else f"{self.failures + 1} times"
-            raise FetchError(f"{self._cause} (tried {tries})", self._name, position)
-        if self.failures:  # the first is at once: an idle connection was most likely dropped
-            pause = min(_FIRST_PAUSE * 2 ** min(self.failures - 1, 20), _LONGEST_PAUSE)
-            await asyncio.sleep(pause * random.SystemRandom().uniform(0.5, 1))
-        self.failures += 1
-
-    def _describe(self, error: Exception) -> tuple[str, bool]:
-        if isinstance(error, Refused | Interrupted):
-            return str(error), isinstance(error, Interrupted)
-        if isinstance(error, TimeoutError):
-            return f"timed out: no data for {self._options.read_timeout:g} s", True
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            return f"the server's certificate was refused: {error.certificate_error}", False
-        if isinstance(error, aiohttp.ClientConnectorError):
-            proxy = " to the proxy" * isinstance(error, aiohttp.ClientProxyConnectionError)
-            return f"cannot connect{proxy}: {error.os_error}", not isinstance(error, ssl.SSLError)
-        if isinstance(error, aiohttp.ClientHttpProxyError):
-            return f"the proxy answered HTTP {error.status}", error.status in _TRANSIENT
-        if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
-            return f"a URL or header is not valid ({type(error).__name__})", False
-        return f"the connection broke ({type(error).__name__})", True

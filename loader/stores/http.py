@@ -5,32 +5,21 @@ with the first one's. That works with weak ETags and with servers that ignore If
 """
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
-from functools import lru_cache
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import cached_property, lru_cache
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
+from yarl import URL
 
 from loader.stores import range_headers
 from loader.stores.base import Address, Bytes, ShardFile, Store
-from loader.stores.client import (
-    FAILURES,
-    Attempts,
-    Client,
-    Interrupted,
-    Refused,
-    Resource,
-    status_line,
-)
+from loader.stores.client import SIGNING, Client, Resource, is_signed, status_line
+from loader.stores.environment import netrc_logins
+from loader.stores.failures import FAILURES, Interrupted, RangeRefused, Refused
 from loader.stores.ranges import briefly, read_in_ranges
-
-# Query parameters that sign a URL for S3, CloudFront, Google Cloud Storage or Azure.
-_SIGNING = re.compile(
-    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|expires|signature|policy|key-pair-id"
-    r"|token|sig|s[eptv]|spr|sk[a-z]+)=.*",
-    re.IGNORECASE,
-)
+from loader.stores.retries import Attempts
 
 
 class _GoOnFrom(Exception):
@@ -56,14 +45,38 @@ class HttpStore(Store):
         return Address("http", url, _site(scheme, host) + slash + path, unquote(slash + path))
 
     def file(self, address: Address, version: str | None) -> ShardFile:
-        return HttpFile(address, version, self, _WebResource(address.url, self.options.headers))
+        return HttpFile(address, version, self, _WebResource(self, address))
+
+    @cached_property
+    def _logins(self) -> dict[str, str]:
+        is_given = any(name.lower() == "authorization" for name in self.options.headers)
+        return {} if is_given or self.options.anonymous else netrc_logins()
+
+    def login(self, url: URL) -> dict[str, str]:
+        """Return the header that `.netrc` has for a URL with no credentials of its own."""
+        found = self._logins.get(url.host or "")
+        has_its_own = url.user is not None or url.password is not None or is_signed(url)
+        return {"Authorization": found} if found and not has_its_own else {}
 
     async def aclose(self) -> None:
         await self.client.aclose()
 
 
+def server_of(address: Address) -> str:
+    return "/".join(address.name.split("/", 3)[:3])
+
+
 class _WebResource(Resource):
-    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+    def __init__(self, store: HttpStore, address: Address) -> None:
+        super().__init__(address.url, store.options.headers, server_of(address))
+        self._store = store
+
+    async def credentials(
+        self, method: str, url: URL, headers: dict[str, str]
+    ) -> Mapping[str, str]:
+        return {**self._headers, **self._store.login(url)}
+
+    async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
         if response.status == 404 and "*" in response.url.path:
             hint = "a web server cannot be listed, so use braces such as {000..127}"
             return Refused(f"{status_line(response)}; {hint}")
@@ -79,7 +92,7 @@ class HttpFile(ShardFile):
 
     @property
     def cache_key(self) -> str | None:
-        kept = [p for p in urlsplit(self.address.url).query.split("&") if not _SIGNING.fullmatch(p)]
+        kept = [p for p in urlsplit(self.address.url).query.split("&") if not SIGNING.fullmatch(p)]
         return f"{self.address.name}?{'&'.join(kept)}"
 
     async def identify(self) -> None:
@@ -91,6 +104,7 @@ class HttpFile(ShardFile):
                 size = response.content_length
                 if response.content_type != "text/html" and (size != 0 or await self._is_empty()):
                     self._pin_to(response, size)
+                    self._attempts().succeeded()
                     return
         await super().identify()
 
@@ -107,13 +121,17 @@ class HttpFile(ShardFile):
     def read_whole(self) -> Bytes:
         return self._download(0, None, True)
 
+    def _attempts(self) -> Attempts:
+        return Attempts(self._store.client.retries, self.address.name, self._resource.server)
+
     async def _download(self, start: int, stop: int | None, or_to_the_end: bool) -> Bytes:
-        offset, attempts = start, Attempts(self._store.options, self.address.name)
+        offset, attempts = start, self._attempts()
         while True:
             try:
                 async with aclosing(self._request(offset, stop, or_to_the_end)) as fragments:
                     async for fragment_offset, fragment in fragments:
-                        offset, attempts.failures = fragment_offset + len(fragment), 0
+                        offset = fragment_offset + len(fragment)
+                        attempts.succeeded()
                         yield fragment
                 return
             except _GoOnFrom as rest:
@@ -166,7 +184,7 @@ class HttpFile(ShardFile):
 
     @asynccontextmanager
     async def _answer(self, first: int, stop: int | None) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Ask in ever plainer ways, since some servers refuse a range that ends past the file.
+        """Ask in ever plainer ways, since some servers refuse some forms of a range.
 
         A 416 is given only if it says that the file is empty.
         """
@@ -174,7 +192,13 @@ class HttpFile(ShardFile):
         while True:
             ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
             span = next(way for way in ways if way not in refused)
-            async with self._store.client.request(self._resource, span, "GET", buffer) as response:
+            refused.add(span)
+            async with AsyncExitStack() as stack:
+                try:
+                    request = self._store.client.request(self._resource, span, "GET", buffer)
+                    response = await stack.enter_async_context(request)
+                except RangeRefused:
+                    continue
                 if response.status == 416:
                     told = range_headers.size_in_refusal(response)
                     if told is not None:
@@ -190,7 +214,6 @@ class HttpFile(ShardFile):
                 if is_usable:
                     yield response
                     return
-            refused.add(span)
 
     def _check_start(self, response: aiohttp.ClientResponse, head: bytes) -> None:
         if is_web_page(response, head):

@@ -16,9 +16,11 @@ from yarl import URL
 from loader.errors import FetchError
 from loader.stores import globs, hub_urls
 from loader.stores.base import Address, Listing, ShardFile
-from loader.stores.client import Interrupted, Refused, Resource, exact_url, origin, status_line
+from loader.stores.client import Moved, Resource, exact_url, origin, status_line
+from loader.stores.failures import Doubted, Interrupted, Refused
 from loader.stores.http import HttpFile, HttpStore
 from loader.stores.hub_urls import Repository
+from loader.stores.retries import log
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 _CHECK_THE_TOKEN = "that your token is valid and may read it (`hf auth login`)"
@@ -44,11 +46,16 @@ class HubStore(HttpStore):
     def address(cls, url: str) -> Address:
         return _address(*hub_urls.parse(url), url)
 
-    async def authorization(self) -> dict[str, str]:
+    @property
+    def uses_the_saved_token(self) -> bool:
+        is_given = any(name.lower() == "authorization" for name in self.options.headers)
+        return self.options.token is None and not self.options.anonymous and not is_given
+
+    async def authorization(self, *, afresh: bool = False) -> dict[str, str]:
         async with self._logging_in:
-            if self._authorization is None:
+            if self._authorization is None or afresh:
                 token = self.options.token
-                if token is None and not self.options.anonymous:
+                if self.uses_the_saved_token:
                     token = await self.threads.call(_saved_token)
                 self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
         return self._authorization
@@ -56,7 +63,7 @@ class HubStore(HttpStore):
     async def _commit(self, repository: Repository) -> str:
         url = f"{repository.api}/revision/{quote(repository.revision or 'main', safe='')}"
         if url not in self.options.commits:
-            resource = _HubResource(self, f"{url}?expand=sha")
+            resource = _HubResource(self, f"{url}?expand=sha", repository.shown())
             commit = await self.client.fetch(resource, repository.shown(), _commit_of)
             self.options.commits.setdefault(url, commit)
         return self.options.commits[url]
@@ -78,7 +85,7 @@ class HubStore(HttpStore):
             following: str | None = url + "?recursive=true" * recursive
             parse = partial(_entries, repository, commit)
             while following:
-                resource = _HubResource(self, following)
+                resource = _HubResource(self, following, repository.shown())
                 try:
                     page, following = await self.client.fetch(resource, repository.shown(), parse)
                 except FetchError as error:
@@ -105,7 +112,7 @@ class HubStore(HttpStore):
         return Listing([files[path] for path in found], unfiltered)
 
     def file(self, address: Address, version: str | None) -> ShardFile:
-        resource = _HubResource(self, address.url)
+        resource = _HubResource(self, address.url, address.name)
         resource.signs_range = address.redirects
         return _HubFile(address, version, self, resource)
 
@@ -153,8 +160,11 @@ class _HubFile(HttpFile):
 
 
 class _HubResource(Resource):
-    def __init__(self, store: HubStore, url: str) -> None:
-        super().__init__(url, store.options.headers)
+    is_rationed = True
+
+    def __init__(self, store: HubStore, url: str, name: str) -> None:
+        repository = "/".join(name.split("/", 5)[:5])
+        super().__init__(url, store.options.headers, repository)
         self._store = store
 
     async def credentials(
@@ -166,9 +176,16 @@ class _HubResource(Resource):
             return self._headers
         return {**self._headers, **await self._store.authorization()}
 
-    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+    async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
         code, status = response.headers.get("X-Error-Code"), response.status
-        has_token = "Authorization" in response.request_info.headers
+        has_token = sent = response.request_info.headers.get("Authorization")
+        is_ours = origin(response.url) == origin(exact_url(hub_urls.endpoint()))
+        may_be_renewed = is_ours and self._store.uses_the_saved_token
+        if may_be_renewed and (status in (401, 403) or code == "RepoNotFound"):
+            saved = (await self._store.authorization(afresh=True)).get("Authorization")
+            if saved and saved != sent:
+                log.info("%s: trying the Hub token that has been saved since", self.server)
+                return Moved()
         if code == "GatedRepo":
             how = "with the account that your token is for" if has_token else f"then {_LOG_IN}"
             advice = f"the repository is gated: accept its terms on its page on the Hub, {how}"
@@ -183,4 +200,10 @@ class _HubResource(Resource):
             advice = f"{code}: {response.headers.get('X-Error-Message', '')}"
         else:
             return None
-        return Refused(f"{status_line(response)}; {advice}")
+        cause = f"{status_line(response)}; {advice}"
+        # The old token may end a moment before the new one is saved. A gated repository answers
+        # listings without any, so there an earlier answer says nothing about the token.
+        if may_be_renewed and status == 401 and code != "GatedRepo" and self.server:
+            has_worked = self._store.options.contacts.has_answered(self.server)
+            return Doubted(cause) if has_worked else Refused(cause)
+        return Refused(cause)

@@ -5,30 +5,35 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 from urllib.parse import quote, unquote_plus, urlencode
 from xml.etree import ElementTree
 
 import aiohttp
-import botocore.session
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
-from botocore.configprovider import ConfiguredEndpointProvider
 from botocore.exceptions import BotoCoreError, ClientError
 from msgspec.structs import replace
 from yarl import URL
 
 from loader.errors import FetchError
-from loader.stores import globs
+from loader.stores import aws, globs, prefixes
 from loader.stores.base import Address, Listing, ShardFile
-from loader.stores.client import Interrupted, Moved, Refused, Resource, exact_url, status_line
+from loader.stores.client import Moved, Resource, exact_url, status_line
+from loader.stores.failures import Doubted, Interrupted, Refused
 from loader.stores.http import HttpFile, HttpStore
+from loader.stores.prefixes import Page, Sizes
+from loader.stores.retries import log
 
-_Sizes = dict[str, int | None]  # by key
-
+_CREDENTIALS = "the source of AWS credentials"  # It counts as a server that has answered.
+_REGION = "x-amz-bucket-region"
+_ELSEWHERE = {"IllegalLocationConstraintException", "PermanentRedirect"}
+_REPLACED = {"InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"}
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "InvalidTokenId"}
 _BUSY = {"RequestTimeout", "SlowDown"}
 _ADVICE = {
+    **dict.fromkeys(_ELSEWHERE, "the bucket is in another region; set AWS_REGION"),
     "SignatureDoesNotMatch": "the secret key is wrong",
     "InvalidAccessKeyId": "the access key is unknown; for a public bucket, pass anonymous=True",
     "RequestTimeTooSkewed": "this machine's clock is over 15 minutes off",
@@ -36,20 +41,6 @@ _ADVICE = {
     "NoSuchKey": "there is no such file; a folder's name must end in /",
     "AccessDenied": "access is refused, or the file is missing and the bucket may not be listed",
 }
-
-
-class _Account:
-    """botocore's view of the environment. Everything here may block."""
-
-    def __init__(self, anonymous: bool) -> None:
-        session = botocore.session.get_session()
-        configured = ConfiguredEndpointProvider(
-            session.full_config, session.get_scoped_config(), "s3"
-        )
-        self.endpoint: str | None = configured.provide()
-        region = os.environ.get("AWS_REGION") or session.get_config_variable("region")
-        self.region: str = region or "us-east-1"
-        self.credentials: Any = None if anonymous else session.get_credentials()
 
 
 def _split(url: str) -> tuple[str, str]:
@@ -65,10 +56,11 @@ def _field(body: bytes, name: str) -> str:
 class S3Store(HttpStore):
     def _set_up(self) -> None:
         super()._set_up()
-        self.account: _Account | None = None
-        self.stale = True
+        self._key = aws.environment()
         self.regions: dict[str, str] = {}  # by bucket, as redirects have told
-        self._loading = asyncio.Lock()
+        self._loading, self._listing = asyncio.Lock(), asyncio.Semaphore(prefixes.AT_ONCE)
+        if self.options.storage_options:
+            log.warning("s3:// URLs ignore storage_options; use AWS's settings, or anonymous=True")
 
     @classmethod
     def address(cls, url: str) -> Address:
@@ -77,70 +69,86 @@ class S3Store(HttpStore):
             raise ValueError("an S3 URL is s3://bucket/key; credentials come from the environment")
         return Address("s3", f"s3://{bucket}/{key}", f"s3://{bucket}/{key}", f"/{bucket}/{key}")
 
-    async def current_account(self) -> _Account:
+    async def current_account(self) -> aws.Account:
+        """Return the stream's account. It is looked up again only once S3 has refused it."""
         async with self._loading:
-            if self.stale or not self.account:
-                self.account = await self.off_the_loop(_Account, self.options.anonymous)
-                self.stale = False
-        assert self.account
-        return self.account
+            if self._key not in self.options.kept:
+                account = await self.off_the_loop(aws.Account, self.options.anonymous)
+                if account.credentials is None and not self.options.anonymous:
+                    # A metadata server that does not answer looks like having none.
+                    if self.options.contacts.has_answered(_CREDENTIALS):
+                        raise Interrupted("cannot get AWS credentials: those of before are gone")
+                    log.info("no AWS credentials were found, so requests to S3 are unsigned")
+                self.options.kept[self._key] = account
+            return cast(aws.Account, self.options.kept[self._key])
+
+    def forget(self, account: aws.Account) -> None:
+        if self.options.kept.get(self._key) is account:
+            del self.options.kept[self._key]
 
     async def off_the_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return await self.threads.call(function, *arguments)
-        except (BotoCoreError, ClientError, RuntimeError) as error:
-            transient = self.account is not None  # a refresh, of what has worked before
+        except (BotoCoreError, ClientError, RuntimeError, ValueError, OSError) as error:
             cause = f"cannot get AWS credentials or settings: {error}"
-            raise (Interrupted if transient else Refused)(cause) from None
+        has_account = self._key in self.options.kept
+        if has_account or self.options.contacts.has_answered(_CREDENTIALS):
+            raise Interrupted(cause)
+        raise Refused(cause)
 
     async def list(self, url: str, names_a_file: Callable[[str], object]) -> Listing:
         address = self.address(url)
         bucket, pattern = _split(address.url)
-        prefix = globs.fixed_prefix(pattern)
-        if prefix == pattern and names_a_file(pattern):
-            return Listing([address])  # it may be readable where it cannot be listed
-        shallow = prefix != pattern and not globs.reaches_into_folders(pattern)
-        try:
-            keys = await self._keys(bucket, prefix, shallow, address.name)
-        except FetchError as error:
-            if "AccessDenied" in error.cause and prefix == pattern and pattern[-1:] not in "/":
-                return Listing([address])
-            raise
+        page = partial(self._page, bucket, address.name)
+        if globs.fixed_prefix(pattern) == pattern and pattern[-1:] not in "/":
+            if names_a_file(pattern):
+                return Listing([address])  # It may be readable where it cannot be listed.
+            try:
+                nearby = (await page(pattern, True, None)).files
+            except FetchError as error:
+                if "AccessDenied" in error.cause:
+                    return Listing([address])
+                raise
+            if pattern in nearby:
+                return Listing([replace(address, size=nearby[pattern])])
+            pattern += "/"
+        keys = await prefixes.Walk(page).matching(pattern)
         found, unfiltered = globs.select(keys, pattern)
         files = [replace(self.address(f"s3://{bucket}/{key}"), size=keys[key]) for key in found]
         return Listing(files, unfiltered)
 
-    async def _keys(self, bucket: str, prefix: str, shallow: bool, name: str) -> _Sizes:
+    async def _page(
+        self, bucket: str, name: str, prefix: str, shallow: bool, token: str | None
+    ) -> Page:
         query = {"list-type": "2", "encoding-type": "url", "prefix": prefix}
         if shallow:
             query["delimiter"] = "/"
-        keys: _Sizes = {}
-        while True:
-            page, token = await self.client.fetch(_Object(self, bucket, "", query), name, _page)
-            keys |= {key: size for key, size in page.items() if not key.endswith("/")}  # folders
-            if not token:
-                return keys
+        if token:
             query["continuation-token"] = token
+        async with self._listing:
+            return await self.client.fetch(_Object(self, bucket, "", query), name, _parsed)
 
     def file(self, address: Address, version: str | None) -> ShardFile:
         return _S3File(address, version, self, _Object(self, *_split(address.url), {}))
 
 
-def _page(response: aiohttp.ClientResponse, body: bytes) -> tuple[_Sizes, str | None]:
+def _parsed(response: aiohttp.ClientResponse, body: bytes) -> Page:
     root = None
     with suppress(ElementTree.ParseError):
         root = ElementTree.fromstring(body)
     if root is None or not root.tag.endswith("ListBucketResult"):
         raise Interrupted(f"the answer is not an S3 listing, but {response.content_type}")
     decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
-    keys: _Sizes = {}
+    keys: Sizes = {}
     for entry in root.iterfind("{*}Contents"):
         size = entry.findtext("{*}Size", "")
-        keys[decode(entry.findtext("{*}Key", ""))] = int(size) if size.isdecimal() else None
+        if not (key := decode(entry.findtext("{*}Key", ""))).endswith("/"):  # Those mark folders.
+            keys[key] = int(size) if size.isdecimal() else None
+    folders = [decode(p.text or "") for p in root.iterfind("{*}CommonPrefixes/{*}Prefix")]
     if root.findtext("{*}IsTruncated") != "true":
-        return keys, None
+        return Page(keys, folders)
     if token := root.findtext("{*}NextContinuationToken"):
-        return keys, token
+        return Page(keys, folders, token)
     raise Refused("the listing is incomplete, and does not say how to go on")
 
 
@@ -153,42 +161,37 @@ class _S3File(HttpFile):
 
 class _Object(Resource):
     def __init__(self, store: S3Store, bucket: str, key: str, query: Mapping[str, str]) -> None:
-        super().__init__("", store.options.headers)
+        super().__init__("", store.options.headers, f"s3://{bucket}")
         self._store, self._bucket, self._key = store, bucket, key
         self._query = urlencode(sorted(query.items()), quote_via=quote)
 
     @property
     def _region(self) -> str:
-        assert self._store.account
-        return self._store.regions.get(self._bucket, self._store.account.region)
+        return self._store.regions.get(self._bucket, self._account.region)
 
     async def url(self) -> URL:
-        account = await self._store.current_account()
-        host = f"s3.{self._region}.amazonaws.com{'.cn' * self._region.startswith('cn-')}"
-        if account.endpoint:
-            base = f"{account.endpoint.rstrip('/')}/{self._bucket}"
-        elif re.fullmatch(r"[a-z0-9-]+", self._bucket):
-            base = f"https://{self._bucket}.{host}"
-        else:  # a dot would not fit the wildcard certificate
-            base = f"https://{host}/{self._bucket}"
+        self._account = await self._store.current_account()
+        self.ca_bundle = self._account.ca_bundle
+        base = self._account.bucket_url(self._bucket, self._region)
         return exact_url(f"{base}/{quote(self._key)}?{self._query}")
 
     async def credentials(
         self, method: str, url: URL, headers: dict[str, str]
     ) -> Mapping[str, str]:
-        found = (await self._store.current_account()).credentials
-        self._signed = found is not None
-        if not self._signed:
+        if (found := self._account.credentials) is None:
             return self._headers
         frozen = await self._store.off_the_loop(found.get_frozen_credentials)
+        self._store.options.contacts.note(_CREDENTIALS)
         request = AWSRequest(method, str(url), {**self._headers, **headers})
         S3SigV4Auth(frozen, "s3", self._region).add_auth(request)
         return dict(request.headers.items())
 
-    def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+    async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
         code = _field(body, "Code")
         cause = f"{status_line(response)} ({code})" if code else status_line(response)
-        region = response.headers.get("x-amz-bucket-region") or _field(body, "Region")
+        region = response.headers.get(_REGION) or _field(body, "Region")
+        if not region and (code in _ELSEWHERE or (response.status == 301 and not code)):
+            region = await _Bucket(self._store, self._bucket, "", {}).region()
         # Compared with what was sent: another request may have learnt the region meanwhile.
         sent = f"{response.url.host} {response.request_info.headers.get('Authorization')}"
         moved = re.fullmatch(r"[a-z0-9-]+", region) and (
@@ -198,13 +201,32 @@ class _Object(Resource):
             self._store.regions[self._bucket] = region
             return Moved()
         if code in _EXPIRED:
-            self._store.stale = True  # a credentials file may have been renewed
+            self._store.forget(self._account)  # A credentials file may have been renewed.
             return Interrupted(f"{cause}: the credentials have expired")
         if not code or response.status >= 500 or response.status in (307, 429):
             return None
         if code in _BUSY:
             return Interrupted(cause)
         advice = _ADVICE.get(code)
-        if code == "AccessDenied" and not self._signed:
+        if code == "AccessDenied" and self._account.credentials is None:
             advice = "the request was unsigned; to sign it, set up AWS credentials"
-        return Refused(f"{cause}: {advice}" if advice else cause)
+        cause = f"{cause}: {advice}" if advice else cause
+        if response.status in (400, 403):
+            self._store.forget(self._account)  # The user may mend it before the next iteration.
+        has_worked = self._store.options.contacts.has_answered(f"s3://{self._bucket}")
+        return Doubted(cause) if code in _REPLACED and has_worked else Refused(cause)
+
+
+class _Bucket(_Object):
+    """HeadBucket tells a bucket's region, even as it refuses."""
+
+    async def region(self) -> str:
+        self._told = ""
+        with suppress(Refused):
+            async with self._store.client.request(self, method="HEAD") as response:
+                self._told = response.headers.get(_REGION, "")
+        return self._told
+
+    async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
+        self._told = response.headers.get(_REGION, "")
+        return Refused() if self._told else None

@@ -117,7 +117,7 @@ ITEMS = loader.from_items([1])
     ("error", "call"),
     [
         (ValueError, lambda: loader.read([])),
-        (ValueError, lambda: loader.read("ftp://host/a.tar")),
+        (ValueError, lambda: loader.read("nonesuch://host/a.tar")),
         (TypeError, lambda: loader.read(3)),
         (ValueError, lambda: loader.read("a", format="xml")),
         (ValueError, lambda: loader.read("a", compression="rar")),

@@ -15,7 +15,7 @@ import trustme
 import faultserver
 import loader
 from conftest import Site
-from loader.stores import client, window
+from loader.stores import client, clock, window
 from servers import answering, send, send_file
 from support import (
     COMPRESS,
@@ -219,7 +219,8 @@ def test_a_signed_url_that_expires_is_resolved_again(tmp_path):
         assert Site(base, tmp_path).stats()["faults"] >= 1
 
 
-def test_retry_after_is_honoured_with_few_requests():
+def test_retry_after_is_honoured_with_few_requests(monkeypatch):
+    monkeypatch.setenv(clock.SPEED, "1")
     times = []
 
     def respond(handler):

@@ -27,6 +27,7 @@ from support import COMPRESS, consume, encode, ids, on_ranks, resumed, saved, un
 
 KEY, SECRET, REGION = "test-key", "test-secret-" + "value", "eu-west-2"
 INSTALLED = Path(__file__).resolve().parents[2] / ".venv-minio/bin"
+pytestmark = pytest.mark.usefixtures("aws")
 
 
 @pytest.fixture(scope="module")
@@ -63,17 +64,6 @@ def minio(tmp_path_factory):
                 yield client
         finally:
             process.kill()
-
-
-@pytest.fixture(autouse=True)
-def aws(monkeypatch, tmp_path):
-    """No credentials and no configuration, until a test sets some."""
-    for name in list(os.environ):
-        if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED":
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
-    monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "boto"))
 
 
 @pytest.fixture
