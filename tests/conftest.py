@@ -100,9 +100,11 @@ def public():
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    """A wait of ten minutes takes 0.6 s. The user's own `.netrc` stays out of the tests."""
+    """A wait of ten minutes takes 0.6 s. The user's own logins and authorities stay out."""
     monkeypatch.setenv(clock.SPEED, str(CLOCK_SPEED))
     monkeypatch.setenv("NETRC", os.devnull)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from loader.stores.client import Refused
+from loader.stores.failures import Refused
 
 
 class Sent(NamedTuple):

@@ -1,5 +1,6 @@
 """Other schemes: fsspec's memory file system, and gcsfs against an emulator on loopback."""
 
+import multiprocessing
 import socket
 import sys
 import traceback
@@ -87,6 +88,15 @@ def test_resume_split_cache_and_a_replaced_file(place, kind, tmp_path):
     place.put(name, encode(kind, ALL[::-1], pad=3000, group=25))
     assert until_error(resumed(stream, state), loader.StateError)[0] == []
     assert ids(cached) == ALL[::-1]
+
+
+def test_a_forked_worker_reads_after_its_parent(place):
+    place.put("a.jsonl", b"1")
+    assert list(stream := place.read("*.jsonl")) == [1]
+    worker = multiprocessing.get_context("fork").Process(target=list, args=[stream], daemon=True)
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
 
 
 def test_ranges_keep_to_the_budget_and_to_one_version(memory, monkeypatch):

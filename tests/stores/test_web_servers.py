@@ -53,7 +53,6 @@ def test_a_bundle_of_authorities(aws, tmp_path, monkeypatch, variable):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
     with answering(lambda handler: send(handler, b"1\n"), tls) as base:
         monkeypatch.setenv("AWS_ENDPOINT_URL", base)
