@@ -92,7 +92,8 @@ def test_resume_split_cache_and_a_replaced_file(place, kind, tmp_path):
 
 def test_a_forked_worker_reads_after_its_parent(place):
     place.put("a.jsonl", b"1")
-    assert list(stream := place.read("*.jsonl")) == [1]
+    stream = place.read("*.jsonl")
+    assert list(stream) == [1]
     worker = multiprocessing.get_context("fork").Process(target=list, args=[stream], daemon=True)
     worker.start()
     worker.join()
