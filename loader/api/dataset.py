@@ -5,16 +5,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loader.api.stream import Stream
+from loader.decoders.images import Image
 from loader.plan import Stage
 from loader.records import Indices
 from loader.runtime.iterators import chunks_of
 from loader.stages import columns
-from loader.stages.decode import Decode
+from loader.stages.parts.calling import Calling
 from loader.util import arguments, seeds
 
 if TYPE_CHECKING:  # pyarrow is slow to import.
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # pyarrow is slow to import.
 class Dataset:
     """Rows that can be counted and indexed. Get one from `from_dict` or `load_dataset`."""
 
-    def __init__(self, rows: Rows, decode: Decode | None = None) -> None:
+    def __init__(self, rows: Rows, decode: Calling | None = None) -> None:
         self._rows, self._decode = rows, decode
 
     @classmethod
@@ -85,8 +86,13 @@ class Dataset:
         block = self._rows.block(self._indices(indices))
         if not self._decode:
             return block.rows()
+        if self._decode.traits.has_seed:
+            raise ValueError(
+                "a Dataset has no epochs, so a row would get the same random crop or flip each "
+                "time: read it through to_iterable_dataset()"
+            )
         pairs = zip(block.rows(), block.features(), strict=True)
-        return list(map(self._decode.call.function, pairs))
+        return [self._decode.call.function((row, features, 0)) for row, features in pairs]
 
     def __getitem__(self, key: Any) -> Any:
         """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
@@ -130,9 +136,14 @@ class Dataset:
         kept = (verdict for chunk in chunks_of(verdicts._plan) for verdict in chunk.block.rows())
         return self.select(np.flatnonzero(np.fromiter(kept, bool)))
 
-    def decode(self, image: str | None = "rgb8", **options: Any) -> Dataset:
+    def decode(self, image: Image | str | None = "rgb8", **options: Any) -> Dataset:
         """Decode rows as `Stream.decode` does, each time that they are read."""
-        return Dataset(self._rows, cast(Decode, Stream(self._rows).decode(image, **options)._plan))
+        decode = Stream(self._rows).decode(image, **options)._plan
+        if not isinstance(decode, Calling):
+            raise ValueError(
+                'to skip rows, call to_iterable_dataset() before decode(on_error="skip")'
+            )
+        return Dataset(self._rows, decode)
 
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
         names = arguments.field_names("select_columns", column_names)

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 from loader.errors import StateError
 from loader.records import Chunk, History, Position, SourceProgress, Trail
-from loader.records.trail import EVERY_DRAW
 from loader.util import seeds
 
 
@@ -61,11 +60,8 @@ class Replayed(Trail, frozen=True):
 
 
 class _Ended(History, frozen=True):
-    """What is made once the input has ended depends on that, and so on all the draws of a mix."""
-
     def progress(self, i: int) -> SourceProgress:
-        found = super().progress(i)
-        return found._replace(last_draw=found.last_draw and (*found.last_draw[:-1], EVERY_DRAW))
+        return super().progress(i).at_the_end()
 
 
 class Replay:

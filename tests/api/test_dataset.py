@@ -114,3 +114,8 @@ def test_to_iterable_dataset(ten, light_workers):
         ten.to_iterable_dataset(3).shuffle(buffer_size=2).load_state_dict(state)
     with pytest.raises(ValueError, match="11 shards"):
         ten.to_iterable_dataset(11)
+
+
+def test_decoding_that_drops_rows_is_left_to_streams():
+    with pytest.raises(ValueError, match="to_iterable_dataset"):
+        loader.Dataset.from_dict({"cls": [b"1"]}).decode(on_error="skip")

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -105,6 +107,11 @@ def test_stop_iteration_does_not_pass_for_the_end(calls):
     assert until_error(stream, RuntimeError)[0] == [0, 1, 2]
 
 
+def test_stop_iteration_is_an_error_without_order_too():
+    stream = NUMBERS.map(lambda n: next(iter([])), num_parallel_calls=2, deterministic=False)
+    assert isinstance(until_error(stream, RuntimeError)[1].__cause__, StopIteration)
+
+
 def test_a_short_take_makes_few_calls():
     calls = []
     assert len(list(loader.from_items(range(9999)).map(calls.append).take(5))) == 5
@@ -130,6 +137,23 @@ def test_skip_drops_and_counts_a_record_that_fails(function, options):
         assert len(list(stream)) == 4
     assert stream.stats()["skipped_by_cause"] == {"ZeroDivisionError": 3}
     assert stream.count() == 4
+
+
+@pytest.mark.parametrize("calls", [None, 1])
+@pytest.mark.filterwarnings("ignore:map.* skips the record from item")
+def test_a_skipped_record_does_not_keep_what_its_call_had_made(calls):
+    made, alive = [], []
+
+    def fail(n):
+        alive.append(sum(each() is not None for each in made))
+        made.append(weakref.ref(pixels := np.zeros(1)))
+        try:
+            return pixels[1]
+        except IndexError as error:
+            raise ValueError from error
+
+    stream = loader.from_items(range(50)).map(fail, num_parallel_calls=calls, on_error="skip")
+    assert list(stream) == [] and max(alive) == 0
 
 
 def test_skip_hides_neither_a_missing_package_nor_a_whole_batch():
@@ -178,3 +202,20 @@ def test_results_that_turn_out_large_stay_within_the_budget(read, deterministic)
     for count, _ in enumerate(stream, 1):
         ahead.append(len(made) - max(count, 3000))
     assert len(made) == count == 3200 and max(ahead) < 20
+
+
+def test_inputs_that_turn_out_large_stay_within_the_budget(read):
+    made, ahead = [], []
+
+    def inflate(row):
+        made.append(row)
+        if is_large := int(row["text"]) >= 3000:
+            time.sleep(0.002)  # It takes a slice of time, as making anything large does.
+        return bytes(100_000 if is_large else 1)
+
+    rows = read("a.txt", "".join(f"{n}\n" for n in range(3060)), max_buffer_bytes=1_000_000)
+    for count, _ in enumerate(rows.map(inflate).map(len, num_parallel_calls=2).prefetch(1), 1):
+        if count == 3000:
+            time.sleep(0.15)
+        ahead.append(len(made) - max(count, 3000))
+    assert count == 3060 and max(ahead) < 20

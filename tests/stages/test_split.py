@@ -17,10 +17,20 @@ def test_the_parts_have_their_fractions_and_every_record_once():
     assert sorted(flat(parts)) == list(range(9000))
 
 
+@pytest.mark.parametrize("key", ["id", lambda row: row["id"]])
+def test_a_part_can_be_split_again(key):
+    rest = loader.from_items([{"id": n} for n in range(800)]).split([0.5, 0.5], key="id")[0]
+    for expected in (200, 100):
+        rest, held_out = loader.concat([rest]).split([0.5, 0.5], key=key)
+        assert [rest.count(), held_out.count()] == pytest.approx([expected] * 2, rel=0.25)
+
+
 def test_the_hash_never_changes():
     assert members(range(12)) == [0, 2, 5, 8, 11]
     assert members("abcdefghijkl") == list("achijkl")
     assert members(range(12), seed=1) != members(range(12))
+    whole = loader.from_items(range(12)).split([1], key=int)[0]
+    assert list(whole.split([0.5, 0.5], key=int)[0]) == [4, 5, 6, 8, 9, 10, 11]
 
 
 def test_a_record_keeps_its_part_in_any_format_arrangement_order_and_layout(
@@ -69,11 +79,13 @@ def test_bad_input():
         list(rows.split([1], key="thing")[0])
 
 
-def test_take_and_skip_of_one_shuffled_stream_warn():
+def test_take_and_skip_after_shuffling_one_stream_warn():
     stream = loader.from_items(range(99))
-    stream.take(9), stream.skip(9), stream.shuffle().take(9), stream.shuffle().skip(9).take(9)
+    stream.take(9), stream.skip(9), stream.shuffle().skip(7).take(7)
     shuffled = stream.shuffle()
     shuffled.map(str).take(9), shuffled.skip(50)
     with pytest.warns(UserWarning, match=r"leak into training. Use split\(\)") as caught:
         shuffled.skip(9)
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match=r"take\(7\) and skip\(7\)"):
+        stream.shuffle().take(7)

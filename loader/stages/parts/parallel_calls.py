@@ -191,7 +191,12 @@ class _Calls:
                     yield group
 
     async def results(self, inputs: Chunks) -> Results:
-        self._queue = ReadAhead(self._groups(inputs), max_records=2 * self._slots.size)
+        self._queue = ReadAhead(
+            self._groups(inputs),
+            2 * self._slots.size,
+            self._budget,
+            lambda g: sizes.of_value(g.rows),
+        )
         try:
             while group := await self._queue.get():
                 self._meter.saw_fill(float(all(worker.done() for worker in group.workers)))
