@@ -16,7 +16,7 @@ from loader.plan import Context
 from loader.stages.parts.call_window import Claim, Errand
 from loader.stats.tally import Tally
 from loader.stores import Stores
-from loader.stores.base import RETRIES, Bytes, ShardFile, StoreOptions
+from loader.stores.base import OUTAGE_SECONDS, USUAL_RETRIES, Bytes, ShardFile, StoreOptions
 from loader.stores.timeouts import Timeout
 from loader.util import arguments
 
@@ -29,9 +29,14 @@ _INFLATED_AT_ONCE = 256 << 10
 _OF_THIS_MACHINE = [os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)]
 
 
-def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int]:
-    """Fill in the defaults. Where dead links are expected, they must cost little time."""
-    usual = (20, 2) if skips else (300, RETRIES)
+def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int | None]:
+    """Fill in the defaults. Where dead links are expected, they must cost little time.
+
+    No count of retries means that an outage is waited out, which any of these settings rules out.
+    """
+    if timeout is None and retries is None and not skips:
+        return 300, None
+    usual = (20, 2) if skips else (300, USUAL_RETRIES)
     timeout = arguments.positive("timeout", usual[0] if timeout is None else timeout)
     return timeout, usual[1] if retries is None else retries
 
@@ -78,12 +83,13 @@ class _Downloads(Stores):
         return errand._replace(most=most) if most else errand
 
     async def _get(self, link: Link, claim: Claim) -> bytes:
-        limit = Timeout(self._links.timeout)
+        may_wait = link.is_trusted and link.scheme != "file" and self.options.retries is None
+        limit = Timeout(seconds := self._links.timeout + OUTAGE_SECONDS * may_wait)
         try:
             async with limit:
                 return await self._read(await self._file(link), claim, limit)
         except TimeoutError:
-            cause = f"timed out: it took longer than timeout ({self._links.timeout:g} s)"
+            cause = f"timed out: it took longer than timeout ({seconds:g} s)"
         except FetchError as error:
             cause = error.cause
         except Damaged:
