@@ -16,7 +16,7 @@ from loader.shards.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
 from loader.stores import scheme_of
-from loader.stores.base import READ_TIMEOUT, RETRIES, Address, StoreOptions
+from loader.stores.base import READ_TIMEOUT, Address, StoreOptions
 from loader.util import arguments, pipe_guard
 from loader.util.arguments import Autotune
 
@@ -45,7 +45,7 @@ def read(
     anonymous: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     read_timeout: float = READ_TIMEOUT,
-    retries: int = RETRIES,
+    retries: int | None = None,
     connections: int | Autotune | None = None,
     max_buffer_bytes: int | None = None,
     max_record_bytes: int = 512 << 20,

@@ -249,6 +249,7 @@ class Stream:
         headers: Mapping[str, str] | None = None,
         token: str | bool | None = None,
         anonymous: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Stream:
         """Put the bytes of the file that `field` names into the field `into`, in order.
 
@@ -262,7 +263,9 @@ class Stream:
         timeout, retries = patience(skips, timeout, retries)
         links = Links(
             Folders.of(base, allow),
-            StoreOptions.of(min(timeout, READ_TIMEOUT), retries, headers, token, anonymous),
+            StoreOptions.of(
+                min(timeout, READ_TIMEOUT), retries, headers, token, anonymous, storage_options
+            ),
             into,
             timeout,
             arguments.integer("max_bytes", max_bytes),

@@ -7,6 +7,7 @@ import copy
 import ctypes
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,13 +15,14 @@ import cloudpickle
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from loader.errors import StateError
+from loader.errors import LoaderError, StateError
 from loader.integrations.torch_stats import Board
 from loader.plan.dealing import Consumer
 from loader.plan.stage import has_workers
 from loader.runtime import frameworks
 from loader.runtime.iteration import Iteration
 from loader.runtime.iterators import StreamIterator
+from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.runs import Runs
 from loader.stats.report import Stats
@@ -51,6 +53,9 @@ class SharedRuns(Runs):
         super().__init__(runs.plan, runs.placement, runs.epoch)
         self._take_over(runs)
         self.memory, self.board = _shared(Record(epoch=self.epoch)), Board()
+        # Here, or each worker would list in each epoch. A failure comes again as they iterate.
+        with suppress(LoaderError, ValueError, ImportError):
+            wait_for(self.plan.list_ahead)
         self.note_a_run()  # here, as workers may run it out of our sight
         # Here, or each worker would warn in each epoch. But Accelerate may yet share the stream.
         if not (self.placement or self._has_warned or frameworks.accelerate_processes()):

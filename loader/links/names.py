@@ -1,5 +1,6 @@
 """Where a name in the data leads, and whether that is under a folder that the user has named."""
 
+import math
 import os
 import posixpath
 import re
@@ -125,6 +126,8 @@ def _scheme(url: str) -> str:
 
 
 def _text(name: Any) -> str:
+    if isinstance(name, float) and math.isnan(name):  # That is how pandas writes a missing one.
+        name = None
     if not isinstance(name, str | bytes | os.PathLike | None):
         raise TypeError(f"the field must hold a name, not a {type(name).__name__}")
     text = os.fsdecode(name or "")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 from loader.plan.dealing import Job
 from loader.plan.resources import Resources
 from loader.stats.tally import Place, Tally
 from loader.util import seeds
+
+# Given a key and a way to find its value, it has one rank of the job do that for all.
+OnceForAll: TypeAlias = Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Context:
     shares_seeds: bool = False  # as runs did that began in state format 1 or 2
     is_endless: bool = False  # a stage below repeats for ever
     feeds_streams: bool = False  # a stage below may make streams from these records
+    once_for_all: OnceForAll | None = None
 
     def seed(self, seed: int, *purpose: object) -> int:
         passes = seeds.later_passes(self.passes)

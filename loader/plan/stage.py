@@ -12,7 +12,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any, ClassVar, Self, cast
 
-from loader.plan.context import Context
+from loader.plan.context import Context, OnceForAll
 from loader.plan.dealing import Consumer, Manifest
 from loader.plan.traits import Traits
 from loader.records import Chunk, Chunks, Position
@@ -120,6 +120,17 @@ class Stage(ABC):
         """Return this plan with its shards looked up and fixed."""
         async with (context := Context(0)).resources:
             return await self.listed_in(context)
+
+    async def list_ahead(self, once_for_all: OnceForAll | None = None) -> None:
+        """Have the sources that keep their listings make them now."""
+        async with (context := Context(0, once_for_all=once_for_all)).resources:
+            for stage in self.all_stages():
+                if stage.keeps_its_listing:
+                    await stage.listed_in(context)
+
+    @property
+    def keeps_its_listing(self) -> bool:
+        return False
 
     async def listed_in(self, context: Context) -> Self:
         return self

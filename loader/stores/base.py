@@ -21,7 +21,6 @@ Bytes: TypeAlias = AsyncGenerator[bytes, None]
 
 READ_TIMEOUT = 30
 # By default a request has the usual retries, and waits out an outage of a server that has answered.
-RETRIES: Any = None
 USUAL_RETRIES, OUTAGE_SECONDS = 7, 600
 _OUR_HEADERS = ("range", "accept-encoding")
 
@@ -78,7 +77,7 @@ class StoreOptions:
     def of(
         cls,
         read_timeout: float = READ_TIMEOUT,
-        retries: int | None = RETRIES,
+        retries: int | None = None,
         headers: Mapping[str, str] | None = None,
         token: str | bool | None = None,
         anonymous: bool = False,

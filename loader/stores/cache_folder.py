@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from loader.stores import partials
+from loader.util import locks
 
 HEADER_BYTES = 128
 _FORMAT = 1
@@ -105,11 +106,11 @@ class CacheFolder:
             with file:
                 try:
                     # Its last holder may have removed it while we waited.
-                    if not partials.lock(file, wait=True) or partials.is_in_place(file):
+                    if not locks.lock(file, wait=True) or locks.is_in_place(file):
                         yield file
                         return
                 finally:
-                    partials.unlock(file)
+                    locks.unlock(file)
 
     def sweep(self) -> None:
         """Remove what killed processes left behind."""
@@ -120,7 +121,7 @@ class CacheFolder:
 
     def _remove_if_an_orphan(self, path: Path) -> None:
         with suppress(OSError), path.open("r+b") as file:
-            if partials.is_an_orphan(file) and partials.is_in_place(file):
+            if partials.is_an_orphan(file) and locks.is_in_place(file):
                 self._remove(path.name)
 
     def begin(self, key: str) -> BinaryIO | None:
@@ -201,7 +202,7 @@ class CacheFolder:
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave a hole under the final name
         with self._locked():
-            if partials.is_in_place(file):
+            if locks.is_in_place(file):
                 self._resize(file, HEADER_BYTES + size)
                 self._add(-self._status(path.name).size)
                 os.replace(file.name, path)
@@ -210,7 +211,7 @@ class CacheFolder:
     def abandon(self, file: BinaryIO) -> None:
         if not file.closed:
             with suppress(OSError), self._locked():
-                if partials.is_in_place(file):
+                if locks.is_in_place(file):
                     self._remove(os.path.basename(file.name))
             with suppress(OSError):  # closing flushes, and the disk may be full
                 file.close()

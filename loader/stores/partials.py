@@ -13,42 +13,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from loader.util import seeds
+from loader.util.locks import lock
 
 _SIGNATURE_BYTES = 128
 # How long a file must have lain untouched, where nothing else shows that its writer has gone.
 _UNSIGNED_SECONDS, _ELSEWHERE_SECONDS = 600, 24 * 3600
-
-
-def lock(file: BinaryIO, *, wait: bool) -> bool | None:
-    """Return whether we got the lock, or None where there are no locks.
-
-    NFS locks only a file that is open for writing.
-    """
-    try:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
-        return False
-    except (ImportError, OSError):
-        return None
-    return True
-
-
-def unlock(file: BinaryIO) -> None:
-    """Closing is not enough, as a forked child may share the descriptor."""
-    with suppress(ImportError, OSError):
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def is_in_place(file: BinaryIO) -> bool:
-    """Tell whether the file still has its name, which another may have been given since."""
-    try:
-        return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
-    except OSError:
-        return False
 
 
 def _whereabouts() -> tuple[str, str]:

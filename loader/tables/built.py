@@ -20,10 +20,10 @@ from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
 from loader.shards.media_folders import addresses_in
 from loader.shards.source import Files
 from loader.stores import Stores
-from loader.tables.locking import locked
 from loader.tables.table import Table, store
 from loader.util import seeds, tasks
 from loader.util.atomic import appearing_whole
+from loader.util.locks import locked
 from loader.util.progress_bar import progress_bar
 
 # We write the first. A reader of format 1 would take a column of JSON for text.

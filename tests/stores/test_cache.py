@@ -13,6 +13,7 @@ import pytest
 import loader
 from loader.stores import partials
 from loader.stores.cache_folder import CacheFolder
+from loader.util import locks
 from servers import answering, send, send_file
 from support import consume, encode, ids, resumed, saved, until_error, write, write_shards
 
@@ -285,7 +286,7 @@ def test_another_machines_partial_file_stays_for_a_day(cache, monkeypatch, odd_l
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(partials, "_whereabouts", lambda: ("other", "machine"))
         stalled = theirs.begin("a")
-    partials.unlock(stalled)
+    locks.unlock(stalled)
     ours.sweep()
     assert suffixes(cache) == [".partial"]
     os.utime(stalled.name, (0, 0))

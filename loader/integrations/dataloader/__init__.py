@@ -7,4 +7,5 @@ feed.py       this rank's batches, drawn a little ahead
 tensors.py    arrays to tensors, and tensors to the device
 state.py      the state of the whole job, as one string
 exchange.py   how each rank gets the others' positions
+listings.py   how one rank lists remote files for all
 """

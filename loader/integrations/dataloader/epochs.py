@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, Self
 
 from loader.errors import LoaderError, StateError
 from loader.integrations.dataloader import exchange
 from loader.integrations.dataloader.feed import Feed, LazyState, Preparer, batch_after
+from loader.integrations.dataloader.listings import once_for_all
 from loader.integrations.dataloader.state import JobState, RankState
 from loader.integrations.dataloader.steps import Steps
 from loader.integrations.peers import Peers
 from loader.resume.state import require_determinism
 from loader.runtime import frameworks
+from loader.runtime.loop_thread import wait_for
 from loader.runtime.runs import Runs
 from loader.stats.report import Stats
 from loader.util import arguments, seeds
@@ -59,7 +62,7 @@ class DataLoader:
         self._pass: object | None = None
         self._exchange: exchange.Exchange | None = None
         self._last_whole = JobState.at_start_of(runs.epoch)  # known without the other ranks
-        self._is_read_ahead = False
+        self._is_read_ahead = self._has_listed = False
         self.dropped = self.padded = 0
         self.is_padding = False
 
@@ -93,8 +96,15 @@ class DataLoader:
     def _ranks(self) -> tuple[int, int]:
         return self._runs.consumer()[:2]
 
+    def _list_with_the_others(self) -> None:
+        peers = Peers(self._options.group, is_alone=self._ranks()[1] == 1)
+        if peers.size > 1 and not self._has_listed:
+            self._has_listed = True
+            wait_for(partial(self._runs.plan.list_ahead, partial(once_for_all, peers)))
+
     def _open(self, place: Bookmark) -> Feed:
         runs = self._runs
+        self._list_with_the_others()
         if place.own:
             runs.load(place.own())
         elif not (place.loaded and any(rank.stream for rank in place.loaded.ranks)):
@@ -248,6 +258,7 @@ class DataLoader:
             raise StateError(loaded.warning)
         own, saved = loaded.of_rank(*self._ranks())
         if saved:
+            self._list_with_the_others()
             self._runs.load(saved)
         if loaded.warning:
             warnings.warn(loaded.warning, stacklevel=2)
