@@ -45,7 +45,7 @@ def locked(path: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             while True:
-                file = stack.enter_context(open(path, "ab"))
+                file = stack.enter_context(open(path, "a+b"))
                 stack.callback(unlock, file)
                 if not lock(file, wait=True) or is_in_place(file):
                     break
