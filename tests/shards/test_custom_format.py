@@ -208,3 +208,40 @@ def test_the_queue_is_bounded(tmp_path, size, most):
 
     assert sum(1 for _ in loader.read(tmp_path, format=endless).take(5 * most)) == 5 * most
     assert next(made) < most
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+def test_the_loop_may_wait_for_a_lock_that_the_function_holds_while_it_fetches(site, use_async):
+    lock, is_held = threading.Lock(), threading.Event()
+    is_wanted = threading.Event()
+
+    def locking(file):
+        yield 1
+        with lock:
+            is_held.set()
+            assert is_wanted.wait(20)
+            size = len(file.read())
+        yield size
+
+    def also_locking(record):
+        assert is_held.wait(20)
+        is_wanted.set()
+        assert lock.acquire(timeout=20)
+        lock.release()
+        return record
+
+    (site.folder / "a.bin").write_bytes(bytes(500_000))
+    before = our_threads()
+    stream = loader.read(site.url("a.bin", "503"), format=locking).map(also_locking)
+    assert consume(stream, use_async=use_async) == [1, 500_000]
+    assert stream.stats().retries == 2 and our_threads() <= before
+
+
+async def test_h5py_may_be_used_on_the_loop(site):
+    for n in range(3):
+        write_scans(site.folder / f"{n}.h5", range(20 * n, 20 * n + 20), padding=300_000)
+    found = []
+    async for record in loader.read(site.url("{0..2}.h5"), format=scans, cycle_length=3):
+        with h5py.File(site.folder / "0.h5") as data:
+            found.append(record["id"] + int(data["id"][0]))
+    assert sorted(found) == [*range(60)]
