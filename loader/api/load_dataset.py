@@ -18,10 +18,11 @@ from loader.formats import MEDIA_FORMAT
 from loader.runtime.loop_thread import wait_for
 from loader.shards.listing import Shard, list_shards, warn
 from loader.shards.media_folders import classes_of
+from loader.shards.names import is_archive
 from loader.shards.sorting import LayoutError, not_reading
 from loader.shards.source import Files
 from loader.stores import Stores, hub_urls
-from loader.stores.base import StoreOptions
+from loader.stores.base import Address, StoreOptions
 
 _FOLDER_BUILDERS = {"imagefolder": "Image", "audiofolder": "Audio", "videofolder": "Video"}
 _BUILDERS = ("arrow", "csv", "json", "parquet", "text", "webdataset", *_FOLDER_BUILDERS)
@@ -32,6 +33,7 @@ _ACCESS_OPTIONS = ("read_timeout", "retries", "headers", "token", "anonymous", "
 class _Found:
     paths: Mapping[str, list[str]]  # by split, where they have been listed
     files: Callable[[list[str]], Files]  # of some splits, one after another
+    first_archive: Address | None = None  # Those of all splits compare their labels with it.
 
 
 def load_dataset(
@@ -72,7 +74,7 @@ def load_dataset(
     classes = {c for paths in found.paths.values() for c in classes_of(filter(media_kind, paths))}
 
     def whole(names: list[str]) -> Any:
-        files = found.files(names)
+        files = replace(found.files(names), first_archive=found.first_archive)
         if classes and files.classes is None:
             files = replace(files, classes=sorted(classes))
         return Stream(files) if streaming else _built(files, cache_dir, "+".join(names))
@@ -139,7 +141,7 @@ async def _in_a_folder(
         root = stores[shards[0].address.scheme].address(folder)
     start = len(root.path.rstrip("/")) + 1
     listed = {shard.address.path[start:]: shard for shard in shards}
-    if kind and kind not in map(media_kind, listed):
+    if kind and kind not in map(media_kind, listed) and not any(map(is_archive, listed)):
         raise FormatError(f"it holds no files for {builder}", shards[0].address.name)
     ours = {n: s for n, s in listed.items() if not kind or media_kind(n) in (kind, None)}
     paths, notes = splits.guessed(sorted(ours))
@@ -148,7 +150,7 @@ async def _in_a_folder(
             not_reading(others, f"they are not for {builder}; loader.read takes all media")
         )
     warn(root.name, notes)
-    return _Found(paths, files)
+    return _Found(paths, files, _first_archive(paths, lambda path: ours[path].address))
 
 
 def _on_the_hub(
@@ -177,7 +179,13 @@ def _on_the_hub(
     dataset = HubDataset(repository)
     with _blamed_on(repository):
         wait_for(look_up)
-    return _Found(dataset.splits, files)
+    return _Found(dataset.splits, files, _first_archive(dataset.splits, dataset.files.__getitem__))
+
+
+def _first_archive(
+    paths: Mapping[str, list[str]], address_of: Callable[[str], Address]
+) -> Address | None:
+    return next((address_of(p) for split in paths.values() for p in split if is_archive(p)), None)
 
 
 @contextmanager

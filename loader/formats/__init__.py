@@ -73,10 +73,12 @@ FORMATS = {
         usual_extensions=("bin", "npy"),
         has_even_records=True,
     ),
+    "zip": Format(("zip",)),  # Its members have formats of their own.
     "custom": Format((), reader="custom_reader:read_custom", needs_spec=True),
 }
 NAMED_FORMATS = [name for name, format in FORMATS.items() if not format.needs_spec]
 MEDIA_FORMAT, PIPE_FORMAT = "files", "webdataset"  # unless the user names another
+ARCHIVE_FORMAT = "zip"
 
 
 def parser_for(format: str, shard: str, path: str, options: FormatOptions) -> Parser:

@@ -108,6 +108,17 @@ def compressor(compression: str | None) -> Any:
     return _CODECS[compression].compressor() if compression else _Stored()
 
 
+def most_history(budget: int) -> int:
+    return max(budget, _USUAL_HISTORY)
+
+
+def decompressor(compression: str, budget: int) -> Any:
+    """Make one for a single stream. "deflate" has no header, as in a zip archive."""
+    if compression == "deflate":
+        return _isal_decompressor("DECOMP_DEFLATE")
+    return _CODECS[compression].decompressor(most_history(budget))
+
+
 def skippable_bytes(head: bytes) -> int:
     """Return where the skippable frames that begin in `head` end."""
     at = 0
@@ -147,7 +158,7 @@ class Inflater:
 
     def __init__(self, compression: str, budget: int) -> None:
         self._name, self._new_member = compression, _CODECS[compression].decompressor
-        self._most_history = max(budget, _USUAL_HISTORY)
+        self._most_history = most_history(budget)
         self._member: Any = None
         self._input = b""
         self._fragment_start = self._fed = 0

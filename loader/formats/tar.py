@@ -140,7 +140,7 @@ class TarParser(Parser):
 
     def _add_run(self, data: bytes, skip: int, run: PlainFiles) -> None:
         done = 0
-        found = alike(run, self._split) if len(data) <= self._limit else None
+        found = alike(run, self.split_name) if len(data) <= self._limit else None
         if found:
             self._add_each(data, skip, run.files(slice(done := found.first)))
         if found and found.keys[0] != self._sample.get("__key__"):
@@ -157,7 +157,7 @@ class TarParser(Parser):
 
     def _add_each(self, data: bytes, skip: int, files: Iterable[File]) -> None:
         for name, start, stop in files:
-            key, field = self._split(name)
+            key, field = self.split_name(name)
             if not field:
                 continue
             if key != self._sample.get("__key__"):
@@ -200,7 +200,7 @@ class TarParser(Parser):
         self._blocks += FieldBlock.of_rows(self.out.records[:]), samples
         self.out.records.clear()
 
-    def _split(self, name: str) -> tuple[str, str | None]:
+    def split_name(self, name: str) -> tuple[str, str | None]:
         """Return a file's key and field. It has no field if it belongs to no sample."""
         key, _, extension = name.partition(".")
         if (field := self._fields.get(extension)) and key and key[0] != "_" and key[-1] != "/":

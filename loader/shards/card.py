@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.shards.sorting import LayoutError
 
 Config = Mapping[str, Any]
@@ -70,6 +71,8 @@ def choose_config(configs: Mapping[str, Config], name: str | None, has_files: bo
 
 def options_of(config: Config, formats: Collection[str]) -> dict[str, Any]:
     given = {key: value for key, value in config.items() if value is not None}
+    if ARCHIVE_FORMAT in formats:  # Its members may have any format.
+        formats = FORMATS
     options = {
         option: given[key]
         for key, (option, heeded) in _OPTIONS.items()

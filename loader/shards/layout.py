@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from loader.formats import FORMATS, MEDIA_FORMAT
+from loader.formats import ARCHIVE_FORMAT, FORMATS, MEDIA_FORMAT
 from loader.formats.compression import split_suffix
 from loader.shards import versioned_tables
 from loader.shards.names import (
     announced_format,
     base_of,
     folder_of,
+    is_archive,
     is_bookkeeping,
     is_metadata,
     is_paperwork,
@@ -142,6 +143,24 @@ def _is_side_file(name: str) -> bool:
     return bool(_SIDE_FILE.fullmatch(base_of(name)))
 
 
+def _archives(found: Sorting) -> None:
+    if not (named := found.of_format(ARCHIVE_FORMAT)):
+        return
+    archives, asked = {*filter(is_archive, named)}, found.format
+    others = [name for name, its in found.files.items() if its != ARCHIVE_FORMAT]
+    kinds = {_kind(found.files[name], found) for name in others if not _is_side_file(name)}
+    if asked and FORMATS[asked].needs_spec:
+        has_rivals = bool(kinds)
+    else:
+        has_rivals = _kind(asked, found) in kinds if asked else any(kinds)
+    if has_rivals or not archives:
+        found.files |= dict.fromkeys(named)
+        return
+    why = "they lie beside the zip archives that are read; to read one, name it"
+    found.drop(found.files.keys() - archives, why)
+    found.format = ARCHIVE_FORMAT
+
+
 def _side_files(found: Sorting) -> None:
     sides = {n: its for n, its in found.files.items() if its != MEDIA_FORMAT and _is_side_file(n)}
     if not sides or len(sides) == len(found.files):
@@ -259,6 +278,13 @@ RULES = (
         + ", ".join(f"`.{extension}`" for extension in _ATTACHED[1:]),
         "Each media file is a record, with the other as a field named by its extension.",
         _captions,
+    ),
+    Rule(
+        "Zip archives",
+        "`*.zip`, with no other data beside them",
+        "Each is read [as the folder that it holds](formats.md#zip-archives). Beside other data "
+        "they are left out, with a warning.",
+        _archives,
     ),
     Rule(
         "Side files",

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loader.errors import FetchError, FormatError
-from loader.formats import FORMATS, NAMED_FORMATS, PIPE_FORMAT
+from loader.formats import ARCHIVE_FORMAT, FORMATS, NAMED_FORMATS, PIPE_FORMAT
 from loader.shards.layout import sort_out
-from loader.shards.names import announced_format, folder_of
+from loader.shards.names import announced_format, folder_of, is_archive
 from loader.shards.sorting import LayoutError, Sorting
 from loader.shards.versioned_tables import refuse_if_inside
 from loader.stores import Stores, scheme_of
@@ -21,6 +21,7 @@ from loader.stores.base import Address, Listing
 
 MAX_BRACE_EXPANSION = 1_000_000
 LOOK_UPS_AT_ONCE = 16
+MEMBER = "member"  # stands for a scheme in the address of a file in an archive
 
 
 class Shard(Struct, frozen=True, gc=False):
@@ -50,7 +51,7 @@ async def list_shards(
     if isinstance(pattern, Shard):
         return [pattern]
     if isinstance(pattern, Address):
-        return [Shard(pattern, format or _format_of(pattern))]
+        return [Shard(pattern, _format_of(pattern, format))]
     store = stores[scheme_of(pattern)]
     shards, urls = [], [pattern]
     if "{" in pattern and not store.is_literal(pattern):
@@ -58,7 +59,7 @@ async def list_shards(
     for url in urls:
         listing, named = await store.list(url, announced_format), store.address(url)
         if [file.path for file in listing.files[:2]] == [named.path]:
-            found = [Shard(file, format or _format_of(file)) for file in listing.files]
+            found = [Shard(file, _format_of(file, format)) for file in listing.files]
         else:
             found = await _sorted_out(stores, listing, format, named, keeps_splits)
         if not found:
@@ -87,7 +88,12 @@ def _expand_braces(pattern: str, shown: str, most: int) -> list[str]:
     raise ValueError(f"{shown} expands to more than {most:,} names (max_brace_expansion)")
 
 
-def _format_of(file: Address) -> str:
+def _format_of(file: Address, asked: str | None) -> str:
+    """For an archive, the format that was asked for is that of its members."""
+    if is_archive(file.path) and file.scheme != MEMBER:
+        return ARCHIVE_FORMAT
+    if asked:
+        return asked
     if found := PIPE_FORMAT if file.scheme == "pipe" else announced_format(file.path):
         return found
     choices = ", ".join([*NAMED_FORMATS, "or loader.Tokens(dtype, length)"])
@@ -125,7 +131,7 @@ def shards_of(
     return [
         Shard(
             files[name],
-            format or found.files[name] or _format_of(files[name]),
+            _format_of(files[name], format or found.files[name]),
             attached={key: files[n] for key, n in found.attached.get(name, {}).items()} or None,
             has_class=found.has_classes,
         )

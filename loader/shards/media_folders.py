@@ -31,7 +31,7 @@ def classes_of(paths: Iterable[str]) -> list[str]:
     return names if len(names) > 1 and len({f.count("/") for f in folders}) == 1 else []
 
 
-def _describes(shard: Shard) -> bool:
+def describes(shard: Shard) -> bool:
     path = shard.address.path
     return is_metadata(path) or (not shard.has_class and is_transcript(path))
 
@@ -49,12 +49,12 @@ async def described(
             return rows_of_transcript(file, await rows_of(Shard(file, "text")), stems)
         return rows_of_table(file, await rows_of(Shard(file, file.path.rpartition(".")[2])), listed)
 
-    kept = [shard for shard in shards if not _describes(shard)]
+    kept = [shard for shard in shards if not describes(shard)]
     if not (listed := {s.address.path: s.address for s in kept if s.is_whole_file}):
         cause = "there is metadata, but no file that it describes"
         raise FormatError(cause, shards[0].address.name)
     stems = {path.rpartition(".")[0]: path for path in listed}
-    tables = await in_parallel(rows_in, [*filter(_describes, shards)], _TABLES_AT_ONCE)
+    tables = await in_parallel(rows_in, [*filter(describes, shards)], _TABLES_AT_ONCE)
     rows = {path: row for table in tables for path, row in table.items()}
     used = {file.path for row in rows.values() for file in addresses_in(row.attached)}
     used -= rows.keys()  # These are fields of other records, and no records themselves.

@@ -3,7 +3,7 @@
 import re
 
 from loader.decoders import media_kind
-from loader.formats import MEDIA_FORMAT, format_of
+from loader.formats import ARCHIVE_FORMAT, MEDIA_FORMAT, format_of
 
 _PAPERWORK = re.compile(
     r"(readme|licen[cs]e)(\.(txt|text|md|rst))?|(config|dataset_(infos?|dict))\.json", re.IGNORECASE
@@ -44,6 +44,10 @@ def is_metadata(path: str) -> bool:
 
 def is_transcript(path: str) -> bool:
     return path.endswith(".trans.txt")
+
+
+def is_archive(path: str) -> bool:
+    return path[-4:].lower() == f".{ARCHIVE_FORMAT}"
 
 
 def announced_format(path: str) -> str | None:

@@ -57,6 +57,20 @@ class Reading:
     active: asyncio.Event  # set when the interleave has a place for this shard
     footers: dict[Hashable, Footer]
 
+    @classmethod
+    def alone(
+        cls,
+        file: ShardFile,
+        format: str,
+        compression: str | None,
+        options: FormatOptions,
+        threads: Threads,
+    ) -> "Reading":
+        """Make one for a look at a shard that is no part of an interleave."""
+        active, untimed = asyncio.Event(), TimedThreads(threads, lambda seconds: None)
+        active.set()
+        return cls(file, file, format, compression, options, untimed, Tally(), active, {})
+
     @property
     def window(self) -> Window:
         return self.uncached.window

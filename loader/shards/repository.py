@@ -9,7 +9,13 @@ from loader.formats.compression import split_suffix
 from loader.shards import card, splits
 from loader.shards.layout import sort_out
 from loader.shards.listing import Shard, shards_of, warn
-from loader.shards.names import announced_format, base_of, is_bookkeeping, is_code_or_prose
+from loader.shards.names import (
+    announced_format,
+    base_of,
+    is_archive,
+    is_bookkeeping,
+    is_code_or_prose,
+)
 from loader.shards.sorting import LayoutError, Origin, Sorting
 from loader.shards.versioned_tables import refuse_if_inside
 from loader.stores import Stores, globs
@@ -19,7 +25,7 @@ from loader.stores.hub_urls import Repository
 
 _MOST_CARD_BYTES = 16 << 20
 # `datasets` reads these and we do not. They must not be passed over for a stray CSV file.
-_OTHER_DATA = (".pdf", ".zip", ".h5", ".xml")
+_OTHER_DATA = (".pdf", ".h5", ".xml")
 _LITTLE_TEXT = 64 << 10
 _CONVERSION = "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
 
@@ -104,8 +110,8 @@ class HubDataset:
         found = sort_out(names, format, self.origin, self.files if self.origin == "hub" else None)
         if not (found.format or format) or not found.files:
             raise LayoutError(
-                "its files are not WebDataset, Parquet, Arrow, JSON, CSV, text, TFRecord or media"
-                f"{_such_as(found.files)}; pass format=, or {_CONVERSION}"
+                "its files are not WebDataset, Parquet, Arrow, JSON, CSV, text, TFRecord, zip or "
+                f"media{_such_as(found.files)}; pass format=, or {_CONVERSION}"
             )
         if not format:
             self._refuse_if_outweighed(found, names)
@@ -119,12 +125,18 @@ class HubDataset:
             return sum(self.files[path].size or 0 for path in paths)
 
         chosen, attached = found.files, found.attached_names()
+        archives = [name for name in names if is_archive(name) and name not in chosen]
+        if size(archives) > size(chosen) or len(archives) > len(chosen):
+            raise LayoutError(
+                f"it holds both zip archives{_such_as(archives)}, and other files"
+                f"{_such_as(chosen)}; choose with data_files="
+            )
         unknown = [name for name in names if not (announced_format(name) or is_bookkeeping(name))]
         unknown = [name for name in unknown if name not in attached]
         unread = [name for name in unknown if split_suffix(name)[0].endswith(_OTHER_DATA)]
         if len(unread) <= len(chosen):
             is_little = set(chosen.values()) <= {"text", "json"} and size(chosen) < _LITTLE_TEXT
-            unread = [n for n in unknown if n.endswith(".zip") or (is_little and n not in unread)]
+            unread = [name for name in unknown if is_little and name not in unread]
             unread = unread if size(unread) > size(chosen) else []
         if unread:
             raise LayoutError(

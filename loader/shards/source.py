@@ -11,16 +11,20 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self, cast
 
-from loader.formats import FORMATS
+from loader.formats import ARCHIVE_FORMAT, FORMATS
+from loader.formats.custom import Custom
 from loader.formats.parser import FormatOptions
 from loader.plan import Context, Source, Traits
 from loader.plan.dealing import ANY_SIZE, Cuts, Manifest, Piece
 from loader.plan.stage import DEFAULT_BUDGET
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
+from loader.shards.archives.catalog import Catalog
+from loader.shards.archives.reader import ArchiveReader
 from loader.shards.filtering import Selection, is_ruled_out, left_for, options_for
 from loader.shards.hive import has_columns, partitioned, root_of, warn_of_lost_columns
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
+from loader.shards.own_loop import on_its_own_loop
 from loader.shards.piece_reader import read_piece, reader_of, version_in
 from loader.shards.reading import Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
@@ -59,6 +63,7 @@ class Files(Sharded):
     max_buffer_bytes: int | None  # None is a share of the iteration's budget
     max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
+    first_archive: Address | None = None  # to compare labels with, if not the first of these
     connections: int | None = None
     partitioning: str | None = None
     is_resharded: bool = False
@@ -110,8 +115,14 @@ class Files(Sharded):
                 # One stays, though it is never opened, as a source with none counts as unlisted.
                 shards = [s for s in shards if not is_ruled_out(s, filters)] or shards[:1]
             if self.is_resharded:
+                catalog = self._catalog()
                 shards = await resharded(
-                    stores, shards, self.can_split, self.pieces_each, self.format_options
+                    stores,
+                    shards,
+                    self.can_split,
+                    self.pieces_each,
+                    self.format_options,
+                    lambda shard: catalog.most_pieces(self._alone(stores, shard)),
                 )
         listed = replace(self, shards=tuple(shards))
         # Under `async for` this runs off the caller's loop, which slow imports would hold up.
@@ -131,6 +142,14 @@ class Files(Sharded):
 
     def file(self, stores: Stores, shard: Shard, version: str | None) -> ShardFile:
         return stores[shard.address.scheme].file(shard.address, version)
+
+    def _catalog(self) -> Catalog:
+        format = None if self.format == ARCHIVE_FORMAT else self.format
+        return Catalog(format, self.classes, self.partitioning)
+
+    def _alone(self, stores: Stores, shard: Shard) -> Reading:
+        file, options = self.file(stores, shard, None), options_for(shard, self.format_options)
+        return Reading.alone(file, shard.format, self.compression, options, stores.threads)
 
     def resharded(self, pieces: int | None) -> Source:
         return replace(self, is_resharded=True, pieces_each=pieces)
@@ -159,6 +178,8 @@ class Files(Sharded):
 
     async def known_count(self, context: Context) -> int | None:
         async def count_in(shard: Shard) -> int | None:
+            if shard.format == ARCHIVE_FORMAT:
+                return await self._catalog().count(self._alone(stores, shard), stores.threads)
             counter = pkgutil.resolve_name(f"loader.shards.{FORMATS[shard.format].counter}")
             file, options = self.file(stores, shard, None), options_for(shard, self.format_options)
             return cast(int | None, await counter(file, options, stores.threads))
@@ -166,7 +187,8 @@ class Files(Sharded):
         if self.skips_damage or any(left_for(s, self.format_options.filters) for s in self.shards):
             return None
         others = [shard for shard in self.shards if not shard.is_whole_file]
-        if not all(FORMATS[shard.format].counter and self.can_split(shard) for shard in others):
+        tells = {name for name in self.formats if FORMATS[name].counter or name == ARCHIVE_FORMAT}
+        if not all(shard.format in tells and self.can_split(shard) for shard in others):
             return None
         async with self._stores(context) as stores:
             counts = await in_parallel(count_in, others, LOOK_UPS_AT_ONCE)
@@ -190,7 +212,15 @@ class Files(Sharded):
 
     @property
     def _shown_formats(self) -> list[str]:
-        return [repr(spec)] if (spec := self.format_options.spec) else self.formats
+        if spec := self.format_options.spec:
+            return [repr(spec)]
+        return (
+            sorted({*self.formats, self.format}) if self.format and self._has_zips else self.formats
+        )
+
+    @property
+    def _has_zips(self) -> bool:
+        return ARCHIVE_FORMAT in self.formats
 
     def settings(self) -> dict[str, Any]:
         options = self.format_options
@@ -253,7 +283,12 @@ class Files(Sharded):
             short_reads=shared.short_reads if is_crowded else None,
         ), ahead
 
-    async def chunks(self, context: Context, start: Position) -> Chunks:
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        if isinstance(self.format_options.spec, Custom):
+            return on_its_own_loop(partial(self._chunks, start=start), context)
+        return self._chunks(context, start)
+
+    async def _chunks(self, context: Context, start: Position) -> Chunks:
         async with (
             context.resources.shared(SharedByReaders, SharedByReaders) as shared,
             self._stores(context) as stores,
@@ -298,6 +333,8 @@ class Files(Sharded):
                 active=active,
                 footers=shared.footers,
             )
+            if shard.format == ARCHIVE_FORMAT:
+                return tally.charged(parsing, archives.read(reading, shard, piece.cuts, position))
 
             def records(cuts: Cuts = (), start: Position = None) -> Chunks:
                 chunks = read_piece(reading, cuts, self._by_range(piece.shard), start, warn)
@@ -320,6 +357,13 @@ class Files(Sharded):
             if not any(context.passes) and next(warned) == 0:
                 warnings.warn(message, stacklevel=1)
 
+        def first_archive() -> Reading:
+            first = next(shard for shard in self.shards if shard.format == ARCHIVE_FORMAT)
+            return self._alone(stores, Shard(self.first_archive or first.address, first.format))
+
+        archives = ArchiveReader(
+            self._catalog(), self.format_options, self.is_resharded, first_archive, warn
+        )
         return Ring(limit, open_shard, options, progress)
 
     async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:

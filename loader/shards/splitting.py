@@ -1,12 +1,12 @@
 """Which shards can be split, and into how many pieces `reshard` splits them."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
 from loader.errors import FormatError
-from loader.formats import FORMATS
+from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.compression import NONE, split_suffix
 from loader.formats.parser import FormatOptions
 from loader.shards.filtering import options_for
@@ -24,6 +24,8 @@ def splits_by_range(
     format = FORMATS[shard.format]
     if shard.address.scheme == "pipe" or (encoding and format.is_text):
         return False
+    if shard.format == ARCHIVE_FORMAT:
+        return True
     is_plain = (compression or split_suffix(shard.address.path)[1] or NONE) == NONE
     if not (parser := format.parser):
         return format.has_row_groups or (is_plain and format.has_even_records)
@@ -36,6 +38,7 @@ async def resharded(
     can_split: Callable[[Shard], bool],
     pieces: int | None,
     options: FormatOptions,
+    most_pieces: Callable[[Shard], Awaitable[int | None]],
 ) -> list[Shard]:
     async def split(shard: Shard) -> Shard:
         if not can_split(shard):
@@ -53,17 +56,20 @@ async def resharded(
                 return shard  # its reader will skip it, and count that
             groups = max(1, len(footer.groups))
             return replace(shard, pieces=min(pieces or groups, groups))
-        if pieces:
-            return replace(shard, pieces=pieces)
-        size = await size_of(stores, shard)
-        return replace(shard, pieces=max(1, -(-(size or 0) // PIECE_BYTES)))
+        count = pieces or max(1, -(-(await size_of(stores, shard) or 0) // PIECE_BYTES))
+        if shard.format == ARCHIVE_FORMAT and count > 1:
+            count = min(count, await most_pieces(shard) or count)
+            if count == 1:
+                whole.append(shard)
+        return replace(shard, pieces=count)
 
     whole: list[Shard] = []
     found = await tasks.in_parallel(split, shards, LOOK_UPS_AT_ONCE)
     if whole:
         warnings.warn(
             f"reshard leaves {len(whole)} shard(s) whole, such as {whole[0].address.name}: "
-            "only Parquet and plain JSONL, text, tar, TFRecord and token files can be split",
+            "only Parquet and plain JSONL, text, tar, TFRecord and token files can be split, "
+            "and zip archives between their members",
             stacklevel=1,
         )
     return found

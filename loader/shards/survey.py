@@ -1,11 +1,11 @@
 """Finding out what a shard holds from as few of its bytes as will do."""
 
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loader.errors import FormatError
-from loader.formats import FORMATS
+from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan import Context
 from loader.shards.listing import Shard, size_of
@@ -52,6 +52,19 @@ class _Heads(Files):
         return _Head(super().file(stores, shard, version), self.length)
 
 
+async def _of_an_archive(files: Files, size: int | None) -> Survey:
+    samples: list[Any] = []
+    async with aclosing(files.chunks(Context(0), None)) as chunks:
+        async for chunk in chunks:
+            samples += chunk.block.slice(0, _RECORDS_KEPT - len(samples)).rows()
+            if len(samples) == _RECORDS_KEPT:
+                break
+        else:
+            return Survey(size, len(samples), True, samples)
+    count = await files.known_count(Context(0))
+    return Survey(size, count, count is not None, samples)
+
+
 async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
     size = await size_of(stores, shard)
     if FORMATS[shard.format].has_row_groups:
@@ -61,6 +74,8 @@ async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
         types = {column.name: str(column.type) for column in footer.schema}
         types |= {name: type(value).__name__ for name, value in (shard.partition or {}).items()}
         return Survey(size, footer.first_rows[-1], True, columns=types)
+    if shard.format == ARCHIVE_FORMAT:
+        return await _of_an_archive(replace(files, shards=(shard,), cache=None), size)
     length = _FIRST_BYTES
     while True:
         samples: list[Any] = []

@@ -100,7 +100,6 @@ def test_only_the_folders_of_a_config_are_listed(hub):
     ("files", "words"),
     [
         ({"x.py": "", "urls.txt": "a"}, r"script x\.py.*@~parquet"),
-        ({"data.zip": "PK", "stats.json": "[{}]"}, r"data\.zip"),
         ({"data.zip": "PK" * 9, "a.csv": "a\n1"}, r"data\.zip"),
         ({"a.conll": "a O", "labels.txt": "O"}, r"a\.conll.*format="),
         ({"a.conll": "a O", "tagset.txt": "O"}, r"a\.conll.*data_files="),

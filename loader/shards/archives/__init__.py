@@ -1,0 +1,1 @@
+"""Zip archives, which are read by range as the folders that they would unpack to."""
