@@ -27,6 +27,7 @@ from support import COMPRESS, consume, encode, ids, on_ranks, resumed, saved, un
 
 KEY, SECRET, REGION = "test-key", "test-secret-" + "value", "eu-west-2"
 INSTALLED = Path(__file__).resolve().parents[2] / ".venv-minio/bin"
+pytestmark = pytest.mark.usefixtures("aws")
 
 
 @pytest.fixture(scope="module")
@@ -65,17 +66,6 @@ def minio(tmp_path_factory):
             process.kill()
 
 
-@pytest.fixture(autouse=True)
-def aws(monkeypatch, tmp_path):
-    """No credentials and no configuration, until a test sets some."""
-    for name in list(os.environ):
-        if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED":
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
-    monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "boto"))
-
-
 @pytest.fixture
 def put(minio, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.meta.endpoint_url)
@@ -91,6 +81,20 @@ def test_over_a_thousand_keys(put):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: put(f"many/{n:04} +.jsonl", b"%d\n" % n), range(1050)))
     assert list(loader.read("s3://data/many/*.jsonl")) == list(range(1050))
+
+
+@pytest.mark.filterwarnings("ignore:fetch.name. skips")
+def test_fetch_takes_each_name_as_a_key(put):
+    files = {"a b+%20.wav": b"1", "*[x]{1,2}.wav": b"2", "q?a#b.wav": b"3", "é/empty": b""}
+    for name, data in files.items():
+        put(f"clips/{name}", data)
+    put("outside", b"4")
+    rows = loader.from_items(
+        [{"name": n} for n in (*files, "gone", "../outside", "s3://data/outside")]
+    )
+    stream = rows.fetch("name", "data", base="s3://data/clips", on_error="skip")
+    assert {row["name"]: row["data"] for row in stream} == files
+    assert stream.stats()["skipped_by_cause"]["not allowed"] == 2
 
 
 def test_names_folders_globs_and_braces(put):
