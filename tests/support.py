@@ -11,6 +11,7 @@ import os
 import struct
 import sys
 import tarfile
+import zipfile
 import zlib
 from contextlib import aclosing
 from pathlib import Path
@@ -97,6 +98,12 @@ def encode(kind, ids, pad=0, group=7):
 def write(path, ids, **options):
     """Write a shard in the format and compression that `path` names."""
     _, kind, *compression = path.name.split(".")
+    if compression == ["zip"]:  # Its members are of unlike lengths.
+        ids, edges = list(ids), [0, 1, 3, 6, 10, None]
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for n, span in enumerate(map(slice, edges, edges[1:])):
+                archive.writestr(f"{n}.{kind}", encode(kind, ids[span], **options))
+        return path
     data = encode(kind, ids, **options)
     path.write_bytes(COMPRESS[compression[0]](data) if compression else data)
     return path

@@ -60,7 +60,8 @@ def random_stages(rng):
 def test_a_chain_of_layouts_gives_every_record_once(seed, tmp_path, recut, light_workers):
     rng = random.Random(seed)
     lengths = [rng.choice([0, 2, 9, 25]) for _ in range(rng.choice([1, 3, 8, 20]))]
-    write_shards(tmp_path, rng.choice([*KINDS, "jsonl.gz"]), lengths)
+    kind = rng.choice([*KINDS, "jsonl.gz"])
+    write_shards(tmp_path, f"{kind}.zip" if seed % 4 == 1 and kind in KINDS else kind, lengths)
     source = loader.read(tmp_path, cycle_length=rng.choice([None, None, 3]))
     source = rng.choice([source, source, source, source.reshard(3)])
     if seed % 10 == 0:

@@ -127,7 +127,8 @@ JOINS = (
 def random_pipeline(rng, site):
     """A function that builds the same pipeline anew, tuned and served differently each time."""
     kind = rng.choice([*KINDS, "parquet", "tar", "items"])
-    suffix = "" if kind == "parquet" or rng.random() < 0.6 else "." + rng.choice(list(COMPRESS))
+    suffixes = [*COMPRESS, "zip", "zip"]
+    suffix = "" if kind == "parquet" or rng.random() < 0.6 else "." + rng.choice(suffixes)
     lengths = [rng.choice([0, 1, 4, 15, 30, 45]) for _ in range(rng.randint(1, 6))]
     names = [f"{i}.{kind}{suffix}" for i in range(len(lengths))]
     if kind != "items":
