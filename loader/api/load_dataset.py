@@ -16,10 +16,10 @@ from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats import MEDIA_FORMAT
 from loader.runtime.loop_thread import wait_for
+from loader.shards.layouts.names import is_archive
+from loader.shards.layouts.sorting import LayoutError, not_reading
 from loader.shards.listing import Shard, list_shards, warn
 from loader.shards.media_folders import classes_of
-from loader.shards.names import is_archive
-from loader.shards.sorting import LayoutError, not_reading
 from loader.shards.source import Files
 from loader.stores import Stores, hub_urls
 from loader.stores.base import Address, StoreOptions
@@ -118,7 +118,7 @@ def _reading(shards: Iterable[Shard], options: Mapping[str, Any]) -> Files:
 
 
 def _named(data_files: Any, options: Mapping[str, Any]) -> _Found:
-    from loader.shards import splits
+    from loader.shards.layouts import splits
 
     def files(names: list[str]) -> Files:
         return cast(Files, read([url for name in names for url in urls[name]], **options)._plan)
@@ -130,7 +130,7 @@ def _named(data_files: Any, options: Mapping[str, Any]) -> _Found:
 async def _in_a_folder(
     folder: str, builder: str, access: StoreOptions, options: Mapping[str, Any]
 ) -> _Found:
-    from loader.shards import splits
+    from loader.shards.layouts import splits
 
     def files(names: list[str]) -> Files:
         return _reading((ours[path] for name in names for path in paths[name]), options)
@@ -161,8 +161,8 @@ def _on_the_hub(
     access: StoreOptions,
     options: Mapping[str, Any],
 ) -> _Found:
-    from loader.shards.card import options_of
-    from loader.shards.repository import HubDataset
+    from loader.shards.layouts.card import options_of
+    from loader.shards.layouts.repository import HubDataset
 
     async def look_up() -> None:
         async with Stores(access) as stores:

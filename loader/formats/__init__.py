@@ -67,14 +67,14 @@ FORMATS = {
     ),
     "tokens": Format(
         (),
-        reader="token_reader:read_tokens",
-        counter="token_reader:count_records",
+        reader="readers.token_reader:read_tokens",
+        counter="readers.token_reader:count_records",
         needs_spec=True,
         usual_extensions=("bin", "npy"),
         has_even_records=True,
     ),
     "zip": Format(("zip",)),  # Its members have formats of their own.
-    "custom": Format((), reader="custom_reader:read_custom", needs_spec=True),
+    "custom": Format((), reader="readers.custom_reader:read_custom", needs_spec=True),
 }
 NAMED_FORMATS = [name for name, format in FORMATS.items() if not format.needs_spec]
 MEDIA_FORMAT, PIPE_FORMAT = "files", "webdataset"  # unless the user names another

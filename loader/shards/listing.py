@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from loader.errors import FetchError, FormatError
 from loader.formats import ARCHIVE_FORMAT, FORMATS, NAMED_FORMATS, PIPE_FORMAT
-from loader.shards.layout import sort_out
-from loader.shards.names import announced_format, folder_of, is_archive
-from loader.shards.sorting import LayoutError, Sorting
-from loader.shards.versioned_tables import refuse_if_inside
+from loader.shards.layouts.layout import sort_out
+from loader.shards.layouts.names import announced_format, folder_of, is_archive
+from loader.shards.layouts.sorting import LayoutError, Sorting
+from loader.shards.layouts.versioned_tables import refuse_if_inside
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address, Listing
 

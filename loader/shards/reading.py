@@ -10,7 +10,7 @@ from loader.errors import FormatError
 from loader.formats import FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
-from loader.shards.content import Content
+from loader.shards.readers.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window

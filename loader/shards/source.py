@@ -21,11 +21,11 @@ from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.shards.archives.catalog import Catalog
 from loader.shards.archives.reader import ArchiveReader
 from loader.shards.filtering import Selection, is_ruled_out, left_for, options_for
-from loader.shards.hive import has_columns, partitioned, root_of, warn_of_lost_columns
+from loader.shards.layouts.hive import has_columns, partitioned, root_of, warn_of_lost_columns
 from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
 from loader.shards.media_folders import as_records, described
-from loader.shards.own_loop import on_its_own_loop
-from loader.shards.piece_reader import read_piece, reader_of, version_in
+from loader.shards.readers.own_loop import on_its_own_loop
+from loader.shards.readers.piece_reader import read_piece, reader_of, version_in
 from loader.shards.reading import Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions

@@ -123,7 +123,7 @@ def test_the_options_that_those_errors_name_work(hub):
 
 
 def test_a_cards_settings_become_options():
-    from loader.shards.card import options_of
+    from loader.shards.layouts.card import options_of
 
     settings = {"names": ["a"], "header": 0, "sep": ";", "field": "rows", "version": "1"}
     assert options_of(settings, ["csv"]) == {

@@ -66,7 +66,7 @@ def test_a_gzip_header_may_be_cut_anywhere_between_reads(read, monkeypatch):
         with gzip.GzipFile("a name in the header", "wb", fileobj=buffer) as member:
             member.write(encode("jsonl", part))
     for step in range(1, 40):
-        monkeypatch.setattr("loader.shards.content._INPUT_BYTES", step)
+        monkeypatch.setattr("loader.shards.readers.content._INPUT_BYTES", step)
         assert ids(read("a.jsonl.gz", buffer.getvalue())) == list(range(9))
 
 

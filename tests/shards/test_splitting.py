@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 
 import loader
-from loader.shards import range_reader, splitting
+from loader.shards import splitting
+from loader.shards.readers import range_reader
 from support import (
     consume,
     encode,

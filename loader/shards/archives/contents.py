@@ -9,11 +9,11 @@ from loader.formats.parser import FormatOptions
 from loader.formats.tar import TarParser
 from loader.formats.zip_directory import Member
 from loader.formats.zip_member import refusal
-from loader.shards.layout import sort_out
+from loader.shards.layouts.layout import sort_out
+from loader.shards.layouts.names import base_of, is_bookkeeping
+from loader.shards.layouts.sorting import LayoutError, not_reading
 from loader.shards.listing import MEMBER, Shard, shards_of
 from loader.shards.media_folders import addresses_in
-from loader.shards.names import base_of, is_bookkeeping
-from loader.shards.sorting import LayoutError, not_reading
 from loader.stores.base import Address
 
 _SAMPLES = "webdataset"
@@ -59,8 +59,8 @@ def contents_of(
         raise FormatError(cause, archive.name).unskippable() from None
     for shard in found.shards:
         for member in found.members_of(shard):
-            if cause := refusal(member):
-                raise FormatError(cause, files[member.name].name).unskippable()
+            if why := refusal(member):
+                raise FormatError(why, files[member.name].name).unskippable()
     return found
 
 

@@ -23,7 +23,7 @@ from loader.shards.archives.shares import share_of
 from loader.shards.filtering import Selection, is_ruled_out, options_for
 from loader.shards.listing import Shard
 from loader.shards.media_folders import as_records
-from loader.shards.piece_reader import read_piece
+from loader.shards.readers.piece_reader import read_piece
 from loader.shards.reading import Reading
 from loader.stores.base import Address, ShardFile
 

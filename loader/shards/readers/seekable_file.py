@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from loader.shards.blocks import Blocks
+from loader.shards.readers.blocks import Blocks
 from loader.shards.reading import Reading
 from loader.util import tasks
 

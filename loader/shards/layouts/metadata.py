@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from loader.decoders import media_kind
 from loader.errors import FormatError
-from loader.shards.names import folder_of
+from loader.shards.layouts.names import folder_of
 from loader.stores.base import Address
 
 _NAME, _NAMES = "file_name", "file_names"

@@ -10,10 +10,10 @@ from loader.formats import FORMATS
 from loader.formats.compression import NONE, sniff
 from loader.plan.dealing import Cuts, stride_of
 from loader.records import Chunks, Position
-from loader.shards.content import HEAD_BYTES
-from loader.shards.range_reader import read_range
+from loader.shards.readers.content import HEAD_BYTES
+from loader.shards.readers.range_reader import read_range
+from loader.shards.readers.stream_reader import read_stream
 from loader.shards.reading import Reading
-from loader.shards.stream_reader import read_stream
 from loader.stages.parts.stride import strided
 
 

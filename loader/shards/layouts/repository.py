@@ -6,18 +6,18 @@ from posixpath import normpath
 from typing import Any
 
 from loader.formats.compression import split_suffix
-from loader.shards import card, splits
-from loader.shards.layout import sort_out
-from loader.shards.listing import Shard, shards_of, warn
-from loader.shards.names import (
+from loader.shards.layouts import card, splits
+from loader.shards.layouts.layout import sort_out
+from loader.shards.layouts.names import (
     announced_format,
     base_of,
     is_archive,
     is_bookkeeping,
     is_code_or_prose,
 )
-from loader.shards.sorting import LayoutError, Origin, Sorting
-from loader.shards.versioned_tables import refuse_if_inside
+from loader.shards.layouts.sorting import LayoutError, Origin, Sorting
+from loader.shards.layouts.versioned_tables import refuse_if_inside
+from loader.shards.listing import Shard, shards_of, warn
 from loader.stores import Stores, globs
 from loader.stores.base import Address
 from loader.stores.hub import HubStore

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS
-from loader.shards.sorting import LayoutError
+from loader.shards.layouts.sorting import LayoutError
 
 Config = Mapping[str, Any]
 

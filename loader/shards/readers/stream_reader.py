@@ -11,7 +11,7 @@ from loader.errors import FormatError, LoaderError
 from loader.formats.compression import NONE
 from loader.formats.parser import LONG_SLICE, Parser
 from loader.records import Chunk, Chunks, InFile, Position
-from loader.shards.content import Content
+from loader.shards.readers.content import Content
 from loader.shards.reading import Reading
 from loader.stores.base import Bytes
 

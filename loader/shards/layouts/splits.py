@@ -6,7 +6,7 @@ from posixpath import join, normpath
 from typing import Any
 
 from loader.decoders import media_kind
-from loader.shards.names import (
+from loader.shards.layouts.names import (
     announced_format,
     base_of,
     folder_of,
@@ -15,7 +15,7 @@ from loader.shards.names import (
     is_metadata,
     is_paperwork,
 )
-from loader.shards.sorting import LayoutError, not_reading
+from loader.shards.layouts.sorting import LayoutError, not_reading
 from loader.stores import globs
 
 Splits = dict[str, list[str]]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import product
 
 from loader.errors import FetchError, FormatError
-from loader.shards.names import announced_format, base_of, folder_of
+from loader.shards.layouts.names import announced_format, base_of, folder_of
 from loader.stores import Stores
 from loader.stores.base import Address
 from loader.util.tasks import in_parallel

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 import loader
-from loader.shards.layout import RULES, sort_out
-from loader.shards.sorting import LayoutError
+from loader.shards.layouts.layout import RULES, sort_out
+from loader.shards.layouts.sorting import LayoutError
 from support import assert_reads_and_resumes, encode, ids, on_ranks, until_error
 
 UUID = "0a1b2c3d-0a1b-4c2d-8e3f-0a1b2c3d4e5f"
@@ -52,7 +52,7 @@ def saying(*words):
 
 
 def test_the_page_shows_the_rules():
-    page = (Path(__file__).parents[2] / "docs/layouts.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/layouts.md").read_text("utf-8")
     rows = "".join(f"| {rule.layout} | {rule.sign} | {rule.outcome} |\n" for rule in RULES)
     assert f"|---|---|---|\n{rows}\n" in page
 

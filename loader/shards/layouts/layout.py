@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS, MEDIA_FORMAT
 from loader.formats.compression import split_suffix
-from loader.shards import versioned_tables
-from loader.shards.names import (
+from loader.shards.layouts import versioned_tables
+from loader.shards.layouts.names import (
     announced_format,
     base_of,
     folder_of,
@@ -18,7 +18,7 @@ from loader.shards.names import (
     is_paperwork,
     is_transcript,
 )
-from loader.shards.sorting import LayoutError, Origin, Sorting, not_reading
+from loader.shards.layouts.sorting import LayoutError, Origin, Sorting, not_reading
 
 _SAVED = re.compile(r"data-\d+-of-(\d+)\.arrow")
 _CACHED = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")

@@ -1,0 +1,1 @@
+"""The readers that join the bytes of one shard to its format."""
