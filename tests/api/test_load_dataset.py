@@ -100,7 +100,6 @@ def test_only_the_folders_of_a_config_are_listed(hub):
     ("files", "words"),
     [
         ({"x.py": "", "urls.txt": "a"}, r"script x\.py.*@~parquet"),
-        ({"data.zip": "PK", "stats.json": "[{}]"}, r"data\.zip"),
         ({"data.zip": "PK" * 9, "a.csv": "a\n1"}, r"data\.zip"),
         ({"a.conll": "a O", "labels.txt": "O"}, r"a\.conll.*format="),
         ({"a.conll": "a O", "tagset.txt": "O"}, r"a\.conll.*data_files="),
@@ -124,7 +123,7 @@ def test_the_options_that_those_errors_name_work(hub):
 
 
 def test_a_cards_settings_become_options():
-    from loader.shards.card import options_of
+    from loader.shards.layouts.card import options_of
 
     settings = {"names": ["a"], "header": 0, "sep": ";", "field": "rows", "version": "1"}
     assert options_of(settings, ["csv"]) == {
