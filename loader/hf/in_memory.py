@@ -1,0 +1,57 @@
+"""Sources that the program holds: generators, and rows in memory."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from loader.api.stream import Stream
+from loader.hf import schemas
+from loader.hf.casting import cast_between, with_decoding
+from loader.hf.features import Features
+from loader.hf.pipeline import Pipeline
+from loader.hf.recipes import Shards, Share
+from loader.util import arguments
+
+
+def of_generator(
+    generator: Callable[..., Any], kwargs: Mapping[str, Any], features: Mapping[str, Any] | None
+) -> Pipeline:
+    arguments.function("generator", generator)
+    lists = {name: list(value) for name, value in kwargs.items() if isinstance(value, list)}
+    if len(lengths := set(map(len, lists.values()))) > 1:
+        raise ValueError(
+            "the lists in gen_kwargs are shards, so they must be as long; pass a tuple for a value "
+            "that every call needs whole"
+        )
+
+    def rows(_shard: list[int]) -> Iterator[dict[str, Any]]:
+        own = {name: values[_shard[0] : _shard[0] + 1] for name, values in lists.items()}
+        # A generator may yield one dict again and again, and we read ahead.
+        yield from map(dict, generator(**{**kwargs, **own}))
+
+    shards = Shards(range(max({1, *lengths})), partial(_generated, rows))
+    return Pipeline(shards, None, None if features is None else Features(features))
+
+
+def _generated(rows: Callable[..., Any], shards: Sequence[int]) -> Stream:
+    return Stream.from_generator(rows, {"_shard": list(shards)})
+
+
+def of_rows(
+    rows: Sequence[Mapping[str, Any]], features: Mapping[str, Any] | None, num_shards: int
+) -> Pipeline:
+    if arguments.integer("num_shards", num_shards) > max(1, len(rows)):
+        raise ValueError(f"{len(rows)} rows cannot make {num_shards} shards")
+    features = Features(schemas.of_rows(rows) if features is None else features)
+    # The cast builds new lists, so a function that edits a row does not edit the next epoch's.
+    copied = cast_between(None, with_decoding(features, False), True) or dict
+
+    def run(_shard: list[int]) -> Iterator[dict[str, Any]]:
+        return map(copied, Share(num_shards, _shard[0], True).of(rows))
+
+    return Pipeline.of(Shards(range(num_shards), partial(_generated, run)), features, True)
+
+
+def named(pipeline: Pipeline, split: Any) -> Pipeline:
+    return replace(pipeline, split=None if split is None else str(split))

@@ -1,0 +1,154 @@
+"""The sources behind `interleave_datasets`, and `concatenate_datasets(axis=1)`.
+
+`datasets` looks one record ahead, so a source counts as exhausted as soon as it has given its last
+record. Whether it has follows from the position, so a state needs nothing more than that of a mix.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from loader.plan import Context, Traits
+from loader.records import (
+    Block,
+    Chunk,
+    Chunks,
+    History,
+    Indices,
+    ListBlock,
+    Position,
+    Trail,
+    concat,
+)
+from loader.stages.mix import AtRandom, budget_shares
+from loader.stages.parts.inputs import Input
+from loader.stages.parts.joined import NEEDS_PARTITIONS, Joined
+from loader.stages.parts.merge import Rule, merge
+from loader.util import tasks
+from loader.util.read_ahead import ReadAhead
+
+FIRST, ALL, EACH_ONCE = "first_exhausted", "all_exhausted", "all_exhausted_without_replacement"
+_TRAITS = Traits(keeps_order=False, keeps_columns=True, cannot_move=NEEDS_PARTITIONS.format("mix"))
+
+
+class _InTurn(Rule):
+    def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
+        first = int(np.take(drawn, candidates).argmin())
+        picks: Indices = np.take(candidates, np.arange(first, first + most), mode="wrap")
+        return picks
+
+
+class _UntilExhausted(Rule):
+    """Follow another rule, and pause it after each record that may exhaust its source."""
+
+    def __init__(self, rule: Rule, stop: str) -> None:
+        self._rule, self.stops_at_first = rule, stop == FIRST
+        self._sure: dict[int, int] = {}  # The records in hand of each source not yet exhausted.
+
+    async def candidates(self, inputs: Sequence[Input], alive: list[int]) -> list[int]:
+        self._sure = {}
+        for number in alive:
+            each = inputs[number]
+            if not each.drawn:
+                self._sure[number] = 1
+            elif await each.has_more():
+                each.poll()
+                if count := each.available if self.stops_at_first else _in_first_pass(each):
+                    self._sure[number] = count
+        is_over = len(self._sure) < len(alive) if self.stops_at_first else not self._sure
+        return [] if is_over else alive
+
+    def picks(self, drawn: list[int], ended: int, candidates: list[int], most: int) -> Indices:
+        picks = self._rule.picks(drawn, ended, candidates, most)
+        for number, count in self._sure.items():
+            if len(turns := np.flatnonzero(picks == number)) >= count:
+                picks = picks[: turns[count - 1] + 1]
+        return picks
+
+
+def _in_first_pass(repeated: Input) -> int:
+    def is_later(number: int) -> bool:
+        return bool(repeated.history.after(number)["pass"])
+
+    in_hand = range(repeated.drawn, repeated.drawn + repeated.available)
+    if is_later(in_hand[0]):
+        return 0
+    return bisect_left(in_hand, True, key=is_later) if is_later(in_hand[-1]) else len(in_hand)
+
+
+@dataclass(frozen=True)
+class Interleaved(Joined):
+    """Its plans take turns, unless they have weights. For `ALL`, each ends in an endless repeat."""
+
+    stop: str
+    weights: tuple[int, ...] | None = None
+    seed: int = 0
+
+    label = "interleave_datasets"
+    traits = _TRAITS
+
+    def signature(self) -> list[Any]:
+        return [self.label, self.stop, self.weights, self.seed, *self.descriptions()]
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        seed = context.seed(self.seed, "interleave", len(context.path))
+        rule = AtRandom(seed, self.weights, False) if self.weights else _InTurn()
+        rule = rule if self.stop == EACH_ONCE else _UntilExhausted(rule, self.stop)
+        shares = budget_shares(context, self.weights or [1] * len(self.plans))
+        return merge(self.openers(shares), rule, start)
+
+
+class _Abreast(Trail, frozen=True):
+    histories: list[History]
+    firsts: list[int]  # The number of each input's first record here, or its count if it has ended.
+    alive: list[int]
+
+    def after(self, i: int) -> Position:
+        drawn = [first + (i + 1) * (n in self.alive) for n, first in enumerate(self.firsts)]
+        inputs = [each.after(count - 1) for each, count in zip(self.histories, drawn, strict=True)]
+        return {"inputs": inputs, "drawn": drawn}
+
+    def find(self, i: int) -> tuple[Trail, int]:
+        return self.histories[self.alive[0]], self.firsts[self.alive[0]] + i
+
+
+@dataclass(frozen=True)
+class SideBySide(Joined):
+    """Join the columns of its plans' records, until the longest has ended."""
+
+    label = "concatenate_datasets"
+    traits = Traits(cannot_move="its sources must stay abreast")
+
+    def signature(self) -> list[Any]:
+        return ["side by side", *self.descriptions()]
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        if not context.job.is_everything:
+            raise ValueError("consumers cannot share the stream of concatenate_datasets(axis=1)")
+        count = len(self.plans)
+        saved = start or {"inputs": [None] * count, "drawn": [0] * count}
+        context = replace(context, shard_shuffle=None)
+        openers = self.openers(budget_shares(context, [1] * count))
+        inputs = [
+            Input(ReadAhead(opener(position), max_records=0), position, drawn)
+            for opener, position, drawn in zip(
+                openers, saved["inputs"], saved["drawn"], strict=True
+            )
+        ]
+        try:
+            while alive := [n for n, each in enumerate(inputs) if await each.has_more()]:
+                trail = _Abreast([i.history for i in inputs], [i.drawn for i in inputs], alive)
+                rows: list[dict[str, Any]] = [
+                    {} for _ in range(min(inputs[n].available for n in alive))
+                ]
+                for number in alive:
+                    parts: list[Block] = []
+                    inputs[number].take(len(rows), parts)
+                    for row, part in zip(rows, concat(parts).rows(), strict=True):
+                        row.update(part)
+                yield Chunk(ListBlock(rows), trail)
+        finally:
+            await tasks.cancel([each.queue.task for each in inputs])

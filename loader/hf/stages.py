@@ -1,0 +1,77 @@
+"""The small stages that `datasets` has and `Stream` has no method for."""
+
+from dataclasses import dataclass, replace
+
+from loader.plan import Context, Traits, Transform
+from loader.records import Chunk, Chunks, Counted, ListBlock, Picked, Position
+from loader.stages.parts.stride import strided
+
+
+@dataclass(frozen=True)
+class Enumerate(Transform):
+    """Pair each record with its index."""
+
+    signed = ("enumerate",)
+    label = None
+    traits = Traits(cannot_move="with_indices counts each consumer's own records")
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        count, upstream = (start["count"], start["upstream"]) if start else (0, None)
+        async with self.inputs(context, upstream) as inputs:
+            async for chunk in inputs:
+                pairs = list(enumerate(chunk.block.rows(), count))
+                yield Chunk(ListBlock(pairs), Counted(chunk.trail, count))
+                count += len(pairs)
+
+
+@dataclass(frozen=True)
+class EveryNth(Transform):
+    first: int
+    step: int
+
+    signed = ("every nth", "first", "step")
+    label = "split_dataset_by_node"
+    traits = Traits(keeps_columns=True, cannot_move="split_dataset_by_node has fixed the share")
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        cuts = ((self.first, self.step),)
+        return strided(lambda position: self.upstream.run(context, position), cuts, start)
+
+
+@dataclass(frozen=True)
+class SamePass(Transform):
+    """Hide the pass of the `repeat` below, so that the stages above shuffle alike in each."""
+
+    signed = ("same pass",)
+    label = None
+    traits = Traits(keeps_columns=True, cannot_move="its passes cannot be told apart")
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        return self.upstream.run(replace(context, passes=context.passes[:-1]), start)
+
+
+@dataclass(frozen=True)
+class Neighbours(Transform):
+    """Make a list of each run of records that agree in some columns."""
+
+    columns: tuple[str, ...]
+
+    signed = ("batch by column", "columns")
+    label = "batch"
+    traits = Traits(keeps_order=False, lets_shards_shuffle=False, gives_batches=True)
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        run: Chunk | None = None
+        rows: list[object] = []
+        key = None
+        async with self.inputs(context, start) as inputs:
+            async for chunk in inputs:
+                for index, row in enumerate(chunk.block.rows()):
+                    before, key = key, [row[name] for name in self.columns]
+                    if run and key != before:
+                        yield run
+                        rows = []
+                    rows.append(row)
+                    run = Chunk(ListBlock([rows]), Picked(chunk.trail, [index]))
+        if run:
+            yield run
