@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from loader.api.stream import Stream
 from loader.decoders import features as stored_media
@@ -16,17 +17,20 @@ from loader.formats.arrow_block import ArrowBlock, notes_of
 from loader.hf import schemas
 from loader.hf.casting import Cast, with_decoding
 from loader.hf.features import ClassLabel, List, Value
+from loader.hf.refusals import check_unset
 from loader.plan import Stage
 from loader.runtime.iterators import chunks_of
-from loader.shards.media_folders import classes_of
+from loader.runtime.loop_thread import wait_for
+from loader.shards.media_folders import addresses_in, classes_of
+from loader.shards.parquet_reader import read_footer
 from loader.shards.source import Files
 from loader.stages.take import Take
+from loader.stores import Stores
 
 _JSON_ROWS, _CSV_ROWS, _SAMPLES = 1000, 10_000, 5  # These first rows decide the types.
 # pandas, which reads CSV for `datasets`, takes these for missing values.
-_MISSING = frozenset(
-    ["", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"]
-)
+_MISSING = {"", "#N/A", "#N/A N/A", "#NA", "<NA>", "N/A", "n/a", "NA", "NULL", "null", "None"}
+_MISSING |= {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
 _FOLDER_FIELDS = ("__key__", "__url__", "label_name")
 
 Row = dict[str, Any]
@@ -43,7 +47,8 @@ def builder_for(plan: Stage, drop_labels: bool | None) -> Builder:
     files = next(stage for stage in plan.all_stages() if isinstance(stage, Files))
     if files.shards[0].is_whole_file:
         return _folder(files, drop_labels)
-    builders = {"parquet": _table, "arrow": _table, "csv": _csv, "tsv": _csv, "tar": _samples}
+    check_unset("it is for folders of media; call remove_columns", drop_labels=drop_labels)
+    builders = {"parquet": _table, "arrow": _table, "csv": _csv, "webdataset": _samples}
     builders |= {"json": _json, "jsonl": _json}
     build = builders.get(files.shards[0].format)
     return build(files) if build else Builder(None)
@@ -62,12 +67,23 @@ def _mapping(function: Callable[..., Row], *settings: Any) -> Callable[[Stream],
     return lambda stream: stream.map(as_in_datasets)
 
 
+async def _footer_schema(files: Files) -> pa.Schema:
+    async with Stores(files.store_options) as stores:
+        file = files.file(stores, files.shards[0], None)
+        return (await read_footer(file, files.format_options, stores.threads)).schema
+
+
+def _schema(files: Files) -> pa.Schema | None:
+    """A footer spares us a row group, but it knows no Hive folders and no other files."""
+    if files.formats == ["parquet"] and not (files.partitioning or files.skips_damage):
+        return wait_for(partial(_footer_schema, files))
+    blocks = [chunk.block for chunk in chunks_of(Take(files, 1))]
+    return blocks[0].batch().schema if blocks and isinstance(blocks[0], ArrowBlock) else None
+
+
 def _table(files: Files) -> Builder:
-    with closing(chunks_of(Take(replace(files, prefetch_input_elements=0), 1))) as chunks:
-        block = next((chunk.block for chunk in chunks), None)
-    if not isinstance(block, ArrowBlock):
-        return Builder(block and schemas.of_rows(block.rows()))
-    schema = block.batch().schema
+    if (schema := _schema(files)) is None:
+        return Builder(None)
     notes = {name: json.loads(note)[0] for name, note in notes_of(schema).items()}
     features = {field.name: schemas.of_type(field.type) for field in schema}
     features |= {name: schemas.of_note(note) for name, note in notes.items()}
@@ -168,15 +184,26 @@ def _absolute(url: str) -> str:
 
 
 def _folder(files: Files, drop_labels: bool | None) -> Builder:
-    fields = [shard.fields or {} for shard in files.shards[:_JSON_ROWS]]
-    kind = media_kind(files.shards[0].address.path) or "File"
-    found = schemas.of_rows(fields)
-    features = {kind.lower(): schemas.of_note({"_type": kind})}
-    features |= {name: each for name, each in found.items() if name not in _FOLDER_FIELDS}
+    shards = files.shards[:_JSON_ROWS]
+    found = schemas.of_rows([shard.fields or {} for shard in shards])
+    features = {}
+    for shard in shards:
+        kind = media_kind(shard.address.path) or "File"
+        own = {} if shard.is_attached else {kind.lower(): shard.address}
+        for name, cell in (own | dict(shard.attached or {})).items():
+            if named := addresses_in({name: cell}):
+                file = schemas.of_note({"_type": media_kind(named[0].path) or "File"})
+                features[name] = List(file) if isinstance(cell, list) else file
+    others = {n: each for n, each in found.items() if n not in (*_FOLDER_FIELDS, *features)}
     if "label_name" in found:
+        del others["label"]
         # Beside a metadata file, folders are classes only if the program says so.
-        del features["label"]
-        if not (len(features) > 1 if drop_labels is None else drop_labels):
+        if not (others if drop_labels is None else drop_labels):
             paths = (shard.address.path for shard in files.shards)
-            features["label"] = ClassLabel(names=files.classes or classes_of(paths))
-    return Builder(features, lambda stream: stream.select_columns(list(features)), False)
+            others["label"] = ClassLabel(names=files.classes or classes_of(paths))
+    features |= others
+    return Builder(features, _mapping(_only, list(features)), False)
+
+
+def _only(names: list[str], row: Row) -> Row:
+    return {name: row.get(name) for name in names}

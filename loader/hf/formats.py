@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -139,7 +139,7 @@ class _NumPy(_Tensors):
         return self.value(row)
 
     def batch(self, rows: list[dict[str, Any]]) -> Any:
-        batch = super().batch(rows)
+        batch = replace(self, in_arrow=True).value(columns_of(list(map(self._filled, rows))))
         texts = [n for n in batch if self.in_arrow and all(type(r.get(n)) is str for r in rows)]
         return batch | {name: batch[name].astype(str) for name in texts}
 

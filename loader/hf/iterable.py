@@ -321,12 +321,15 @@ class IterableDataset(SeenByTorch):
                 return stream._with(Neighbours(stream._plan, keys)).map(columns_of)
             return stream.batch(size, drop_last=drop_last_batch, collate=columns_of)
 
-        pipeline = self._pipeline.cast().then(batches, is_per_record=False).in_python()
+        pipeline = self._pipeline.cast().then(batches, is_per_record=False)
         features, stored = (
             each and Features({name: List(feature) for name, feature in each.items()})
             for each in (pipeline.features, pipeline.stored)
         )
-        return IterableDataset(replace(pipeline, features=features, stored=stored))
+        in_arrow = pipeline.format is not Format
+        return IterableDataset(
+            replace(pipeline, features=features, stored=stored, in_arrow=in_arrow)
+        )
 
     def add_column(self, name: str, column: Any) -> IterableDataset:
         """Add the values in `column` under `name`. A name that a row has is a ValueError."""
@@ -411,7 +414,8 @@ class IterableDataset(SeenByTorch):
     def _check_accelerate(self) -> None:
         node = self._pipeline.node
         is_split = node and node.world_size > 1
-        if is_split and frameworks.accelerate_processes() > 1 and frameworks.prepared_loader():
+        is_prepared = is_split and frameworks.prepared_loader() is not None
+        if is_prepared and frameworks.accelerate_processes() > 1:
             raise ValueError(
                 "Trainer and Accelerate divide a data set among their processes, so after "
                 "split_dataset_by_node records would be lost; leave that call out"

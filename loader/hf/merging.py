@@ -97,6 +97,8 @@ class Interleaved(Joined):
         seed = context.seed(self.seed, "interleave", len(context.path))
         rule = AtRandom(seed, self.weights, False) if self.weights else _InTurn()
         rule = rule if self.stop == EACH_ONCE else _UntilExhausted(rule, self.stop)
+        # The order of the shards decides where it stops, and the recipe has settled that order.
+        context = replace(context, shard_shuffle=None)
         shares = budget_shares(context, self.weights or [1] * len(self.plans))
         return merge(self.openers(shares), rule, start)
 

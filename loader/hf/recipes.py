@@ -175,10 +175,10 @@ class Shuffled(_After):
 
     def stream(self) -> Stream:
         before, count = self.before, max(1, min(self.open_shards, self.num_shards))
-        if count > 1 and not before.is_plain:
+        if not before.is_plain:
             # Each open run of shards goes through the steps before by itself, as in `datasets`.
             runs = [before.shard(Share(count, number, True)) for number in range(count)]
-            before, count = Interleaving(runs, EACH_ONCE), 1
+            before, count = Interleaving(runs if count > 1 else [before], EACH_ONCE), 1
         return before.stream().shuffle(
             buffer_size=self.buffer_size, seed=self.seed, max_buffer_input_shards=count
         )

@@ -19,6 +19,7 @@ from benchmark.usage import cpu_seconds, peak_megabytes
 
 LOADERS: dict[str, Callable[[str, str], Build]] = {
     "shardloader": pipelines.shardloader,
+    "loader.hf": pipelines.loader_hf,
     "webdataset": python_peers.webdataset,
     "datasets": python_peers.datasets,
     "LitData": python_peers.litdata,

@@ -17,7 +17,7 @@ SCRIPTS = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 _SAMPLING_SECONDS = 0.1
 _SLOW_PEERS = ("webdataset", "datasets")
-_IN_OUR_ENVIRONMENT = ("shardloader", "aiohttp alone", "tokenizer alone")
+_IN_OUR_ENVIRONMENT = ("shardloader", "loader.hf", "aiohttp alone", "tokenizer alone")
 
 
 class Entry(NamedTuple):

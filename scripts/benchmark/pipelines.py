@@ -49,3 +49,16 @@ def shardloader(workload: str, setting: str) -> Build:
         return stream.parallel(2) if setting == "parallel(2)" else stream
 
     return build
+
+
+def loader_hf(workload: str, setting: str) -> Build:
+    """This is the program of `datasets`, with the import changed."""
+    import loader.hf as datasets
+    import loader.stores.http  # noqa: F401 (the clock starts after the imports)
+
+    def build(urls: list[str]) -> Any:
+        builder = "json" if workload == "jsonl" else "parquet"
+        rows = datasets.load_dataset(builder, data_files=urls, split="train", streaming=True)
+        return rows.shuffle(seed=0, buffer_size=BUFFER_SIZE)
+
+    return build

@@ -29,6 +29,7 @@ _SPDL = {"SPDL": ("0 threads fetching", "1 thread fetching")}
 _AIOHTTP = {"aiohttp alone": ("64 KiB buffer", "512 KiB buffer")}
 _POLARS = {"Polars": ("chunks of 256", "its own chunks")}
 _TF_DATA = {"tf.data": ("one file at a time",)}
+_TEXT_ROWS = {"loader.hf": _NO_WORKERS, "datasets": _NO_WORKERS + _WORKERS}
 _USTAR, _PAX, _PHOTOS = "fashion-0?.tar", "pax-0?.tar", "photos-*.tar"
 
 RACES = {
@@ -58,11 +59,11 @@ RACES = {
     "crops": Race(
         "JPEGs, random resized crop to 224", "crops", "photos-0[0-5].tar", {"DALI": ("2 threads",)}
     ),
-    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {"datasets": _NO_WORKERS + _WORKERS}),
+    "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {**_TEXT_ROWS}),
     "jsonl-batches": Race(
         "JSONL.gz, batches", "jsonl batches", "*.jsonl.gz", {**_POLARS, "datasets": _NO_WORKERS}
     ),
-    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {"datasets": _NO_WORKERS + _WORKERS}),
+    "parquet": Race("Parquet, rows", "parquet", "*.parquet", {**_TEXT_ROWS}),
     "parquet-batches": Race(
         "Parquet, batches", "parquet batches", "*.parquet", {**_POLARS, "datasets": _NO_WORKERS}
     ),

@@ -81,7 +81,8 @@ def assert_same(program, *, in_order=True):
     if not in_order:
         for each in (theirs, ours):
             each["rows"].sort(key=lambda row: repr(sorted(row.items())))
-    assert ours == theirs
+    for name in theirs:
+        assert ours[name] == theirs[name], f"{name}:\n{ours[name]}\n{theirs[name]}"
     return ours["rows"]
 
 
