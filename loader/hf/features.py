@@ -84,7 +84,7 @@ class ClassLabel:
 
     def int2str(self, values: Any) -> Any:
         """Return the name of the number in `values`, or of each. A stranger is a ValueError."""
-        if isinstance(values, Iterable) and getattr(values, "ndim", 1):
+        if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
             return [self.int2str(value) for value in values]
         if not 0 <= values < self.num_classes:
             raise ValueError(f"no class has the number {values}")

@@ -323,7 +323,7 @@ class IterableDataset(SeenByTorch):
 
         pipeline = self._pipeline.cast().then(batches, is_per_record=False)
         features, stored = (
-            each and Features({name: List(feature) for name, feature in each.items()})
+            Features({name: List(feature) for name, feature in each.items()}) if each else None
             for each in (pipeline.features, pipeline.stored)
         )
         in_arrow = pipeline.format is not Format
@@ -385,7 +385,7 @@ class IterableDataset(SeenByTorch):
 
     def cast_column(self, column: str, feature: Any) -> IterableDataset:
         """Cast `column` to `feature`. Unknown features are first inferred from a few rows."""
-        known = self._pipeline.with_known_features().features or {}
+        known = self._pipeline.with_known_features().features or Features()
         return self.cast(Features({**known, column: feature}))
 
     def decode(self, enable: bool = True, num_threads: int | None = None) -> IterableDataset:

@@ -29,7 +29,7 @@ def load_dataset(
     storage_options: dict[str, Any] | None = None,
     **config_kwargs: Any,
 ) -> Any:
-    """Stream a Hub data set ("owner/name"), or files in the format that `path` names.
+    """Stream a Hub data set ("owner/name"), a folder, or files in the format that `path` names.
 
     `name` is the configuration, at `revision`, read with `token`. `data_files` or `data_dir` choose
     the files, and `storage_options` go to their file system. Rows are cast to `features`, if any.

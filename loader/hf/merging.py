@@ -95,7 +95,7 @@ class Interleaved(Joined):
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         seed = context.seed(self.seed, "interleave", len(context.path))
-        rule = AtRandom(seed, self.weights, False) if self.weights else _InTurn()
+        rule: Rule = AtRandom(seed, self.weights, False) if self.weights else _InTurn()
         rule = rule if self.stop == EACH_ONCE else _UntilExhausted(rule, self.stop)
         # The order of the shards decides where it stops, and the recipe has settled that order.
         context = replace(context, shard_shuffle=None)

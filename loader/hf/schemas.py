@@ -15,6 +15,14 @@ from loader.hf.refusals import unsupported
 
 NULL = Value("null")
 _FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+# Arrow would import pandas to tell us these.
+_PLAIN: dict[type, str] = {
+    bool: "bool",
+    int: "int64",
+    float: "float64",
+    str: "string",
+    bytes: "binary",
+}
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[+-]\d\d(:?\d\d)?)?)?")
 
 
@@ -109,7 +117,9 @@ def _of_values(values: list[Any], in_json: bool) -> Any:
     kinds = set(map(type, values))
     if kinds == {int, float}:
         return Value("float64")
-    return of_type(pa.infer_type([first])) if len(kinds) == 1 else Json()
+    if len(kinds) > 1:
+        return Json()
+    return Value(_PLAIN[type(first)]) if kinds <= _PLAIN.keys() else of_type(pa.infer_type([first]))
 
 
 def aligned(several: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def speed(bench: Bench, names: list[str] | None = None) -> None:
     for race in (RACES[name] for name in names or RACES):
         results = _run(bench, race)
         _print_rows(race.title, results)
-        speeds = {e.loader: f.speed for e, f in results if not e.loader.endswith("alone")}
+        speeds = {e.loader: f.speed for e, f in results if not e.loader.endswith(("alone", ".hf"))}
         if len(speeds) > 1:
             panels[race.title] = speeds
     if not names:

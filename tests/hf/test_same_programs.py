@@ -166,10 +166,11 @@ def pictures(tmp_path_factory):
         image=datasets.Image(),
         more=datasets.List(datasets.Image()),
         label=datasets.ClassLabel(names=["cat", "dog"]),
+        notes=datasets.Json(),
         grid=datasets.Array2D((1, 2), "int32"),
     )
     columns = {"image": [png(0), None], "more": [[png(1)], []], "label": [1, 0]}
-    columns["grid"] = [[[1, 2]]] * 2
+    columns |= {"grid": [[[1, 2]]] * 2, "notes": [{"a": 1}, {"b": 2}]}
     datasets.Dataset.from_dict(columns, features).to_parquet(folder / "a.parquet")
     sample = {"k.png": png(0), "k.cls": b"3", "k.json": b'{"a": 1}', "k.txt": b"hi", "k.bin": b"x"}
     (folder / "a.tar").write_bytes(tar_bytes(sample.items()))
@@ -198,6 +199,7 @@ def test_images_in_folders_in_tars_and_by_path(pictures):
         return rows.to_iterable_dataset().cast_column("file", library.Image())
 
     assert_same(by_path)
+    assert_same(lambda lib: load(lib, str(pictures / "pets"), None))
     assert_same(lambda lib: load(lib, "imagefolder", None, data_dir=str(pictures / "pets")))
     assert_same(lambda lib: load(lib, "webdataset", str(pictures / "a.tar")))
 
@@ -228,3 +230,11 @@ def test_a_weighted_draw_stops_at_the_row_that_exhausts_a_source(data, library, 
     assert {STOPS[0]: spare[0] < 0, STOPS[1]: spare[0] >= 0, STOPS[2]: spare[0] == 0}[stop]
     if library is loader.hf:
         assert_resumes(program, range(0, len(numbers) + 1, 3))
+
+
+def test_a_folder_with_metadata(tmp_path):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.png").write_bytes(png(1))
+    (tmp_path / "metadata.csv").write_text("file_name,age\ncat/a.png,2\ndog/a.png,7\n")
+    assert_same(lambda lib: load(lib, "imagefolder", None, data_dir=str(tmp_path)))
