@@ -1,4 +1,4 @@
-"""The sources behind `interleave_datasets`, and `concatenate_datasets(axis=1)`.
+"""The sources behind `interleave_datasets`, and `concatenate_datasets`.
 
 `datasets` looks one record ahead, so a source counts as exhausted as soon as it has given its last
 record. Whether it has follows from the position, so a state needs nothing more than that of a mix.
@@ -6,6 +6,7 @@ record. Whether it has follows from the position, so a state needs nothing more 
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,9 +21,12 @@ from loader.records import (
     Indices,
     ListBlock,
     Position,
+    SourceProgress,
     Trail,
+    Wrapped,
     concat,
 )
+from loader.stages.concat import Concat
 from loader.stages.mix import AtRandom, budget_shares
 from loader.stages.parts.inputs import Input
 from loader.stages.parts.joined import NEEDS_PARTITIONS, Joined
@@ -101,6 +105,39 @@ class Interleaved(Joined):
         context = replace(context, shard_shuffle=None)
         shares = budget_shares(context, self.weights or [1] * len(self.plans))
         return merge(self.openers(shares), rule, start)
+
+
+class _InPlan(Wrapped, frozen=True):
+    earlier: tuple[int, ...]  # The count of records in each plan before this one.
+    before: int
+    plans: int
+
+    def after(self, i: int) -> Position:
+        drawn = [*self.earlier, self.before + i + 1]
+        return {"drawn": drawn, "upstream": self.inner.after(i)}
+
+    def progress(self, i: int) -> SourceProgress:
+        later = (0,) * (self.plans - len(self.earlier) - 1)
+        return SourceProgress(drawn=(*self.earlier, self.before + i + 1, *later))
+
+
+@dataclass(frozen=True)
+class Chain(Concat):
+    """A `concat` for thousands of plans, one for each shard. It keeps one position, not all."""
+
+    def signature(self) -> list[Any]:
+        return ["chain", *self.descriptions()]
+
+    async def chunks(self, context: Context, start: Position) -> Chunks:
+        drawn, position = (start["drawn"], start["upstream"]) if start else ([0], None)
+        earlier, count = tuple(drawn[:-1]), drawn[-1]
+        for number in range(len(earlier), len(self.plans)):
+            own = replace(context, path=(*context.path, number))
+            async with aclosing(self.plans[number].run(own, position)) as chunks:
+                async for chunk in chunks:
+                    yield Chunk(chunk.block, _InPlan(chunk.trail, earlier, count, len(self.plans)))
+                    count += len(chunk)
+            earlier, count, position = (*earlier, count), 0, None
 
 
 class _Abreast(Trail, frozen=True):

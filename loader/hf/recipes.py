@@ -15,10 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from loader.api.joining import concat
 from loader.api.sources import from_items
 from loader.api.stream import Stream
-from loader.hf.merging import ALL, EACH_ONCE, Interleaved, SideBySide
+from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved, SideBySide
 from loader.hf.stages import SamePass
 from loader.util import seeds
 
@@ -218,7 +217,7 @@ class Concatenation(_Several):
         return Concatenation(_in_random_order(self._singles, generator))
 
     def stream(self) -> Stream:
-        return concat([part.stream() for part in self.parts or [NOTHING]])
+        return Stream(Chain(tuple(part.stream()._plan for part in self.parts or [NOTHING])))
 
 
 @dataclass(frozen=True)

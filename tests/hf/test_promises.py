@@ -1,6 +1,7 @@
 """What `loader.hf` promises beyond giving the same rows: states, sounds and refusals."""
 
 import inspect
+import json
 import pickle
 import subprocess
 import sys
@@ -193,3 +194,10 @@ assert isinstance(rows, torch.utils.data.IterableDataset)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_concatenation_has_a_small_state_and_stats(data):
+    rows = hf.concatenate_datasets([source(hf, data, "json")] * 20)
+    rows.set_epoch(1)
+    assert len(list(rows)) == rows.stream.count() == 20 * 33
+    assert len(json.dumps(rows.state_dict())) < 1500 and "parse" in str(rows.stream.stats())

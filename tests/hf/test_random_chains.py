@@ -97,3 +97,5 @@ def test_a_random_chain(data, seed):
         assert_same(program, in_order=not is_shuffled)
     except CastError as error:
         assert "===MASK===" in str(error)  # `datasets` trips over a column of its own filter.
+    except RuntimeError as error:
+        assert isinstance(error.__cause__, StopIteration)  # It cannot join an empty data set.

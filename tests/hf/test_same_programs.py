@@ -182,7 +182,7 @@ def pictures(tmp_path_factory):
     [
         lambda lib, d: d,
         lambda lib, d: d.cast_column("image", lib.Image(mode="RGB")),
-        lambda lib, d: d.decode(False),
+        lambda lib, d: d.remove_columns(["notes"]).decode(False),
         lambda lib, d: d.take(1).map(lambda row: {"size": row["image"].size}),
         lambda lib, d: d.rename_column("image", "picture").batch(2),
         lambda lib, d: d.take(1).with_format("torch"),
