@@ -18,7 +18,8 @@ import torchrun
 from loader.formats import FORMATS
 from loader.formats.parquet import ParquetShard
 from loader.plan import stage
-from loader.shards import reading, source
+from loader.shards import source
+from loader.shards.readers import reading
 from loader.stages.parts import pacing, shuffle_pool
 from loader.stores import clock, ranges, window
 from loader.workers import parcels, process

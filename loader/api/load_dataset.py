@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from loader.api.dataset import Dataset
 from loader.api.joining import concat
@@ -16,16 +16,19 @@ from loader.decoders import media_kind
 from loader.errors import FormatError
 from loader.formats import MEDIA_FORMAT
 from loader.runtime.loop_thread import wait_for
+from loader.shards.layouts.listing import Shard, list_shards, warn
+from loader.shards.layouts.media_folders import classes_of
 from loader.shards.layouts.names import is_archive
 from loader.shards.layouts.sorting import LayoutError, not_reading
-from loader.shards.listing import Shard, list_shards, warn
-from loader.shards.media_folders import classes_of
 from loader.shards.source import Files
 from loader.stores import Stores, hub_urls
 from loader.stores.base import Address, StoreOptions
 
+if TYPE_CHECKING:  # pyarrow is slow to import.
+    from loader.tables.offline import Notes
+
 _FOLDER_BUILDERS = {"imagefolder": "Image", "audiofolder": "Audio", "videofolder": "Video"}
-_BUILDERS = ("arrow", "csv", "json", "parquet", "text", "webdataset", *_FOLDER_BUILDERS)
+BUILDERS = ("arrow", "csv", "json", "parquet", "text", "webdataset", *_FOLDER_BUILDERS)
 _ACCESS_OPTIONS = ("read_timeout", "retries", "headers", "token", "anonymous", "storage_options")
 
 
@@ -56,12 +59,21 @@ def load_dataset(
     all splits. Further options are those of `read`.
     """
     options["token"] = token
+    if callable(options.get("format")) and not streaming:
+        raise ValueError("a function as format needs streaming=True: a table could not follow it")
     access = StoreOptions.of(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
     folder = None if data_dir is None else os.fsdecode(data_dir)
-    if path in _BUILDERS:
+    if path in BUILDERS:
         options["format"] = MEDIA_FORMAT if path in _FOLDER_BUILDERS else path
-    if path not in _BUILDERS:
-        found = _on_the_hub(_repository(path, revision), name, data_files, folder, access, options)
+    notes = None
+    if path not in BUILDERS:
+        repository = _repository(path, revision)
+        if not streaming:
+            settings = {key: options[key] for key in sorted(options) if key not in _ACCESS_OPTIONS}
+            notes = _notes(repository, (name, data_files, folder, settings), cache_dir)
+        if notes and notes.is_offline:
+            return _chosen(split, notes.splits(), lambda names: Dataset._of(notes.table(names)))
+        found = _on_the_hub(repository, name, data_files, folder, access, options)
     elif data_files is not None:
         if folder is not None:
             raise ValueError("pass data_files or data_dir, not both")
@@ -75,18 +87,42 @@ def load_dataset(
 
     def whole(names: list[str]) -> Any:
         files = replace(found.files(names), first_archive=found.first_archive)
+        if not callable(options.get("format")):
+            files = replace(files, opens_archives=True)
         if classes and files.classes is None:
             files = replace(files, classes=sorted(classes))
-        return Stream(files) if streaming else _built(files, cache_dir, "+".join(names))
+        if streaming:
+            return Stream(files)
+        from loader.tables.built import built
+
+        table = built(files, cache_dir, f"Building {'+'.join(names)}")
+        if notes:
+            notes.note(list(found.paths), names, table)
+        return Dataset._of(table)
+
+    return _chosen(split, found.paths, whole)
+
+
+def _notes(
+    repository: hub_urls.Repository, arguments: object, cache_dir: str | os.PathLike[str] | None
+) -> "Notes":
+    from loader.tables.built import cache_folder
+    from loader.tables.offline import Notes
+
+    return Notes(cache_folder(cache_dir), repository.shown(), arguments)
+
+
+def _chosen(split: Any, splits: Collection[str], whole: Callable[[list[str]], Any]) -> Any:
+    """`whole` gives some whole splits, one after another."""
 
     def load(text: object) -> Any:
-        parts = parts_of(str(text), found.paths)
+        parts = parts_of(str(text), splits)
         if all(part.is_whole for part in parts):
             return whole([part.split for part in parts])
         return _joined([_sliced(whole([part.split]), part) for part in parts])
 
     if split is None:
-        return {key: load(key) for key in found.paths}
+        return {key: load(key) for key in splits}
     return [*map(load, split)] if isinstance(split, list | tuple) else load(split)
 
 
@@ -104,12 +140,6 @@ def _joined(parts: list[Any]) -> Any:
     if isinstance(parts[0], Stream):
         return concat(parts)
     return Dataset._stored(concat([part.to_iterable_dataset() for part in parts])._plan)
-
-
-def _built(files: Files, cache_dir: str | os.PathLike[str] | None, split: str) -> Dataset:
-    from loader.tables.built import built
-
-    return Dataset._of(built(files, cache_dir, f"Building {split}"))
 
 
 def _reading(shards: Iterable[Shard], options: Mapping[str, Any]) -> Files:
@@ -199,7 +229,7 @@ def _blamed_on(repository: hub_urls.Repository) -> Iterator[None]:
 def _repository(path: str, revision: str | None) -> hub_urls.Repository:
     if not isinstance(path, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path):
         raise ValueError(
-            f"path must be a Hub data set's owner/name or one of {', '.join(_BUILDERS)}, "
+            f"path must be a Hub data set's owner/name or one of {', '.join(BUILDERS)}, "
             f"not {path!r}; for a folder or a URL, use loader.read"
         )
     return hub_urls.Repository("datasets", path, revision)

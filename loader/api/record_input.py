@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self, cast
@@ -45,7 +45,7 @@ class _ListedEachEpoch(Source):
         return []
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        listed, chunk = await self.files.listed_in(context), None
+        listed, chunk = await replace(self.files, kept={}).listed_in(context), None
         async with aclosing(listed.chunks(context, start)) as chunks:
             async for chunk in chunks:
                 yield chunk

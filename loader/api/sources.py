@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from loader.api.stream import Stream
-from loader.formats import NAMED_FORMATS, csv_types
+from loader.formats import MEDIA_FORMAT, NAMED_FORMATS, csv_types
 from loader.formats.compression import COMPRESSIONS, NONE
 from loader.formats.custom import Custom
 from loader.formats.filters import Filters
 from loader.formats.parser import FormatOptions, FormatSpec
 from loader.formats.tokens import Tokens
-from loader.shards.listing import MAX_BRACE_EXPANSION
+from loader.shards.layouts.listing import MAX_BRACE_EXPANSION
 from loader.shards.source import Files
 from loader.stages.from_items import FromItems
 from loader.stores import scheme_of
@@ -70,7 +70,7 @@ def read(
     arguments.flag_or_default("skipinitialspace", skipinitialspace)
     if not isinstance(field, str | None):
         raise TypeError(f"field must be one key, as a string, not {field!r}")
-    if callable(format):
+    if callable(format) and format is not Tokens:
         if compression not in (None, NONE) or encoding:
             raise ValueError(
                 "a function as format gets the bytes as they are stored, so compression and "
@@ -104,6 +104,7 @@ def read(
             if compression is None
             else arguments.choice("compression", compression, COMPRESSIONS)
         ),
+        opens_archives=not (format == MEDIA_FORMAT or isinstance(format, Custom)),
         format_options=format_options,
         partitioning=(
             None

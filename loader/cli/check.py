@@ -14,7 +14,7 @@ from loader.formats import FORMATS
 from loader.plan import Context
 from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import Shard
+from loader.shards.layouts.listing import Shard
 from loader.util import tasks
 from loader.util.progress_bar import progress_bar
 

@@ -12,7 +12,7 @@ from loader.errors import FormatError
 from loader.formats.example_parser import ExampleParser
 from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import size_of
+from loader.shards.layouts.listing import size_of
 from loader.shards.source import Files
 from loader.shards.survey import Survey, survey
 from loader.stores import Stores

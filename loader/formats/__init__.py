@@ -53,15 +53,15 @@ FORMATS = {
     "files": Format((), WholeFileParser, is_whole_file=True, only_if_alone=True),
     "parquet": Format(
         ("parquet", "parq", "pq"),
-        reader="parquet_reader:read_parquet",
-        counter="parquet_reader:count_rows",
+        reader="readers.parquet_reader:read_parquet",
+        counter="readers.parquet_reader:count_rows",
         is_arrow=True,
         has_row_groups=True,
         priority=2,
     ),
     "arrow": Format(
         ("arrow", "arrows", "feather", "ipc"),
-        reader="arrow_reader:read_arrow",
+        reader="readers.arrow_reader:read_arrow",
         is_arrow=True,
         only_if_alone=True,
     ),

@@ -21,8 +21,8 @@ from loader.hf.refusals import check_unset
 from loader.plan import Stage
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
-from loader.shards.media_folders import addresses_in, classes_of
-from loader.shards.parquet_reader import read_footer
+from loader.shards.layouts.media_folders import addresses_in, classes_of
+from loader.shards.readers.parquet_reader import read_footer
 from loader.shards.source import Files
 from loader.stages.take import Take
 from loader.stores import Stores

@@ -11,7 +11,7 @@ from loader.plan import Stage, source_of, steps_of
 from loader.plan.dealing import Cuts, Manifest, Piece
 from loader.plan.stage import with_source
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import Shard
+from loader.shards.layouts.listing import Shard
 from loader.shards.source import Files
 from loader.stages.concat import Concat
 

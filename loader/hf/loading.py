@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from loader.api.load_dataset import _BUILDERS, load_dataset
+from loader.api.load_dataset import BUILDERS, load_dataset
 from loader.api.sources import read
 from loader.decoders import media_kind
 from loader.formats import format_of
@@ -40,7 +40,7 @@ def pipelines(
     options, features = dict(options), None if features is None else Features(features)
     drop_labels = options.pop("drop_labels", None)
     options = _translated(options)
-    if path not in _BUILDERS and Path(path).is_dir():
+    if path not in BUILDERS and Path(path).is_dir():
         given = {name: options.get(name) for name in ("name", "data_files")}
         check_unset("with a local folder, name its format as path, and the files", **given)
         options["data_dir"] = folder = Path(path, options.get("data_dir", ""))
@@ -72,8 +72,8 @@ def _builder_in(folder: Path) -> str:
         if file.stem != "metadata" and not file.name.startswith("."):
             kind, format = media_kind(file.name), format_of(file.name)
             found[f"{kind.lower()}folder" if kind else str(format).replace("jsonl", "json")] += 1
-    if not (known := [builder for builder in _BUILDERS if found[builder]]):
-        raise ValueError(f"{folder} holds no files for any of {', '.join(_BUILDERS)}")
+    if not (known := [builder for builder in BUILDERS if found[builder]]):
+        raise ValueError(f"{folder} holds no files for any of {', '.join(BUILDERS)}")
     return max(known, key=lambda builder: (found[builder], builder == "parquet"))
 
 

@@ -15,7 +15,7 @@ from loader.formats import FORMATS
 from loader.formats.filters import Filters
 from loader.formats.parser import FormatOptions
 from loader.records import Chunk, Chunks, ListBlock
-from loader.shards.listing import Shard
+from loader.shards.layouts.listing import Shard
 
 _SAMPLE_FIELDS = ("__key__", "__url__")
 

@@ -4,12 +4,14 @@ import asyncio
 import math
 import pkgutil
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
+
+from msgspec import structs
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.custom import Custom
@@ -22,11 +24,19 @@ from loader.shards.archives.catalog import Catalog
 from loader.shards.archives.reader import ArchiveReader
 from loader.shards.filtering import Selection, is_ruled_out, left_for, options_for
 from loader.shards.layouts.hive import has_columns, partitioned, root_of, warn_of_lost_columns
-from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, list_shards, numbered_if_a_pipe
-from loader.shards.media_folders import as_records, described
+from loader.shards.layouts.listing import (
+    LOOK_UPS_AT_ONCE,
+    Shard,
+    has_no_secret,
+    is_on_this_machine,
+    list_each,
+    numbered_if_a_pipe,
+    url_of,
+)
+from loader.shards.layouts.media_folders import as_records, described
 from loader.shards.readers.own_loop import on_its_own_loop
 from loader.shards.readers.piece_reader import read_piece, reader_of, version_in
-from loader.shards.reading import Reading, SharedByReaders
+from loader.shards.readers.reading import Reading, SharedByReaders
 from loader.shards.splitting import resharded, splits_by_range
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.sharded import Sharded
@@ -35,7 +45,10 @@ from loader.stores import Stores
 from loader.stores.base import Address, ShardFile, StoreOptions
 from loader.stores.watched import Watched
 from loader.stores.window import Window
+from loader.util import seeds
 from loader.util.tasks import TimedThreads, in_parallel
+
+T = TypeVar("T")
 
 # With more shards open than this, they read in short bursts, and open fewer ahead.
 _MANY_SHARDS, _FEWER_AHEAD = 128, 4
@@ -64,11 +77,14 @@ class Files(Sharded):
     max_brace_expansion: int
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     first_archive: Address | None = None  # to compare labels with, if not the first of these
+    opens_archives: bool = True
     connections: int | None = None
     partitioning: str | None = None
     is_resharded: bool = False
     pieces_each: int | None = None
     shards: tuple[Shard, ...] = field(default=(), repr=False)
+    # What listings have found. The streams that are made from one `read` share it.
+    kept: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     label = "parse"
     kind = "parsing"
@@ -92,43 +108,80 @@ class Files(Sharded):
         key = options.identity, *commits.items()
         return context.resources.shared(key, partial(Stores, options, context.tally))
 
+    @property
+    def keeps_its_listing(self) -> bool:
+        return not self.shards and not any(map(is_on_this_machine, self.patterns))
+
     async def listed_in(self, context: Context) -> Self:
         if self.shards:
             return self
-        shards: list[Shard] = []
-        roots: list[str] = []
-        async with self._stores(context, **self.store_options.commits) as stores:
-            for pattern in self.patterns:
-                found = await list_shards(stores, pattern, self.format, self.max_brace_expansion)
-                has_root = self.partitioning or has_columns(found)
-                roots += [root_of(stores, pattern) if has_root else ""] * len(found)
-                shards += found
-            self.store_options.commits.update(stores.options.commits)
-            shards = list(map(numbered_if_a_pipe, shards, count()))
-            if self.partitioning:
-                shards = partitioned(shards, roots)
-            elif has_columns(shards):
-                warn_of_lost_columns(shards, roots, self.format_options.columns)
-            if any(shard.is_whole_file for shard in shards):
-                shards = await described(shards, self.classes, self._metadata_rows)
-            if filters := self.format_options.filters:
-                # One stays, though it is never opened, as a source with none counts as unlisted.
-                shards = [s for s in shards if not is_ruled_out(s, filters)] or shards[:1]
+        commits = self.store_options.commits
+        async with self._stores(context, **commits) as stores:
+            shards, found = await self._once(context, "shards", partial(self._find, stores))
+            commits.update(found)
             if self.is_resharded:
-                catalog = self._catalog()
-                shards = await resharded(
-                    stores,
-                    shards,
-                    self.can_split,
-                    self.pieces_each,
-                    self.format_options,
-                    lambda shard: catalog.most_pieces(self._alone(stores, shard)),
-                )
-        listed = replace(self, shards=tuple(shards))
+                count_pieces = partial(self._pieces, stores, shards)
+                counts = await self._once(context, f"pieces {self.pieces_each}", count_pieces)
+                shards = [structs.replace(s, pieces=n) for s, n in zip(shards, counts, strict=True)]
+        listed = replace(self, shards=tuple(shards), kept={})
         # Under `async for` this runs off the caller's loop, which slow imports would hold up.
         for format in listed.formats:
             reader_of(format)
         return listed
+
+    async def _once(self, context: Context, what: str, find: Callable[[], Awaitable[T]]) -> T:
+        """Keep what a remote store has told, and let one rank ask it for the whole job."""
+        if not self.keeps_its_listing:
+            return await find()
+        options = self.format_options
+        settings = self.format, self.partitioning, self.classes, options.filters, options.columns
+        key = seeds.digest([what, [*map(url_of, self.patterns)], repr(settings)])
+
+        async def kept() -> T:
+            if key not in self.kept:
+                self.kept[key] = await find()
+            return cast(T, self.kept[key])
+
+        # Addresses that may hold secrets stay out of the job's store.
+        if context.once_for_all and (what != "shards" or all(map(has_no_secret, self.patterns))):
+            self.kept.setdefault(key, await context.once_for_all(key, kept))
+        return await kept()
+
+    async def _find(self, stores: Stores) -> tuple[list[Shard], dict[str, str]]:
+        """Return the shards, and the Hub commits that they are of."""
+        shards: list[Shard] = []
+        roots: list[str] = []
+        listings = await list_each(stores, self.patterns, self.format, self.max_brace_expansion)
+        for pattern, found in zip(self.patterns, listings, strict=True):
+            has_root = self.partitioning or has_columns(found)
+            roots += [root_of(stores, pattern) if has_root else ""] * len(found)
+            shards += found
+        shards = list(map(numbered_if_a_pipe, shards, count()))
+        if self.format and not self.opens_archives:
+            whole = partial(structs.replace, format=self.format)
+            shards = [whole(s) if s.format == ARCHIVE_FORMAT else s for s in shards]
+        if self.partitioning:
+            shards = partitioned(shards, roots)
+        elif has_columns(shards):
+            warn_of_lost_columns(shards, roots, self.format_options.columns)
+        if any(shard.is_whole_file for shard in shards):
+            shards = await described(shards, self.classes, self._metadata_rows)
+        if filters := self.format_options.filters:
+            # One stays, though it is never opened, as a source with none counts as unlisted.
+            shards = [s for s in shards if not is_ruled_out(s, filters)] or shards[:1]
+        return shards, stores.options.commits
+
+    async def _pieces(self, stores: Stores, shards: list[Shard]) -> list[int]:
+        catalog = self._catalog()
+        split = await resharded(
+            stores,
+            shards,
+            self.can_split,
+            self.pieces_each,
+            self.format_options,
+            lambda shard: catalog.most_pieces(self._alone(stores, shard)),
+        )
+        return [shard.pieces for shard in split]
 
     @cached_property
     def formats(self) -> list[str]:
@@ -369,7 +422,7 @@ class Files(Sharded):
     async def _cache(self, stores: Stores, window: Window) -> Callable[[ShardFile], ShardFile]:
         if not self.cache:
             return lambda file: file
-        from loader.stores.cache import Cache  # needs fcntl, which not every system has
+        from loader.stores.cache import Cache
         from loader.stores.cache_folder import CacheFolder
 
         folder = CacheFolder(self.cache, self.cache_max_bytes)

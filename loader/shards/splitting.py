@@ -10,7 +10,7 @@ from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.compression import NONE, split_suffix
 from loader.formats.parser import FormatOptions
 from loader.shards.filtering import options_for
-from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard, size_of
+from loader.shards.layouts.listing import LOOK_UPS_AT_ONCE, Shard, size_of
 from loader.stores import Stores
 from loader.util import tasks
 
@@ -45,7 +45,7 @@ async def resharded(
             whole.append(shard)
             return shard
         if FORMATS[shard.format].has_row_groups:
-            from loader.shards.parquet_reader import read_footer
+            from loader.shards.readers.parquet_reader import read_footer
 
             file = stores[shard.address.scheme].file(shard.address, None)
             try:

@@ -8,7 +8,7 @@ from loader.errors import FormatError
 from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan import Context
-from loader.shards.listing import Shard, size_of
+from loader.shards.layouts.listing import Shard, size_of
 from loader.shards.source import Files
 from loader.stores import Stores
 from loader.stores.base import Bytes, ShardFile
@@ -68,7 +68,7 @@ async def _of_an_archive(files: Files, size: int | None) -> Survey:
 async def survey(files: Files, stores: Stores, shard: Shard) -> Survey:
     size = await size_of(stores, shard)
     if FORMATS[shard.format].has_row_groups:
-        from loader.shards.parquet_reader import read_footer
+        from loader.shards.readers.parquet_reader import read_footer
 
         footer = await read_footer(files.file(stores, shard, None), FormatOptions(), stores.threads)
         types = {column.name: str(column.type) for column in footer.schema}

@@ -16,8 +16,8 @@ from loader.records import Block
 from loader.runtime import counting
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
-from loader.shards.listing import LOOK_UPS_AT_ONCE, Shard
-from loader.shards.media_folders import addresses_in
+from loader.shards.layouts.listing import LOOK_UPS_AT_ONCE, Shard
+from loader.shards.layouts.media_folders import addresses_in
 from loader.shards.source import Files
 from loader.stores import Stores
 from loader.tables.table import Table, store
@@ -58,11 +58,14 @@ async def _identified(files: Files) -> tuple[Files, list[str], list[object] | No
     return listed, names, [versions, fields] if all(versions) else None
 
 
-def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) -> Table:
+def cache_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
     if cache_dir is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
-    else:
-        cache = Path(cache_dir).expanduser()
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardloader")
+    return Path(cache_dir).expanduser()
+
+
+def built(files: Files, cache_dir: str | os.PathLike[str] | None, title: str) -> Table:
+    cache = cache_folder(cache_dir)
     listed, names, versions = wait_for(lambda: _identified(files))
     options = {name: getattr(listed.format_options, name) for name in _ALWAYS_IN_THE_NAME}
     settings = listed.signature(), listed.compression, options

@@ -61,7 +61,7 @@ class Table:
     def __init__(
         self, schema: pa.Schema, batches: Sequence[pa.RecordBatch], path: str | None = None
     ) -> None:
-        self.schema, self._batches, self._path = schema, batches, path
+        self.schema, self._batches, self.path = schema, batches, path
         self._starts = np.cumsum([0, *map(len, batches)])
         self._is_temporary = False
         self.row_features: RowFeatures | None = None  # It is set only if the shards disagree.
@@ -69,7 +69,7 @@ class Table:
     @property
     def is_of_files(self) -> bool:
         """Tell whether `load_dataset` has built it. The others hold what the program has made."""
-        return self._path is not None and not self._is_temporary
+        return self.path is not None and not self._is_temporary
 
     @classmethod
     def mapped(cls, path: str) -> "Table":
@@ -121,6 +121,6 @@ class Table:
     def __reduce__(self) -> Any:
         if self._is_temporary:
             _pickled.add(self)
-        if self._path:
-            return Table.mapped, (self._path,)
+        if self.path:
+            return Table.mapped, (self.path,)
         return Table, (self.schema, self._batches)

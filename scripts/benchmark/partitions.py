@@ -83,7 +83,7 @@ def _in_a_large_job(bench: Bench, folder: Path, url: str) -> bool:
 
 
 def _epoch(url: str, count: str) -> dict[str, float]:
-    import loader.shards.parquet_reader
+    import loader.shards.readers.parquet_reader
     import loader.stores.http
 
     began = time.perf_counter()

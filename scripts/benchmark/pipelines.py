@@ -21,7 +21,7 @@ def shardloader(workload: str, setting: str) -> Build:
     import loader.stores.local
 
     if workload.startswith(("parquet", "tokens")):
-        import loader.shards.parquet_reader
+        import loader.shards.readers.parquet_reader
     options: dict[str, Any] = {}
     if setting.startswith("connections="):
         options["connections"] = int(setting.partition("=")[2])

@@ -1,14 +1,17 @@
 """`to_dataloader` on real ranks, in a plain loop, with torch.distributed.checkpoint."""
 
 import itertools
+import os
 import signal
 import time
 import warnings
+from unittest.mock import patch
 
 import pytest
 
+import fake_hub
 import loader
-from support import flat, ids
+from support import encode, flat, ids
 from torchrun import EVERY_ID, assert_once_but_for, heard, records
 
 pytestmark = pytest.mark.timeout(600)
@@ -133,6 +136,28 @@ def two_ranks(folder):
         list(loader.lockstep(range(3 + rank), group=no_cpu)),
         len(list(build(folder, group=no_cpu))),
     ]
+    found["listing"] = on_the_hub()
+    return found
+
+
+def on_the_hub():
+    """Each rank serves a Hub of its own, but a listing names the files on that of its maker."""
+    import torch.distributed as dist
+
+    found = []
+    with fake_hub.serve() as hub, patch.dict(os.environ, HF_ENDPOINT=hub.url):
+        for files in (4, 6):
+            shards = {
+                f"{n}.parquet": encode("parquet", range(9 * n, 9 * n + 9)) for n in range(files)
+            }
+            hub.push("me/set", shards)
+            stream = loader.read("hf://datasets/me/set/*.parquet", token=False).reshard()
+            batches = stream.batch(3, collate=ids).to_dataloader(uneven="ignore")
+            epochs = [flat(batches), flat(batches)]
+            dist.barrier()
+            found.append([epochs, sum("/api/datasets/" in path for _, path, _ in hub.requests)])
+            hub.requests.clear()
+            dist.barrier()
     return found
 
 
@@ -199,6 +224,13 @@ def test_ranks_that_read_the_same_share_resume(three):
         rank["split model"] for rank in three
     )
     assert first == first_again == second == second_again != third == third_again
+
+
+def test_one_rank_lists_for_the_job_and_a_new_read_lists_again(two):
+    for (files, pages), *ranks in zip([(4, 1), (6, 2)], *(r["listing"] for r in two), strict=True):
+        assert sorted(requests for _, requests in ranks) == [0, 1 + pages]
+        for epoch in (0, 1):
+            assert sorted(flat(epochs[epoch] for epochs, _ in ranks)) == list(range(9 * files))
 
 
 def test_every_rank_has_the_same_state(two):

@@ -9,7 +9,7 @@ from typing import Self
 from loader.errors import FetchError, FormatError
 from loader.formats.parser import refuse_a_pointer
 from loader.formats.zip_directory import Member, TailTooShort, members_of
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.stores.base import Bytes
 from loader.util import tasks
 

@@ -18,10 +18,10 @@ from loader.shards.archives.archive import Archive
 from loader.shards.archives.contents import Contents, contents_of
 from loader.shards.archives.member_file import MemberFile, can_seek_in
 from loader.shards.layouts.hive import has_columns, partitioned, warn_of_lost_columns
-from loader.shards.listing import Shard
-from loader.shards.media_folders import described, describes
+from loader.shards.layouts.listing import Shard
+from loader.shards.layouts.media_folders import described, describes
 from loader.shards.readers.piece_reader import read_piece
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.shards.splitting import splits_by_range
 from loader.util.tasks import Threads
 

@@ -10,10 +10,10 @@ from loader.formats.tar import TarParser
 from loader.formats.zip_directory import Member
 from loader.formats.zip_member import refusal
 from loader.shards.layouts.layout import sort_out
+from loader.shards.layouts.listing import MEMBER, Shard, shards_of
+from loader.shards.layouts.media_folders import addresses_in
 from loader.shards.layouts.names import base_of, is_bookkeeping
 from loader.shards.layouts.sorting import LayoutError, not_reading
-from loader.shards.listing import MEMBER, Shard, shards_of
-from loader.shards.media_folders import addresses_in
 from loader.stores.base import Address
 
 _SAMPLES = "webdataset"

@@ -21,10 +21,10 @@ from loader.shards.archives.contents import Contents
 from loader.shards.archives.member_file import SMALL_MEMBER, MemberFile
 from loader.shards.archives.shares import share_of
 from loader.shards.filtering import Selection, is_ruled_out, options_for
-from loader.shards.listing import Shard
-from loader.shards.media_folders import as_records
+from loader.shards.layouts.listing import Shard
+from loader.shards.layouts.media_folders import as_records
 from loader.shards.readers.piece_reader import read_piece
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.stores.base import Address, ShardFile
 
 # Batches grow, so that a `take(5)` or a resume fetches little.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from loader.plan.dealing import Cuts, range_of
-from loader.shards.listing import Shard
+from loader.shards.layouts.listing import Shard
 
 _Sizes = dict[tuple[int, Cuts], int]
 

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from loader.shards.layouts.listing import Shard
 from loader.shards.layouts.names import folder_of
-from loader.shards.listing import Shard
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address
 

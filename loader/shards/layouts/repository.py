@@ -8,6 +8,7 @@ from typing import Any
 from loader.formats.compression import split_suffix
 from loader.shards.layouts import card, splits
 from loader.shards.layouts.layout import sort_out
+from loader.shards.layouts.listing import Shard, shards_of, warn
 from loader.shards.layouts.names import (
     announced_format,
     base_of,
@@ -17,7 +18,6 @@ from loader.shards.layouts.names import (
 )
 from loader.shards.layouts.sorting import LayoutError, Origin, Sorting
 from loader.shards.layouts.versioned_tables import refuse_if_inside
-from loader.shards.listing import Shard, shards_of, warn
 from loader.stores import Stores, globs
 from loader.stores.base import Address
 from loader.stores.hub import HubStore

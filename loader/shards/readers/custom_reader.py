@@ -15,8 +15,8 @@ from loader.errors import FormatError
 from loader.formats.custom import Custom
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, InFile, ListBlock, Position
 from loader.resume.replay import replay_error
+from loader.shards.readers.reading import Reading
 from loader.shards.readers.seekable_file import SeekableFile, opened
-from loader.shards.reading import Reading
 from loader.stats import sizes
 from loader.util import tasks
 

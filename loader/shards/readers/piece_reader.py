@@ -12,8 +12,8 @@ from loader.plan.dealing import Cuts, stride_of
 from loader.records import Chunks, Position
 from loader.shards.readers.content import HEAD_BYTES
 from loader.shards.readers.range_reader import read_range
+from loader.shards.readers.reading import Reading
 from loader.shards.readers.stream_reader import read_stream
-from loader.shards.reading import Reading
 from loader.stages.parts.stride import strided
 
 

@@ -13,8 +13,8 @@ from loader.formats.compression import NONE
 from loader.formats.parser import Parser
 from loader.plan.dealing import Cuts, range_of
 from loader.records import Chunks, Position, Trail
+from loader.shards.readers.reading import Reading
 from loader.shards.readers.stream_reader import parsed
-from loader.shards.reading import Reading
 from loader.stores.base import Bytes, ShardFile
 
 _FIRST_PROBE = 2 << 10

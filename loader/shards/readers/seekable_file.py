@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from loader.shards.readers.blocks import Blocks
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.util import tasks
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from loader.formats.compression import NONE
 from loader.formats.parser import LONG_SLICE, Parser
 from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.readers.content import Content
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.stores.base import Bytes
 
 _SLICE_SECONDS = 0.005

@@ -17,7 +17,7 @@ from loader.formats.tokens import (
 )
 from loader.plan.dealing import Cuts, range_of
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, InFile, Position
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 from loader.stores.base import Bytes, ShardFile
 from loader.util.tasks import Threads
 

@@ -15,7 +15,7 @@ import pytest
 import loader
 from loader.formats.compression import compressor
 from loader.shards.archives.shares import share_of
-from loader.shards.listing import Shard
+from loader.shards.layouts.listing import Shard
 from loader.stores.base import Address
 from support import (
     COMPRESS,
@@ -121,7 +121,7 @@ def test_options_apply_to_the_members(read):
 
 def test_format_picks_how_members_are_read(read, tmp_path):
     def lengths(file):
-        yield file.name.rpartition("/")[2], file.seek(0, io.SEEK_END)
+        yield from ((each.filename, each.file_size) for each in zipfile.ZipFile(file).infolist())
 
     mixed = zipped({"a.csv": "a\n1", "b.jsonl": "{}"})
     with pytest.raises(loader.FormatError, match=r"several formats.*with format="):
@@ -132,7 +132,7 @@ def test_format_picks_how_members_are_read(read, tmp_path):
     with pytest.raises(loader.FormatError, match=r"a\.dat.*pass format="):
         list(read("a.zip", odd))
     assert list(read("a.csv.zip", odd)) == [{"a": 1}]
-    assert next(iter(read("a.zip", odd, format="files")))["file"]["bytes"] == b"a\n1"
+    assert next(iter(read("a.zip", odd, format="files")))["file"]["bytes"] == odd
     stream = read("a.zip", odd, format="text")
     consume(stream, 1)
     with pytest.raises(loader.StateError, match="format"):

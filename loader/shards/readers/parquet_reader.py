@@ -17,7 +17,7 @@ from loader.formats.parquet import ByteRange, Fragment, ParquetShard, footer_len
 from loader.formats.parser import FormatOptions
 from loader.plan.dealing import Cuts
 from loader.records import Chunk, Chunks, InFile, Position
-from loader.shards.reading import Footer, Reading
+from loader.shards.readers.reading import Footer, Reading
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.util import tasks

@@ -14,9 +14,9 @@ from loader.errors import FormatError
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions
 from loader.records import Chunk, Chunks, ListBlock
+from loader.shards.layouts.listing import Shard
 from loader.shards.layouts.metadata import Row, rows_of_table, rows_of_transcript
 from loader.shards.layouts.names import folder_of, is_metadata, is_transcript
-from loader.shards.listing import Shard
 from loader.stores.base import Address, ShardFile
 from loader.util.tasks import in_parallel
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from loader.formats.arrow_ipc import ArrowDecoder
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, InFile, Position
-from loader.shards.reading import Reading
+from loader.shards.readers.reading import Reading
 
 
 async def read_arrow(reading: Reading, start: Position) -> Chunks:

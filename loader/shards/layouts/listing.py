@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from posixpath import commonprefix
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import bracex
 from msgspec import Struct
@@ -18,9 +18,11 @@ from loader.shards.layouts.sorting import LayoutError, Sorting
 from loader.shards.layouts.versioned_tables import refuse_if_inside
 from loader.stores import Stores, scheme_of
 from loader.stores.base import Address, Listing
+from loader.util import tasks
 
 MAX_BRACE_EXPANSION = 1_000_000
 LOOK_UPS_AT_ONCE = 16
+_MOST_SIDE_BY_SIDE, _IN_TURN = 4096, ("file", "pipe", "http", "https", "hf")
 MEMBER = "member"  # stands for a scheme in the address of a file in an archive
 
 
@@ -39,9 +41,13 @@ class Shard(Struct, frozen=True, gc=False):
         return FORMATS[self.format].is_whole_file
 
 
+Pattern: TypeAlias = str | Address | Shard
+P = TypeVar("P", bound=Pattern)
+
+
 async def list_shards(
     stores: Stores,
-    pattern: str | Address | Shard,
+    pattern: Pattern,
     format: str | None,
     most_names: int = MAX_BRACE_EXPANSION,
     *,
@@ -53,21 +59,58 @@ async def list_shards(
     if isinstance(pattern, Address):
         return [Shard(pattern, _format_of(pattern, format))]
     store = stores[scheme_of(pattern)]
-    shards, urls = [], [pattern]
+    urls = [pattern]
     if "{" in pattern and not store.is_literal(pattern):
         urls = _expand_braces(pattern, store.address(pattern).name, most_names)
-    for url in urls:
+
+    async def under(url: str) -> list[Shard]:
         listing, named = await store.list(url, announced_format), store.address(url)
         if [file.path for file in listing.files[:2]] == [named.path]:
-            found = [Shard(file, _format_of(file, format)) for file in listing.files]
-        else:
-            found = await _sorted_out(stores, listing, format, named, keeps_splits)
-        if not found:
-            shown = store.address(pattern).name
-            part = "" if named.name == shown else f" {named.name}, which is part of"
-            raise FetchError(f"no shard matches{part} {shown}")
-        shards += found
-    return shards
+            return [Shard(file, _format_of(file, format)) for file in listing.files]
+        if found := await _sorted_out(stores, listing, format, named, keeps_splits):
+            return found
+        shown = store.address(pattern).name
+        part = "" if named.name == shown else f" {named.name}, which is part of"
+        raise FetchError(f"no shard matches{part} {shown}")
+
+    return [shard for found in await _side_by_side(under, urls) for shard in found]
+
+
+async def list_each(
+    stores: Stores, patterns: Sequence[Pattern], format: str | None, most_names: int
+) -> list[list[Shard]]:
+    return await _side_by_side(lambda p: list_shards(stores, p, format, most_names), patterns)
+
+
+async def _side_by_side(
+    find: Callable[[P], Awaitable[list[Shard]]], patterns: Sequence[P]
+) -> list[list[Shard]]:
+    """Only buckets gain. The Hub counts our requests, and a task for each name costs time."""
+    if 1 < len(patterns) <= _MOST_SIDE_BY_SIDE and _scheme_of(patterns[0]) not in _IN_TURN:
+        return await tasks.in_parallel(find, patterns, LOOK_UPS_AT_ONCE)
+    return [await find(pattern) for pattern in patterns]
+
+
+def url_of(pattern: Pattern) -> str:
+    if isinstance(pattern, str):
+        return pattern
+    return pattern.url if isinstance(pattern, Address) else pattern.address.url
+
+
+def _scheme_of(pattern: Pattern) -> str:
+    if isinstance(pattern, str):
+        return scheme_of(pattern)
+    return pattern.scheme if isinstance(pattern, Address) else pattern.address.scheme
+
+
+def is_on_this_machine(pattern: Pattern) -> bool:
+    return _scheme_of(pattern) in ("file", "pipe") or url_of(pattern).startswith("memory:")
+
+
+def has_no_secret(pattern: Pattern) -> bool:
+    """A password would come before an @, and a signature after a ?."""
+    url = url_of(pattern)
+    return url.startswith(("hf://", "s3://")) or not ("@" in url or "?" in url)
 
 
 def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
