@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from loader.api.joining import mix
+from loader.api.filter_text import parse_filters
+from loader.api.joining import concat, mix
 from loader.api.load_dataset import load_dataset
 from loader.api.sources import read
 from loader.api.stream import Stream
@@ -20,7 +21,7 @@ from loader.formats.tokens import Tokens
 from loader.util import arguments
 from loader.util.arguments import AUTOTUNE
 
-_SOURCES = ("mix", "read", "load_dataset")
+_SOURCES = ("mix", "concat", "read", "load_dataset")
 _STAGES = (
     *("batch", "decode", "distribute", "filter", "flat_map", "interleave", "map", "pack"),
     *("parallel", "parse_example", "prefetch", "remove_columns", "rename_column", "repeat"),
@@ -29,6 +30,7 @@ _STAGES = (
 )
 _MEDIA = {"image": Image, "audio": Audio, "video": Video}
 _FUNCTIONS = ("fn", "collate")
+_FIELDS_OR_FUNCTIONS = ("key", "length")
 _NOT_FOR_CONFIGS = ("self", "more", "options", "streaming", "cache_dir")
 
 
@@ -56,8 +58,10 @@ def _stream(config: dict[str, Any]) -> Stream:
             raise _unknown("key", key, (*_SOURCES, "stages"))
     sources = [key for key in _SOURCES if key in config]
     if len(sources) != 1 or not isinstance(config[sources[0]], dict):
-        raise ValueError("it needs one source: a [read] or a [load_dataset] table, or a [mix]")
-    functions: dict[str, Callable[..., Stream]] = {"read": read, "mix": _mixed}
+        raise ValueError(
+            "it needs one source: a [read] or a [load_dataset] table, a [mix] or a [concat]"
+        )
+    functions: dict[str, Callable[..., Stream]] = {"read": read, "mix": _mixed, "concat": _chained}
     stream = _called(sources[0], functions.get(sources[0], _streamed), config[sources[0]])
     stages = config.get("stages", [])
     if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
@@ -70,19 +74,28 @@ def _stream(config: dict[str, Any]) -> Stream:
     return stream
 
 
-def _mixed(
-    streams: dict[str, Any], weights: Any = None, seed: int = 0, stop: str = "first"
-) -> Stream:
-    """Each of the streams is a config of its own."""
-    if not isinstance(streams, dict) or not all(isinstance(s, dict) for s in streams.values()):
+def _streams(configs: Any) -> Any:
+    """Each is a config of its own. Return a dict for tables by name, and a list for a list."""
+    named = dict(enumerate(configs)) if isinstance(configs, list) else configs
+    if not isinstance(named, dict) or not all(isinstance(each, dict) for each in named.values()):
         raise ValueError("each of the streams is a table, such as [mix.streams.NAME.read]")
     built = {}
-    for name, config in streams.items():
+    for name, config in named.items():
         try:
             built[name] = _stream(config)
         except ValueError as error:
-            raise ValueError(f"streams.{name}: {error}") from None
-    return mix(built, weights, seed=seed, stop=stop)
+            place = f"streams[{name}]" if isinstance(name, int) else f"streams.{name}"
+            raise ValueError(f"{place}: {error}") from None
+    return list(built.values()) if isinstance(configs, list) else built
+
+
+def _mixed(streams: Any, weights: Any = None, seed: int = 0, stop: str = "first") -> Stream:
+    return mix(_streams(streams), weights, seed=seed, stop=stop)
+
+
+def _chained(streams: Any) -> Stream:
+    built = _streams(streams)
+    return concat(built.values() if isinstance(built, dict) else built)
 
 
 def _part(
@@ -138,22 +151,29 @@ def _value(key: str, value: Any) -> Any:
         return None
     if key == "format" and isinstance(value, dict):
         return Tokens(**value)
+    if key == "filters" and isinstance(value, str):
+        return parse_filters([value])
+    if key in _FIELDS_OR_FUNCTIONS and isinstance(value, dict) and value.keys() == {"fn"}:
+        return function_named(key, value["fn"])
     if key in _FUNCTIONS or (key == "format" and ":" in str(value)):
-        return _function(key, value)
+        return function_named(key, value)
     return AUTOTUNE if value == "AUTOTUNE" else value
 
 
 def _decoder(value: Any) -> Any:
-    """It is a function's name, or a table such as {image = {size = 224}}."""
+    """It is a function's name, a table such as {image = {size = 224}}, or false for none."""
+    if value is False:
+        return None
     if not isinstance(value, dict):
-        return _function("decoders", value)
+        return function_named("decoders", value)
     if len(value) != 1 or not value.keys() <= _MEDIA.keys():
         raise ValueError(f"a table among decoders has one key, of {', '.join(_MEDIA)}")
     [(kind, settings)] = value.items()
     return _MEDIA[kind](**settings)
 
 
-def _function(key: str, name: Any) -> Any:
+def function_named(key: str, name: Any) -> Any:
+    """Import what `name` stands for. `key` is the setting that an error blames."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
