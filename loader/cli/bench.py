@@ -7,21 +7,22 @@ from typing import Annotated
 import typer
 
 from loader.cli import common
+from loader.cli.source import Source
 from loader.util.progress_bar import progress_bar
 
 _UPDATE_SECONDS = 0.1
 
 
 def bench(
-    urls: common.Urls,
+    source: Source,
     seconds: Annotated[float, typer.Option(min=0, help="Stop after this long.")] = 10,
-    count: Annotated[int | None, typer.Option("-n", "--count", min=1, help="Or this many.")] = None,
-    format: common.Format = None,
-    compression: common.Compression = None,
+    count: Annotated[
+        int | None, typer.Option("-n", "--count", min=1, help="Or after this many.")
+    ] = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Run a pipeline, and show its throughput and its stats. A batch counts as one record."""
-    stream = common.stream_of(urls, format=format, compression=compression)
+    stream = source.stream()
     done = shown = 0
     with progress_bar("Reading") as advance, closing(iter(stream)) as records:
         began = first = update = now = time.perf_counter()
@@ -41,4 +42,4 @@ def bench(
         return common.say_json(facts)
     start = "" if wait is None else f", of which {wait:.2f} s until the first"
     common.say(f"{speed:,.0f} records per second: {done:,} in {now - began:.2f} s{start}\n")
-    common.say(str(stream.stats()))
+    common.say(source.wording(str(stream.stats())))

@@ -12,37 +12,44 @@ import typer
 from loader.api.dataset import Dataset
 from loader.api.stream import Stream
 from loader.cli import common
+from loader.cli.source import Source
 from loader.formats import FORMATS
 from loader.plan import source_of
 from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
-from loader.writers import write, written_format
+from loader.writers import WRITERS, write, written_format
 from loader.writers.naming import existing_shards, shard_path
 
 _RECORDS_AT_ONCE = 64
 
 
 def convert(
-    source: Annotated[str, typer.Argument(help="A path, URL, folder or pattern; or a .toml.")],
+    source: Source,
     destination: Annotated[str, typer.Argument(help="Such as out/train-%05d.tar.")],
-    shuffle: Annotated[bool, typer.Option("--shuffle", help="Exactly, through a file.")] = False,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Put all the records in a random order.")
+    ] = False,
     seed: common.Seed = 0,
-    max_count: Annotated[int | None, typer.Option(min=1, help="Records in a shard.")] = None,
-    max_bytes: Annotated[int | None, typer.Option(min=1, help="Uncompressed, in a shard.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards.")] = False,
-    format: common.Format = None,
-    compression: common.Compression = None,
+    max_count: Annotated[
+        int | None, typer.Option(min=1, help="The most records in a shard.")
+    ] = None,
+    max_bytes: Annotated[
+        int | None, typer.Option(min=1, help="The most bytes in a shard, uncompressed.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace shards that exist.")
+    ] = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Write the records again: as tar, JSONL, Parquet or TFRecord, by the destination's name."""
-    target, first = written_format(destination, None), shard_path(destination, 0)
+    target, first = _format_of(destination), shard_path(destination, 0)
     existing = existing_shards(destination)
     if existing and not overwrite:
         raise ValueError(f"{min(existing)} exists; pass --overwrite to replace it")
-    stream = common.listed(common.stream_of([source], format=format, compression=compression))
+    stream = common.listed(source.stream())
     if both := set(map(os.path.abspath, existing)) & set(source_of(stream._plan).shard_names()):
         raise ValueError(f"{min(both)} is one of the shards being read")
-    if not common.is_config([source]):
+    if not source.is_config:
         stream = _opened_up(stream, target)
     records: Iterator[Any] = common.tracked(stream, "Reading")
     if shuffle:
@@ -56,6 +63,14 @@ def convert(
         common.say_json({"records": count, "bytes": size, "shards": paths})
     else:
         common.say(f"Wrote {count:,} records to {len(paths):,} shard(s), {common.in_units(size)}")
+
+
+def _format_of(destination: str) -> str:
+    try:
+        return written_format(destination, None)
+    except ValueError:  # Its advice would lead to --format, which is for the source.
+        endings = ", ".join(f".{FORMATS[name].extensions[0]}" for name in WRITERS)
+        raise ValueError(f"the destination's name must end in one of {endings}") from None
 
 
 def _opened_up(stream: Stream, target: str) -> Stream:

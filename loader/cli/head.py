@@ -3,31 +3,43 @@
 import base64
 import json
 import math
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
+from loader.api.stream import Stream
 from loader.cli import common
+from loader.cli.source import Source
+from loader.formats import FORMATS
 
 _PREVIEW_BYTES, _PREVIEW_VALUES = 48, 256
 
 
 def head(
-    urls: common.Urls,
+    source: Source,
     count: Annotated[int, typer.Option("-n", "--count", min=0, help="How many records.")] = 10,
-    format: common.Format = None,
-    compression: common.Compression = None,
-    columns: Annotated[str | None, typer.Option(help="Fields, separated by commas.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Print bytes and arrays whole.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="As it is without this.")] = True,
+    raw: Annotated[bool, typer.Option("--raw", help="Do not parse a TFRecord's records.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="It prints JSON in any case.")] = True,
 ) -> None:
     """Print the first records as JSON lines."""
-    names = columns.split(",") if columns else None
-    stream = common.stream_of(urls, format=format, compression=compression, columns=names)
+    stream = source.stream()
+    if source.given.get("columns") and not raw:
+        stream = _with_features_as_columns(source, common.listed(stream))
     for record in islice(stream.take(count), count):  # Each partition has a `take` of its own.
-        line = json.dumps(record, ensure_ascii=False, default=lambda value: _as_json(value, full))
-        common.say(line)
+        shown = record if raw else common.features_or_bytes(record)
+        common.say(json.dumps(shown, ensure_ascii=False, default=partial(_as_json, full=full)))
+
+
+def _with_features_as_columns(source: Source, stream: Stream) -> Stream:
+    """The records of a TFRecord have no fields until they are parsed."""
+    files = common.files_of(stream)
+    if not all(FORMATS[name].holds_examples for name in files.formats):
+        return stream
+    examples = source.without("columns").stream().parse_example()
+    return examples.select_columns(files.format_options.columns or ())
 
 
 def _as_json(value: Any, full: bool) -> Any:

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from loader.cli import common
 from loader.cli.common import in_units, say
-from loader.errors import FormatError
-from loader.formats.example_parser import ExampleParser
+from loader.cli.source import Source
 from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
+from loader.shards.filtering import left_for
 from loader.shards.listing import size_of
 from loader.shards.source import Files
 from loader.shards.survey import Survey, survey
@@ -25,26 +25,31 @@ _SHARDS_READ, _SIZES_ASKED, _SHARDS_SHOWN = 3, 64, 10
 
 
 def inspect(
-    urls: common.Urls,
-    format: common.Format = None,
-    compression: common.Compression = None,
+    source: Source,
     as_json: common.AsJson = False,
 ) -> None:
     """Show the shards, their fields and an estimate of their records, fetching little."""
-    files = common.whole_shards(common.stream_of(urls, format=format, compression=compression))
+    files = source.whole_shards()
+    # A sample cannot tell how many records pass, so a filter only rules out whole shards.
+    is_unfiltered = any(left_for(shard, files.format_options.filters) for shard in files.shards)
+    files = replace(files, format_options=replace(files.format_options, filters=None))
+    if not files.shards:
+        raise ValueError("no shard's folders pass --filter")
     sizes, surveys = wait_for(lambda: _look(files))
     known = [size for size in sizes if size is not None]
     total = round(sum(known) * len(sizes) / len(known)) if known else None
     records, is_exact = _records(files, surveys, total)
     names = [shard.address.name for shard in files.shards]
     fields = _fields(surveys)
+    if columns := files.format_options.columns:  # A footer has them all.
+        fields = {name: kind for name, kind in fields.items() if name in columns}
     facts = {
         "format": ", ".join(files.formats),
         "shards": len(names),
         "bytes": total,
         "bytes_are_exact": len(known) == len(sizes),
         "records": records,
-        "records_are_exact": is_exact,
+        "records_are_exact": is_exact and not is_unfiltered,
         "fields": fields,
         "files": [{"name": name, "bytes": size} for name, size in zip(names, sizes, strict=True)],
     }
@@ -56,7 +61,8 @@ def inspect(
         say(f"  {name}  {in_units(size)}")
     if len(names) > _SHARDS_SHOWN:
         say(f"  and {len(names) - _SHARDS_SHOWN:,} more")
-    say("Records: " + ("unknown" if records is None else f"{'about ' * (not is_exact)}{records:,}"))
+    count = "unknown" if records is None else f"{'about ' * (not is_exact)}{records:,}"
+    say(f"Records: {count}{', before the filter' * is_unfiltered}")
     say("Fields:")
     for name, kind in fields.items():
         say(f"  {name:{max(map(len, fields))}}  {kind}")
@@ -108,9 +114,7 @@ def _fields(surveys: list[Survey]) -> dict[str, str]:
 
 
 def _types_in(record: Any) -> dict[str, str]:
-    if isinstance(record, bytes):
-        with suppress(FormatError):
-            record = ExampleParser(None)(record)
+    record = common.features_or_bytes(record)
     fields = record if isinstance(record, Mapping) else {"(the record)": record}
     return {str(name): _type_of(value) for name, value in fields.items()}
 

@@ -14,6 +14,7 @@ import typer
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
+from loader.cli.source import Source
 from loader.formats.example_parser import ExampleParser
 from loader.plan import chained, steps_of
 from loader.stages.shuffle import Shuffle, last_shuffle
@@ -24,19 +25,23 @@ _PERFECT_TRIES = 8
 
 
 def shuffle_report(
-    urls: common.Urls,
+    source: Source,
     label: Annotated[str, typer.Option(help="The field; or json.name, within a JSON field.")],
-    buffer_size: Annotated[int | None, typer.Option(min=1, help="1000, or a config's.")] = None,
-    input_shards: Annotated[int, typer.Option(min=1, help="max_buffer_input_shards.")] = 10,
+    buffer_size: Annotated[
+        int | None, typer.Option(min=1, help="Records in the buffer: 1000, or a config's.")
+    ] = None,
+    input_shards: Annotated[
+        int, typer.Option(min=1, help="Shards that feed the buffer at once.")
+    ] = 10,
     batch_size: Annotated[int, typer.Option(min=2, help="Records in a batch.")] = 64,
     seed: common.Seed = 0,
-    count: Annotated[int | None, typer.Option("-n", "--count", min=2, help="Stop early.")] = None,
+    count: Annotated[
+        int | None, typer.Option("-n", "--count", min=2, help="Stop after this many records.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(help="Also draw it, to a PNG, SVG or PDF.")] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with 1 unless well mixed.")
     ] = False,
-    format: common.Format = None,
-    compression: common.Compression = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Show the label mix over successive batches, beside that of a perfect shuffle."""
@@ -44,15 +49,15 @@ def shuffle_report(
         extras.imported("matplotlib")
         if not plot.parent.is_dir():
             raise ValueError(f"there is no folder {plot.parent} for the plot")
-    stream = common.listed(common.stream_of(urls, format=format, compression=compression))
+    stream = common.listed(source.stream())
     files = common.files_of(stream)
     # Run a config's stages for one pass, and only as far as its batch.
     steps = takewhile(lambda s: not s.traits.gives_batches, steps_of(stream._plan))
     stream = Stream(chained(files, [step for step in steps if not step.traits.repeats]))
     stream = stream.map(partial(_label_of, label))
     if buffer_size and last_shuffle(stream._plan):
-        raise ValueError(f"set buffer_size in {urls[0]}, not on the command line")
-    if buffer_size or not common.is_config(urls):
+        raise ValueError(f"set buffer_size in {source.urls[0]}, not on the command line")
+    if buffer_size or not source.is_config:
         size = buffer_size or 1000
         stream = stream.shuffle(buffer_size=size, seed=seed, max_buffer_input_shards=input_shards)
     shuffle = last_shuffle(stream._plan)

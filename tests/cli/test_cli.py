@@ -1,44 +1,16 @@
 """The commands beyond `head`, and configs. They run in this process, through `main`."""
 
-import json
-import sys
-import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
+from in_process import run_fixture  # noqa: F401
 from PIL import Image
 
 import loader
-from loader import cli
 from support import KINDS, all_ids, consume, encode, ids, plain, write, write_shards
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-
-
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def facts(self):
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["loader", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return Done(exit.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.mark.parametrize("kind", ["tar", "jsonl.gz", "csv", "tfrecord", "parquet"])
@@ -187,7 +159,7 @@ def test_bench(run):
         (["bench", "none.toml"], 1, "none.toml"),
         (["bench", "a.toml", "--format", "csv"], 2, "set format in a.toml"),
         (["bench", "a.toml"], 2, "no field 'x'"),
-        (["convert", "a.jsonl", "b.xml"], 2, "webdataset, jsonl"),
+        (["convert", "a.jsonl", "b.xml"], 2, ".tar, .jsonl"),
         (["convert", "a.jsonl", "b.tar", "--max-count", 1], 2, "needs a number"),
         (["convert", "a.jsonl", "a.jsonl/b.tar"], 1, "a.jsonl"),
         (["shuffle-report", "a.jsonl", "--label", "id", "--plot", "no/a.png"], 2, "no folder"),
