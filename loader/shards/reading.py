@@ -10,7 +10,7 @@ from loader.errors import FormatError
 from loader.formats import FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
-from loader.shards.content import Content
+from loader.shards.readers.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import Window
@@ -56,6 +56,20 @@ class Reading:
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
     footers: dict[Hashable, Footer]
+
+    @classmethod
+    def alone(
+        cls,
+        file: ShardFile,
+        format: str,
+        compression: str | None,
+        options: FormatOptions,
+        threads: Threads,
+    ) -> "Reading":
+        """Make one for a look at a shard that is no part of an interleave."""
+        active, untimed = asyncio.Event(), TimedThreads(threads, lambda seconds: None)
+        active.set()
+        return cls(file, file, format, compression, options, untimed, Tally(), active, {})
 
     @property
     def window(self) -> Window:
