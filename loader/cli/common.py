@@ -10,6 +10,7 @@ import typer
 
 from loader.api.stream import Stream
 from loader.errors import FormatError
+from loader.formats import ARCHIVE_FORMAT, FORMATS, Format
 from loader.formats.example_parser import ExampleParser
 from loader.plan import source_of
 from loader.runtime import counting
@@ -33,6 +34,19 @@ def files_of(stream: Stream) -> Files:
             "this command looks at one source's files; give it those, and not a mix or a concat"
         )
     return cast(Files, source)
+
+
+def formats_of(stream: Stream) -> list[Format]:
+    """A zip's members are known only once it is open, so its first record stands for them."""
+    names = files_of(stream).formats
+    if names == [ARCHIVE_FORMAT]:
+        for record in stream.take(1):
+            if isinstance(record, bytes):
+                names = ["tfrecord"]
+            elif isinstance(record, dict) and "__key__" in record:
+                fields = (value for name, value in record.items() if not name.startswith("__"))
+                names = ["webdataset"] if all(type(each) is bytes for each in fields) else names
+    return [FORMATS[name] for name in names]
 
 
 def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:

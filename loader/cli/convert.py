@@ -75,7 +75,7 @@ def _format_of(destination: str) -> str:
 
 def _opened_up(stream: Stream, target: str) -> Stream:
     """Decode the values that the source holds as bytes and the target has types for."""
-    sources, written = [FORMATS[name] for name in common.files_of(stream).formats], FORMATS[target]
+    sources, written = common.formats_of(stream), FORMATS[target]
     if all(source.holds_examples for source in sources) and not written.holds_examples:
         examples = stream.parse_example()
         return examples.map(_unlisted) if written.has_encoded_fields else examples

@@ -9,7 +9,6 @@ from typing import Any, cast
 from loader.api.stream import Stream
 from loader.decoders import image_files
 from loader.errors import FormatError, LoaderError
-from loader.formats import FORMATS
 from loader.formats.example_parser import ExampleParser
 from loader.plan import Context, Stage
 from loader.shards.source import Files
@@ -61,16 +60,15 @@ async def scan(
 def _to_faults(files: Files, decoding: dict[str, Any]) -> Stage:
     """Return a plan that gives, in place of each record, the list of its faults."""
     step = cast(Decode, Stream(files).decode(on_error="raise", **decoding)._plan)
-    holds_examples = FORMATS[files.shards[0].format].holds_examples
-    function = partial(_faults_in, step.call.function, holds_examples)
+    function = partial(_faults_in, step.call.function)
     return replace(step, call=replace(step.call, function=function))
 
 
-def _faults_in(decode: Callable[[Any], Any], is_example: bool, given: Any) -> list[FormatError]:
+def _faults_in(decode: Callable[[Any], Any], given: Any) -> list[FormatError]:
     record, features, bits = given
     faults = []
     try:
-        for part in _images_in(record) if is_example else _fields_of(record):
+        for part in _images_in(record) if isinstance(record, bytes) else _fields_of(record):
             try:
                 decode((part, features, bits))
             except FormatError as error:

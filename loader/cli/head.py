@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Annotated, Any
@@ -12,7 +13,6 @@ import typer
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.cli.source import Source
-from loader.formats import FORMATS
 
 _PREVIEW_BYTES, _PREVIEW_VALUES = 48, 256
 
@@ -27,19 +27,20 @@ def head(
     """Print the first records as JSON lines."""
     stream = source.stream()
     if source.given.get("columns") and not raw:
-        stream = _with_features_as_columns(source, common.listed(stream))
+        stream = _with_features_as_columns(stream)
     for record in islice(stream.take(count), count):  # Each partition has a `take` of its own.
         shown = record if raw else common.features_or_bytes(record)
         common.say(json.dumps(shown, ensure_ascii=False, default=partial(_as_json, full=full)))
 
 
-def _with_features_as_columns(source: Source, stream: Stream) -> Stream:
+def _with_features_as_columns(stream: Stream) -> Stream:
     """The records of a TFRecord have no fields until they are parsed."""
-    files = common.files_of(stream)
-    if not all(FORMATS[name].holds_examples for name in files.formats):
-        return stream
-    examples = source.without("columns").stream().parse_example()
-    return examples.select_columns(files.format_options.columns or ())
+    listed = common.listed(stream)
+    files = common.files_of(listed)
+    whole = Stream(replace(files, format_options=replace(files.format_options, columns=None)))
+    if not all(format.holds_examples for format in common.formats_of(whole)):
+        return listed
+    return whole.parse_example().select_columns(files.format_options.columns or ())
 
 
 def _as_json(value: Any, full: bool) -> Any:

@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import pyarrow as pa
@@ -73,3 +74,18 @@ def test_head_shows_features_and_other_records_as_they_are(run):
     assert run("head", "a.tfrecord", "-n", 1, "--raw").facts.encode() == next(
         iter(loader.read("a.tfrecord"))
     )
+
+
+def test_the_commands_look_inside_zip_files(run):
+    loader.write([{"image": png()}, {"image": png()[:50]}], "a.tfrecord")
+    with zipfile.ZipFile("pets.zip", "w") as pets, zipfile.ZipFile("examples.zip", "w") as examples:
+        examples.write("a.tfrecord")
+        for name, image in {"cat/a": png()[:50], "cat/b": png(), "dog/c": png()[:50]}.items():
+            pets.writestr(f"{name}.png", image)
+    faults = run("check", "pets.zip", "examples.zip", "--decode", "--json").facts["faults"]
+    assert [fault["shard"] for fault in faults] == ["pets.zip", "pets.zip", "examples.zip"]
+    assert run("head", "pets.zip", "--filter", "label_name == dog").facts["__key__"] == "dog/c"
+    assert list(run("head", "examples.zip", "-n", 1).facts) == ["image"]
+    assert list(run("head", "examples.zip", "-n", 1, "--columns", "image").facts) == ["image"]
+    assert run("convert", "examples.zip", "a.parquet").status == 0
+    assert [row["image"] for row in loader.read("a.parquet")] == [[png()], [png()[:50]]]
