@@ -70,7 +70,9 @@ def read(
     arguments.flag_or_default("skipinitialspace", skipinitialspace)
     if not isinstance(field, str | None):
         raise TypeError(f"field must be one key, as a string, not {field!r}")
-    if callable(format) and format is not Tokens:
+    if isinstance(format, type) and issubclass(format, FormatSpec):
+        raise ValueError("format needs its settings, as in Tokens(dtype, length)")
+    if callable(format):
         if compression not in (None, NONE) or encoding:
             raise ValueError(
                 "a function as format gets the bytes as they are stored, so compression and "
