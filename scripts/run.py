@@ -2,18 +2,21 @@
 
     python3 scripts/run.py demo [URL]
     python3 scripts/run.py elastic
-    python3 scripts/run.py check [pytest arguments]
+    python3 scripts/run.py check [--newest | --lowest] [pytest arguments]
     python3 scripts/run.py benchmark [--help]
 
-Needs nothing but Python.
+Needs nothing but Python. `--newest` tests on the newest Python, and `--lowest` with the lowest
+versions that pyproject.toml allows. Those two also need micromamba, mamba or conda.
 """
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import venv
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,6 +27,10 @@ PEERS += ["nvidia-dali-cuda120==2.4.0", "datago==2026.10.1"]
 TOKENIZERS = "tokenizers==0.23.3"
 TENSORFLOW = "tensorflow-cpu==2.22.0"
 MOSAIC = [TORCH, "mosaicml-streaming==0.13.0", "pyarrow"]
+# The last for which every dependency and extra has wheels.
+NEWEST_PYTHON = "3.14"
+# These need more than our lowest versions. The extra `transformers` is tested at dev's pins.
+NOT_WITH_LOWEST = ["accelerate", "datasets", "gcsfs", "import-linter", "transformers"]
 # Keeps tests, benchmarks and peers on loopback.
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -43,7 +50,14 @@ def run(*command: str | Path, cwd: Path | None = ROOT) -> None:
         sys.exit(status)
 
 
-def environment(name: str, *requirements: str) -> Path:
+def from_conda_forge(folder: Path, *packages: str) -> bool:
+    """Make the folder a new environment with these packages, and tell whether that worked."""
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    command = ["create", "-q", "-y", "-p", str(folder), "-c", "conda-forge", "--override-channels"]
+    return installer is not None and not subprocess.call([installer, *command, *packages])
+
+
+def environment(name: str, *requirements: str, conda: tuple[str, ...] = ()) -> Path:
     """Return the programs' folder of a virtual environment that has these requirements."""
     folder = ROOT / name
     programs = folder / ("Scripts" if os.name == "nt" else "bin")
@@ -51,11 +65,49 @@ def environment(name: str, *requirements: str) -> Path:
     stamp = folder / f"installed-{hashlib.sha256(wanted).hexdigest()[:16]}"
     if not stamp.exists():
         print(f"Installing into {folder} ...", file=sys.stderr, flush=True)
-        if not shutil.which("pip", path=programs):
+        pip = ["pip"]
+        if conda:
+            shutil.rmtree(folder, ignore_errors=True)
+            if not from_conda_forge(folder, *conda, "pip"):
+                sys.exit(f"Could not install {' '.join(conda)} with micromamba, mamba or conda.")
+            run(programs / "python", "-m", "pip", "install", "--quiet", "uv")
+            pip = ["uv", "pip"]  # pip would download one release after another to find old ones
+        elif not shutil.which("pip", path=programs):
             venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-        run(programs / "python", "-m", "pip", "install", "--quiet", *requirements)
+        run(programs / "python", "-m", *pip, "install", "--quiet", *requirements)
         stamp.touch()
     return programs
+
+
+def claims() -> tuple[str, dict[str, str], dict[str, str]]:
+    """Return the lowest Python, what users install and what the tests add, by package."""
+    import tomllib  # not above, where an older Python would stop before it is told why
+
+    def by_package(requirements: list[str]) -> dict[str, str]:
+        named = {re.split(r"[^\w.-]", line)[0]: line for line in requirements}
+        return {name: line for name, line in named.items() if name != project["name"]}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    dev = by_package(extras.pop("dev"))
+    users = by_package([*project["dependencies"], *chain(*extras.values())])
+    return project["requires-python"].removeprefix(">="), users, dev
+
+
+def newest() -> Path:
+    """As with `lowest`, torch is conda-forge's: PyPI's brings gigabytes of CUDA on Linux."""
+    _, users, dev = claims()
+    wanted = [line for name, line in (users | dev).items() if name != "torch"]
+    conda = f"python={NEWEST_PYTHON}", "pytorch=*=cpu*"
+    return environment(".venv-newest", "--editable", ".", *wanted, conda=conda)
+
+
+def lowest() -> Path:
+    python, users, dev = claims()
+    pins = dev | {name: line.replace(">=", "==", 1) for name, line in users.items()}
+    conda = f"python={python}", f"py{pins.pop('torch')}=cpu*"
+    wanted = [line for name, line in pins.items() if name not in NOT_WITH_LOWEST]
+    return environment(".venv-lowest", "--editable", ".", *wanted, conda=conda)
 
 
 def debian_package(package: str, installed: bool) -> None:
@@ -78,9 +130,7 @@ def minio() -> None:
     folder = ROOT / ".venv-minio"
     if shutil.which("minio") or (folder / "bin/minio").exists():
         return
-    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    command = ["create", "-q", "-y", "-p", str(folder), "-c", "conda-forge", "minio-server"]
-    if not installer or subprocess.call([installer, *command, "--override-channels"]):
+    if not from_conda_forge(folder, "minio-server"):
         print("Not installed: MinIO. It needs micromamba, mamba or conda.", file=sys.stderr)
 
 
@@ -96,16 +146,20 @@ def elastic(arguments: list[str]) -> None:
 
 
 def check(arguments: list[str]) -> None:
-    programs = environment(".venv", "--editable", ".[dev]")
+    other = {"--newest": newest, "--lowest": lowest}.get(arguments[0]) if arguments else None
+    programs = other() if other else environment(".venv", "--editable", ".[dev]")
     nginx()
     minio()
     debian_package("libarchive-tools", bool(shutil.which("bsdtar")))
     os.environ.update(OFFLINE)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each worker compiles the package anew
-    run(programs / "ruff", "check")
-    run(programs / "ruff", "format", "--check")
-    run(programs / "mypy")
-    run(programs / "lint-imports")
+    if other:
+        arguments = arguments[1:]
+    else:
+        run(programs / "ruff", "check")
+        run(programs / "ruff", "format", "--check")
+        run(programs / "mypy")
+        run(programs / "lint-imports")
     run(programs / "pytest", "--numprocesses=2", "--dist=loadfile", *arguments)
 
 
