@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -16,6 +17,14 @@ from loader.decoders import seeking
 UNEVEN = np.cumsum([1, 1, 7, 2, 1] * 10).tolist()
 B_FRAMES = {"x264-params": "b-adapt=0:bframes=3:scenecut=0"}
 OPEN = {"x264-params": "b-adapt=0:bframes=4:scenecut=0:open-gop=1"}
+
+
+def av1():
+    """As root, this encoder gives its caller's thread real-time priority, which starves others."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(movie, "mp4", "libsvtav1", shape=(64, 64), preset="12").result()
+
+
 SEEKABLE = {
     **{name: lambda name=name: movie(name, **B_FRAMES) for name in ("mp4", "mov", "matroska")},
     "open groups": lambda: movie(**OPEN),
@@ -28,7 +37,7 @@ SEEKABLE = {
     "hevc": lambda: movie("mp4", "libx265", shape=(64, 128), preset="superfast"),
     "vp8 with no index": lambda: movie("webm", "libvpx", UNEVEN, piped=True),
     "vp9": lambda: movie("webm", "libvpx-vp9", speed="8"),
-    "av1": lambda: movie("mp4", "libsvtav1", shape=(64, 64), preset="12"),
+    "av1": av1,
     "mpeg4 in avi": lambda: movie("avi", "mpeg4", bf="2"),
     "avi with gaps": lambda: movie("avi", "mpeg4", UNEVEN),
     "mjpeg": lambda: movie("avi", "mjpeg"),

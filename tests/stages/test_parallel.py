@@ -224,10 +224,10 @@ def test_no_worker_outlives_its_parent(way, tmp_path):
     command = [sys.executable, "-W", "error", tmp_path / "script.py", way]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes, process_group=0) as parent:
-        *pids, is_the_same_class = parent.stdout.readline().split()
-        if way != "exit":
-            os.killpg(parent.pid, getattr(signal, way))
         try:
+            *pids, is_the_same_class = parent.stdout.readline().split()
+            if way != "exit":
+                os.killpg(parent.pid, getattr(signal, way))
             assert parent.communicate(timeout=20) == ("", "") and is_the_same_class == "True"
         finally:
             parent.kill()  # Or its busy workers would starve the tests that follow.
