@@ -18,6 +18,7 @@ from loader.shards.layouts.names import (
     is_paperwork,
     is_transcript,
 )
+from loader.shards.layouts.owners import Owners
 from loader.shards.layouts.sorting import LayoutError, Origin, Sorting, not_reading
 
 _SAVED = re.compile(r"data-\d+-of-(\d+)\.arrow")
@@ -26,11 +27,16 @@ _TFDS_SHARD = re.compile(r"\w+-(\w+)\.tfrecord-\d+-of-\d+")
 _TFDS_NOTES = re.compile(r"(features|metadata|.*\.image)\.json|.*\.labels\.txt")
 _LIBRISPEECH_NOTES = ("BOOKS.TXT", "CHAPTERS.TXT", "SPEAKERS.TXT")
 _ATTACHED = ("txt", "caption", "json", "cls", "xml", "lab", "srt", "vtt", "npy")
-_YOLO_LABELS = re.compile(r"(^|/)labels/")
 _SIDE_FILE = re.compile(
     r"(.*[-_.])?(class(es|[-_]?(names|list|index|map))|categories|synsets?)\.(txt|json|csv)"
     r"|(labels?|label[-_]?(names|list|map)|id2label|label2id|tags|vocab|stat(istic)?s|state|info"
     r"|meta(data)?|dataset-metadata|schema|croissant|requirements|citation|changelog)\.(txt|json)",
+    re.IGNORECASE,
+)
+# Alone or beside media, one of these may well be the data.
+_BESIDE_TABLES = re.compile(
+    r"(manifest|index|sizes|summary)\.json|(sample_?submission|labels|metadata|schema)\.csv"
+    r"|(readme|licen[cs]e)[-_.].*\.txt",
     re.IGNORECASE,
 )
 _ONLY_IF_ALONE = [name for name, format in FORMATS.items() if format.only_if_alone]
@@ -87,15 +93,19 @@ def _tfds(found: Sorting) -> None:
 
 def _img2dataset(found: Sorting) -> None:
     stats = [name for name in found.of_format("json") if re.search(r"(^|/)\d+_stats\.json$", name)]
-    if not stats or found.format == "json" or len(stats) == len(found.files):
+    if not stats or found.format == "json":
+        return
+    stems = {name.removesuffix("_stats.json") for name in stats}
+    folders = {folder_of(name)[:-1] for name in found.of_format(MEDIA_FORMAT)}
+    shards = {n.rpartition(".")[0] for n in found.files if n.endswith((".tar", ".tfrecord"))}
+    shards |= folders
+    indexes = {name: name.rpartition(".")[0] for name in found.of_format("parquet")}
+    if stems.isdisjoint([*shards, *indexes.values()]):  # 2024_stats.json may well be data.
         return
     found.drop(stats)
-    shards = {n.rpartition(".")[0] for n in found.files if n.endswith((".tar", ".tfrecord"))}
-    folders = {folder_of(name)[:-1] for name in found.of_format(MEDIA_FORMAT)}
-    found.has_classes = not any(name.removesuffix("_stats.json") in folders for name in stats)
+    found.has_classes = stems.isdisjoint(folders)
     if found.format != "parquet":
-        shards |= folders
-        found.drop(n for n in found.of_format("parquet") if n.rpartition(".")[0] in shards)
+        found.drop(name for name, stem in indexes.items() if stem in shards)
 
 
 def _librispeech(found: Sorting) -> None:
@@ -109,15 +119,14 @@ def _librispeech(found: Sorting) -> None:
 def _captions(found: Sorting) -> None:
     if found.format not in (None, MEDIA_FORMAT) or not (media := found.of_format(MEDIA_FORMAT)):
         return
-    stems = {*media, *(name.rpartition(".")[0] for name in media)}
+    owners = Owners(media)
     beside: dict[str, dict[str, str]] = {}
     # A camera's _DSC0001.JPG has a _DSC0001.txt.
     for name, format in (found.files | found.doubtful).items():
-        stem, _, extension = name.rpartition(".")
-        if format == MEDIA_FORMAT or extension.lower() not in _ATTACHED:
+        if format == MEDIA_FORMAT or _is_a_table(name) or not (owner := owners.of(name)):
             continue
-        if stem in stems or (stem := _YOLO_LABELS.sub(r"\1images/", stem)) in stems:
-            beside.setdefault(stem, {})[extension.lower()] = name
+        stem, field = owner
+        beside.setdefault(stem, {}).setdefault(field, name)
     paired = {name for fields in beside.values() for name in fields.values()}
     others = [n for n, its in found.files.items() if its not in (None, MEDIA_FORMAT)]
     others = [n for n in others if not (n in paired or is_metadata(n) or _is_side_file(n))]
@@ -127,7 +136,7 @@ def _captions(found: Sorting) -> None:
         return
     if not paired or (not found.format and len(others) > len(paired)):
         return
-    found.has_classes &= not any(map(_YOLO_LABELS.search, paired))
+    found.has_classes &= not any("/labels/" in f"/{name}" for name in paired)  # as for YOLO
     found.drop(paired & found.files.keys())
     found.drop(others, f"they belong to no media file; {_CHOOSE}")
     for name in media:
@@ -141,6 +150,10 @@ def _is_a_table(name: str) -> bool:
 
 def _is_side_file(name: str) -> bool:
     return bool(_SIDE_FILE.fullmatch(base_of(name)))
+
+
+def _is_beside_tables(name: str) -> bool:
+    return bool(_BESIDE_TABLES.fullmatch(base_of(name)))
 
 
 def _archives(found: Sorting) -> None:
@@ -163,6 +176,10 @@ def _archives(found: Sorting) -> None:
 
 def _side_files(found: Sorting) -> None:
     sides = {n: its for n, its in found.files.items() if its != MEDIA_FORMAT and _is_side_file(n)}
+    tables = {its for n, its in found.files.items() if not (n in sides or _is_beside_tables(n))}
+    tables -= {None, *_ONLY_IF_ALONE}
+    if tables and found.format in (None, *tables) and MEDIA_FORMAT not in found.files.values():
+        sides |= {name: its for name, its in found.files.items() if _is_beside_tables(name)}
     if not sides or len(sides) == len(found.files):
         return
     others = {its for name, its in found.files.items() if name not in sides}
@@ -262,7 +279,7 @@ RULES = (
     ),
     Rule(
         "img2dataset",
-        "`00000_stats.json`",
+        "`00000_stats.json` beside a shard of that number",
         "The samples are read, without the statistics and the Parquet index of each shard.",
         _img2dataset,
     ),
@@ -274,7 +291,8 @@ RULES = (
     ),
     Rule(
         "Media with captions",
-        "`a.png` and `a.txt` or `a.png.txt`, side by side or under `images/` and `labels/`; also "
+        "`a.png` and `a.txt`, `a.png.txt` or `a.en.txt`, side by side or in a parallel folder "
+        "named `labels`, `captions`, `annotations`, `transcripts` or `txt`; also "
         + ", ".join(f"`.{extension}`" for extension in _ATTACHED[1:]),
         "Each media file is a record, with the other as a field named by its extension.",
         _captions,

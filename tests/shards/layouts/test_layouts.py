@@ -68,6 +68,13 @@ def test_the_page_shows_the_rules():
         ("m-test.tfrecord-0-of-1 m-train.tfrecord-0-of-1", "features.json", "*-train.tfrecord*"),
         ("00000.tar 00001.tar", "00000.parquet 00001.parquet 00000_stats.json", ""),
         ("00000.parquet", "00000_stats.json", ""),
+        ("2023_stats.json teams.json", "", ""),
+        ("2023_stats.json", "notes.pdf", "notes.pdf"),
+        ("0.tar", "sizes.json", "sizes.json"),
+        ("1.json manifest.json", "", "reading manifest.json as data"),
+        ("manifest.json", "a.wav", "a.wav"),
+        ("sample_submission.csv train.csv", "", "reading sample_submission.csv as data"),
+        ("README_en.txt a.txt", "", "reading README_en.txt as data"),
         ("00000/1.jpg", "00000/1.txt 00000/1.json 00000.parquet 00000_stats.json", ""),
         ("1/2/1-2-0.flac 1/2/1-2.trans.txt", "SPEAKERS.TXT README.TXT", ""),
         ("_DSC1.JPG b.wav", "_DSC1.txt b.wav.json", ""),
@@ -147,6 +154,26 @@ def test_captions_come_with_their_pictures(publish):
     assert sum(len(list(rank)) for rank in on_ranks(stream, 2)) == 3
     assert [*next(iter(loader.read(top, columns=["txt"])))] == ["__key__", "__url__", "txt"]
     assert loader.read(top, filters=[("txt", "==", b"a\nb")]).count() == 1
+
+
+@pytest.mark.parametrize(
+    ("media", "attached"),
+    [
+        ("1.wav", {"normalized.txt": "1.normalized.txt", "original.txt": "1.original.txt"}),
+        ("1.mp4", {"info.json": "1.info.json", "en.vtt": "1.en.vtt"}),
+        ("img/1.jpg", {"txt": "captions/1.txt"}),
+        ("v/JPEGImages/1.jpg", {"xml": "v/Annotations/1.xml"}),
+        ("wav48/p1/1.wav", {"txt": "txt/p1/1.txt"}),
+    ],
+)
+def test_a_caption_finds_its_file(media, attached):
+    found = sort_out([media, *attached.values()])
+    assert (list(found.files), found.attached, found.notes) == ([media], {media: attached}, [])
+
+
+def test_a_caption_with_two_owners_is_given_to_neither():
+    found = sort_out(["cat/1.jpg", "dog/1.jpg", "annotations/1.xml"])
+    assert not found.attached and "annotations/1.xml" in found.notes[0]
 
 
 def test_librispeech_gives_clips_with_their_words(publish):
