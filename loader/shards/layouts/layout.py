@@ -127,7 +127,8 @@ def _captions(found: Sorting) -> None:
             continue
         stem, field = owner
         beside.setdefault(stem, {}).setdefault(field, name)
-    paired = {name for fields in beside.values() for name in fields.values()}
+    attached = {n: beside.get(n.rpartition(".")[0], {}) | beside.get(n, {}) for n in media}
+    paired = {name for fields in attached.values() for name in fields.values()}
     others = [n for n, its in found.files.items() if its not in (None, MEDIA_FORMAT)]
     others = [n for n in others if not (n in paired or is_metadata(n) or _is_side_file(n))]
     # Otherwise the pictures illustrate the data, as data.png does data.json.
@@ -138,10 +139,8 @@ def _captions(found: Sorting) -> None:
         return
     found.has_classes &= not any("/labels/" in f"/{name}" for name in paired)  # as for YOLO
     found.drop(paired & found.files.keys())
-    found.drop(others, f"they belong to no media file; {_CHOOSE}")
-    for name in media:
-        if fields := beside.get(name.rpartition(".")[0], {}) | beside.get(name, {}):
-            found.attached[name] = fields
+    found.drop(others, f"they fill no field of a media file; {_CHOOSE}")
+    found.attached = {name: fields for name, fields in attached.items() if fields}
 
 
 def _is_a_table(name: str) -> bool:

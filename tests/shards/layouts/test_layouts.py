@@ -80,6 +80,7 @@ def test_the_page_shows_the_rules():
         ("_DSC1.JPG b.wav", "_DSC1.txt b.wav.json", ""),
         ("images/val/1.jpg", "labels/val/1.txt classes.txt", "classes.txt"),
         ("a.png b.png", "a.txt b.txt gone.txt", "gone.txt"),
+        ("a.png", "a.png.txt a.txt", "such as a.txt"),
         ("cat/0.png", "imagenet_class_index.json", "imagenet_class_index.json"),
         ("data.json", "data.png", "data.png"),
         ("a.txt b.txt c.txt", "a.png", 'format="files"'),
