@@ -102,7 +102,8 @@ class Selection:
                         if not self._filters or self._filters.keeps(row):
                             kept.append(index)
                 except FormatError as error:
-                    failure = self._error(error.cause, chunk.trail.origin(index))
+                    place = chunk.trail.origin(index).removeprefix(f"{self._name}, ")
+                    failure = self._error(error.cause, place)
                 if not kept:
                     dropped(chunk.nbytes)
                 elif self._partition or self._columns:

@@ -149,7 +149,7 @@ def test_a_filter_that_does_not_fit_is_an_error(tmp_path, kind, on_error):
     ]:
         with pytest.raises(loader.FormatError, match=cause) as caught:
             list(loader.read(path, filters=[condition], on_error=on_error))
-        assert caught.value.shard == str(path)
+        assert caught.value.shard == str(path) and str(caught.value).count(str(path)) == 1
 
 
 def test_a_damaged_schema_does_not_abort_the_reading_of_statistics():
