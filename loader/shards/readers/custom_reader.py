@@ -25,6 +25,11 @@ _CHUNK_SECONDS = 0.02
 _MISTAKES = (AttributeError, ImportError, MemoryError, NameError, TypeError)
 
 
+def _is_a_frame(value: object) -> bool:
+    """A loop over a data frame gives its columns or their names, and not its rows."""
+    return any(kind.__name__ == "DataFrame" for kind in type(value).__mro__)
+
+
 class _Call:
     """One call of the function. Its methods run on the shard's thread."""
 
@@ -68,7 +73,8 @@ class _Call:
 
     def _begin(self) -> Iterator[Any]:
         records = self._format.function(self._buffered)
-        if not isinstance(records, Iterable) or isinstance(records, Mapping | str | bytes):
+        is_one_value = isinstance(records, Mapping | str | bytes) or _is_a_frame(records)
+        if is_one_value or not isinstance(records, Iterable):
             raise TypeError(f"it must yield records, not return {type(records).__name__}")
         self._records = iter(records)
         return self._records

@@ -146,6 +146,12 @@ def test_an_error_in_the_function_names_the_shard(tmp_path):
         list(loader.read(tmp_path, format=lambda file: {"a": 1}, on_error="skip"))
 
 
+def test_a_data_frame_is_not_taken_for_its_rows(tmp_path):
+    (tmp_path / "a").write_text("x,y\n1,2\n")
+    with pytest.raises(loader.FormatError, match="must yield records, not return DataFrame"):
+        list(loader.read(tmp_path, format=pytest.importorskip("pandas").read_csv))
+
+
 @pytest.mark.parametrize("is_swallowed", [False, True])
 def test_a_fetch_error_stays_one(site, is_swallowed):
     write_scans(site.folder / "a.h5", range(5), padding=1 << 20)
