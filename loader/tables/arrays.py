@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_types import BOXED, JSON
+from loader.records.masks import unmasked
 from loader.records.pairs import Pairs
 
 MISFITS = pa.ArrowException, OverflowError, ValueError, TypeError
@@ -55,7 +56,7 @@ def _plain(value: Any) -> Any:
         return {"bytes": image_bytes(value), "path": None}
     if not is_array(value):
         return value
-    array = np.asarray(value)
+    array = np.asarray(unmasked(value))
     return array if array.ndim else array[()]
 
 
@@ -172,7 +173,7 @@ def _for_json(value: Any) -> Any:
         return list(map(_for_json, value))
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         return value.item()
-    if is_array(value) and (array := np.asarray(value)).dtype.kind in "biuf":
+    if is_array(value) and (array := np.asarray(unmasked(value))).dtype.kind in "biuf":
         return array.tolist()
     raise TypeError(f"JSON cannot hold {type(value).__name__}")
 

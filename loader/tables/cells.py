@@ -10,6 +10,7 @@ import pyarrow as pa
 from loader.decoders.images import is_pillow
 from loader.formats.arrow_block import ArrowBlock
 from loader.records import Block, MixedBlock, collate
+from loader.records.masks import unmasked
 from loader.tables.arrays import array_of, image_bytes, is_array
 from loader.tables.schemas import PACKED, joined, naming
 from loader.util import extras
@@ -19,7 +20,7 @@ BARE_COLUMN = "value"  # It holds the records that are not dicts.
 
 def _npy(array: Any) -> bytes:
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    np.save(file, unmasked(array), allow_pickle=False)
     return file.getvalue()
 
 

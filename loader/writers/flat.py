@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from loader.formats import examples, tfrecord
+from loader.records.masks import unmasked
 from loader.writers.base import Encoded, Writer, by_field, fields_of
 
 
@@ -52,6 +53,8 @@ class JsonLinesWriter(Writer):
 class TFRecordWriter(Writer):
     def encode(self, record: Any, number: int) -> Encoded:
         if not isinstance(record, bytes):
-            record = examples.serialized(fields_of(record, "TFRecord takes bytes, or"))
+            fields = fields_of(record, "TFRecord takes bytes, or")
+            by_field(lambda _, value: unmasked(value), fields)
+            record = examples.serialized(fields)
         framed = tfrecord.framed(record)
         return Encoded(framed, len(framed))

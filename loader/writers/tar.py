@@ -13,6 +13,7 @@ import numpy as np
 from loader.decoders import MEDIA, features, images
 from loader.formats.tar_headers import BLOCK
 from loader.util import extras
+from loader.records.masks import unmasked
 from loader.writers.base import Encoded, Writer, by_field, fields_of
 from loader.writers.flat import as_json
 
@@ -65,7 +66,7 @@ def _member(field: str, value: Any) -> tuple[str, bytes]:
     if extension in ("cls", "cls2") and isinstance(value, int | np.integer):
         return field, b"%d" % int(value)
     if extension == "npy":
-        return field, _saved(lambda file: np.save(file, value, allow_pickle=False))
+        return field, _saved(lambda file: np.save(file, unmasked(value), allow_pickle=False))
     if extension == "npz":
         return field, _saved(lambda file: np.savez(file, **value))
     if features.looks_like_media(value) and value["bytes"] is not None:

@@ -248,3 +248,16 @@ def test_ranks_that_may_write_to_the_same_names_are_warned(tmp_path, monkeypatch
             assert list(loader.read(loader.write(records, pattern)))
     for pattern in (f"c/{rank:03}-%d.jsonl", f"rank{rank}/a.jsonl"):
         assert loader.write(share, pattern)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar", "tfrecord", None])
+def test_a_mask_is_not_lost(tmp_path, kind):
+    def store(mask):
+        depth = np.ma.array([1, -999], mask=mask)
+        if kind is None:
+            return loader.Dataset.from_dict({"depth": [depth]})
+        return loader.write([{"depth": depth}], tmp_path / f"{mask[1]}.{kind}")
+
+    assert len(store([0, 0])) == 1
+    with pytest.raises(TypeError, match=r"'depth'.*mask"):
+        store([0, 1])
