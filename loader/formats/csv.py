@@ -139,6 +139,10 @@ class CsvParser(LineParser):
             self._delimiter = (
                 doubts.delimiter_for(text, len(names)) if names else doubts.sniff_delimiter(text)
             )
+            if cause := names and doubts.another_delimiter(
+                lines[title:], len(names), self._delimiter
+            ):
+                self.doubt("delimiter", cause, offsets[title], self.number + title + 1)
         texts, misread = self._decoded(lines, offsets)
         limit = self.options.max_record_bytes
         for first, stop, cells in _split(texts, title, self._delimiter, self.options):

@@ -3,7 +3,7 @@
 import csv
 import re
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, pairwise
 
 from loader.formats import csv_types
@@ -12,6 +12,7 @@ TITLE_ADVICE = "if a title stands above the header, pass skip_rows= with the cou
 QUOTE_ADVICE = "if quotes are ordinary text here, pass quotechar=None"
 NAMES_ADVICE = "if the file has no header, pass column_names="
 _DELIMITERS = ",;\t|"
+_ROWS_TRIED = 100
 _LINES_COMPARED = 1000
 _lines_in = re.compile(r"(?:^|\r\n?|\n)([^\r\n]*+)").finditer
 _is_year = re.compile(r"(?:1[89]|20)\d\d").fullmatch
@@ -27,9 +28,24 @@ def sniff_delimiter(line: str) -> str:
 
 def delimiter_for(line: str, width: int) -> str:
     """Find the delimiter of a row of data, whose text may hold the others too."""
-    sniffed, unquoted = sniff_delimiter(line), re.sub(r'"[^"]*"?', "", line)
-    fitting = (mark for mark in sniffed + _DELIMITERS if unquoted.count(mark) == width - 1)
-    return next(fitting, sniffed)
+    sniffed = sniff_delimiter(line)
+    return next((m for m in sniffed + _DELIMITERS if _cells_in(line, m) == width), sniffed)
+
+
+def _cells_in(line: str, delimiter: str) -> int:
+    return re.sub(r'"[^"]*"?', "", line).count(delimiter) + 1
+
+
+def another_delimiter(lines: Iterable[bytes], width: int, chosen: str) -> str | None:
+    """With no header to tell, `1;2,5` has two cells either way."""
+    rows = [*islice((line.decode(errors="replace") for line in lines if line.strip()), _ROWS_TRIED)]
+    for mark in _DELIMITERS.replace(chosen, "") if width > 1 else "":
+        is_punctuation = mark != "\t" and any(f"{mark} " in row for row in rows)
+        if not is_punctuation and all(_cells_in(row, mark) == width for row in rows):
+            return (
+                f"the delimiter is taken to be {chosen!r}, but {mark!r} fits too; pass delimiter="
+            )
+    return None
 
 
 def spaces_after_delimiters(rows: Sequence[Sequence[str]]) -> str | None:

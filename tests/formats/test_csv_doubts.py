@@ -68,6 +68,16 @@ def test_column_names(read, delimiter):
         assert len(list(read("a.csv", f"5{delimiter}good\n1{delimiter}dull\n"))) == 1
 
 
+def test_two_delimiters_that_fit_the_column_names(read):
+    names = ["n", "price"]
+    with pytest.warns(UserWarning, match="line 1 .*';' fits too; pass delimiter="):
+        list(read("a.csv", "1;2,5\n3;4,5\n", column_names=names))
+    rows = read("a.csv", "1;2,5\n", column_names=names, delimiter=";", decimal=",")
+    assert list(rows) == [{"n": 1, "price": 2.5}]
+    for text in ("1,a|b\n2,c\n", "1,a; b\n2,c; d\n"):
+        assert len(list(read("a.csv", text, column_names=names))) == 2
+
+
 def test_column_names_and_a_header(read):
     names = ["a", "b"]
     assert list(read("a.csv", "x,y\n1,2\n", column_names=names, skip_rows=1)) == [{"a": 1, "b": 2}]
