@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Generator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, cast
 
 import typer
@@ -38,15 +39,20 @@ def files_of(stream: Stream) -> Files:
 
 def formats_of(stream: Stream) -> list[Format]:
     """A zip's members are known only once it is open, so its first record stands for them."""
-    names = files_of(stream).formats
-    if names == [ARCHIVE_FORMAT]:
-        for record in stream.take(1):
-            if isinstance(record, bytes):
-                names = ["tfrecord"]
-            elif isinstance(record, dict) and "__key__" in record:
-                fields = (value for name, value in record.items() if not name.startswith("__"))
-                names = ["webdataset"] if all(type(each) is bytes for each in fields) else names
-    return [FORMATS[name] for name in names]
+    files = files_of(stream)
+    return [FORMATS[_inside(files) if name == ARCHIVE_FORMAT else name] for name in files.formats]
+
+
+def _inside(files: Files) -> str:
+    archives = tuple(shard for shard in files.shards if shard.format == ARCHIVE_FORMAT)
+    for record in Stream(replace(files, shards=archives)).take(1):
+        if isinstance(record, bytes):
+            return "tfrecord"
+        if isinstance(record, dict) and "__key__" in record:
+            fields = (value for name, value in record.items() if not name.startswith("__"))
+            if all(type(each) is bytes for each in fields):
+                return "webdataset"
+    return ARCHIVE_FORMAT
 
 
 def tracked(stream: Stream, title: str) -> Generator[Any, None, None]:

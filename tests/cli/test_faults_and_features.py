@@ -89,3 +89,5 @@ def test_the_commands_look_inside_zip_files(run):
     assert list(run("head", "examples.zip", "-n", 1, "--columns", "image").facts) == ["image"]
     assert run("convert", "examples.zip", "a.parquet").status == 0
     assert [row["image"] for row in loader.read("a.parquet")] == [[png()], [png()[:50]]]
+    assert run("convert", "a.tfrecord", "examples.zip", "b.parquet").status == 0
+    assert list(loader.read("b.parquet")) == 2 * list(loader.read("a.parquet"))
