@@ -12,8 +12,8 @@ import numpy as np
 
 from loader.decoders import MEDIA, features, images
 from loader.formats.tar_headers import BLOCK
-from loader.util import extras
 from loader.records.masks import unmasked
+from loader.util import extras
 from loader.writers.base import Encoded, Writer, by_field, fields_of
 from loader.writers.flat import as_json
 
