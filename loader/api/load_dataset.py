@@ -86,7 +86,7 @@ def load_dataset(
     classes = {c for paths in found.paths.values() for c in classes_of(filter(media_kind, paths))}
 
     def whole(names: list[str]) -> Any:
-        files = replace(found.files(names), first_archive=found.first_archive)
+        files = replace(found.files(names), first_archive=found.first_archive, is_one_split=True)
         if not callable(options.get("format")):
             files = replace(files, opens_archives=True)
         if classes and files.classes is None:

@@ -78,6 +78,7 @@ class Files(Sharded):
     classes: Sequence[str] | None = None  # for labels, if not those of these files' folders
     first_archive: Address | None = None  # to compare labels with, if not the first of these
     opens_archives: bool = True
+    is_one_split: bool = False  # Then an archive that holds several gets a warning.
     connections: int | None = None
     partitioning: str | None = None
     is_resharded: bool = False
@@ -198,7 +199,7 @@ class Files(Sharded):
 
     def _catalog(self) -> Catalog:
         format = None if self.format == ARCHIVE_FORMAT else self.format
-        return Catalog(format, self.classes, self.partitioning)
+        return Catalog(format, self.classes, self.partitioning, self.is_one_split)
 
     def _alone(self, stores: Stores, shard: Shard) -> Reading:
         file, options = self.file(stores, shard, None), options_for(shard, self.format_options)

@@ -15,7 +15,7 @@ from loader.errors import FormatError
 from loader.formats import FORMATS
 from loader.formats.zip_directory import Member
 from loader.shards.archives.archive import Archive
-from loader.shards.archives.contents import Contents, contents_of
+from loader.shards.archives.contents import Contents, contents_of, joined_splits
 from loader.shards.archives.member_file import MemberFile, can_seek_in
 from loader.shards.layouts.hive import has_columns, partitioned, warn_of_lost_columns
 from loader.shards.layouts.listing import Shard
@@ -44,8 +44,13 @@ def reading_of(archive: Archive, contents: Contents, shard: Shard, **changes: An
 
 class Catalog:
     def __init__(
-        self, format: str | None, classes: Sequence[str] | None, partitioning: str | None
+        self,
+        format: str | None,
+        classes: Sequence[str] | None,
+        partitioning: str | None,
+        is_one_split: bool = False,
     ) -> None:
+        self._is_one_split = is_one_split
         self._format, self._classes, self._partitioning = format, classes, partitioning
         self._entries: WeakValueDictionary[object, Entry] = WeakValueDictionary()
         self._recent: deque[Entry] = deque(maxlen=_RECENT)
@@ -63,6 +68,8 @@ class Catalog:
         reading, address = archive.reading, archive.reading.file.address
         arguments = address, await archive.members(), self._format, reading.options
         found = await reading.threads.call(contents_of, *arguments)
+        if self._is_one_split:
+            found.notes += await reading.threads.call(joined_splits, found)
         roots = [f"{address.path}/"] * len(found.shards)
         if self._partitioning:
             found.shards = partitioned(found.shards, roots)

@@ -14,6 +14,7 @@ from loader.shards.layouts.listing import MEMBER, Shard, shards_of
 from loader.shards.layouts.media_folders import addresses_in
 from loader.shards.layouts.names import base_of, is_bookkeeping
 from loader.shards.layouts.sorting import LayoutError, not_reading
+from loader.shards.layouts.splits import guessed
 from loader.stores.base import Address
 
 _SAMPLES = "webdataset"
@@ -62,6 +63,17 @@ def contents_of(
             if why := refusal(member):
                 raise FormatError(why, files[member.name].name).unskippable()
     return found
+
+
+def joined_splits(found: Contents) -> list[str]:
+    """Return a warning if the members would be several splits, were they unpacked."""
+    splits, _ = guessed(sorted(found.members[shard.address.path].name for shard in found.shards))
+    if len(splits) < 2:
+        return []
+    return [
+        f"it seems to hold the splits {', '.join(splits)}, which are read as one; to keep them "
+        "apart, unpack it and pass the folder as data_dir="
+    ]
 
 
 def _visible(members: list[Member]) -> tuple[dict[str, Member], list[str]]:

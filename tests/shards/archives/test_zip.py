@@ -341,6 +341,15 @@ def test_folders_of_archives_and_load_dataset(tmp_path, hub):
     assert built["train"][0] == {"a": 1, "b": 2}
 
 
+@pytest.mark.parametrize("names", [("x/train/a.csv", "x/test/a.csv"), ("train.csv", "test.csv")])
+def test_splits_in_one_archive_are_named(tmp_path, names):
+    (tmp_path / "x.zip").write_bytes(zipped(dict.fromkeys(names, "a\n1")))
+    for where in ({"data_dir": tmp_path}, {"data_files": str(tmp_path / "x.zip")}):
+        with pytest.warns(UserWarning, match="splits train, test, which are read as one"):
+            assert len(list(loader.load_dataset("csv", streaming=True, **where)["train"])) == 2
+    assert len(list(loader.read(tmp_path))) == 2
+
+
 def test_an_archive_outweighs_a_side_file_on_the_hub(hub):
     hub.push("me/x", {"data.zip": ONE, "stats.json": "[{}]"})
     with pytest.warns(UserWarning, match=r"stats\.json"):
