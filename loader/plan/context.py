@@ -42,6 +42,7 @@ class Context:
     shares_seeds: bool = False  # as runs did that began in state format 1 or 2
     is_endless: bool = False  # a stage below repeats for ever
     feeds_streams: bool = False  # a stage below may make streams from these records
+    is_inner: bool = False  # this stream was made from a record of another
     once_for_all: OnceForAll | None = None
 
     def seed(self, seed: int, *purpose: object) -> int:
@@ -58,4 +59,4 @@ class Context:
     def for_inner_stream(self, stage: int, number: int) -> Context:
         """The records were dealt, so the stream that is made from one is read whole."""
         salt = () if self.shares_seeds else (*self.salt, [self.path, stage, number, self._whose()])
-        return replace(self, job=Job(), shard_shuffle=None, salt=salt)
+        return replace(self, job=Job(), shard_shuffle=None, salt=salt, is_inner=True)

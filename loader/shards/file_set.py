@@ -59,6 +59,8 @@ class FileSet(Sharded):
     def _stores(self, context: Context, **commits: str) -> AbstractAsyncContextManager[Stores]:
         """Sources share their listings too, unless they are held to different Hub commits."""
         options = replace(self.store_options, commits=commits)
+        if context.is_inner:  # It is made anew in each epoch, perhaps during an outage.
+            options = replace(options, contacts=options.contacts.since_ever())
         key = options.identity, *commits.items()
         return context.resources.shared(key, partial(Stores, options, context.tally))
 

@@ -9,25 +9,23 @@ import os
 import tempfile
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from loader.util import seeds
 
 _answered: dict[str, int] = {}  # when, by a hash of the server's name
-_NOTES = f"shardloader-{os.urandom(12).hex()}.servers"
+_NOTES, _OWNER = f"shardloader-{os.urandom(12).hex()}.servers", os.getpid()
 
 
 def _path(name: str) -> str:
     return os.path.join(tempfile.gettempdir(), name)
 
 
-def _remove_notes(owner: int) -> None:
-    if os.getpid() == owner:
+@atexit.register
+def _remove_notes() -> None:
+    if os.getpid() == _OWNER:
         with suppress(OSError):
             os.remove(_path(_NOTES))
-
-
-atexit.register(_remove_notes, os.getpid())
 
 
 def _private(path: str, flags: int) -> int:
@@ -36,16 +34,22 @@ def _private(path: str, flags: int) -> int:
 
 class Contacts:
     def __init__(self) -> None:
-        self._since, self._owner, self._notes = time.time_ns(), os.getpid(), _NOTES
+        self._since, self._owner, self._notes = time.time_ns(), _OWNER, _NOTES
         self._known: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         recent = {key for key, when in _answered.copy().items() if when >= self._since}
         return vars(self) | {"_known": self._known | recent}
 
+    def since_ever(self) -> Self:
+        """Return a copy that also counts the answers from before the stream was made."""
+        other = type(self)()
+        vars(other).update(vars(self), _since=0)
+        return other
+
     def has_answered(self, server: str) -> bool:
         key = seeds.digest(server)
-        if _answered.get(key, 0) >= self._since or key in self._known:
+        if _answered.get(key, -1) >= self._since or key in self._known:
             return True
         with suppress(OSError, ValueError), open(_path(self._notes), opener=_private) as notes:
             self._known |= {k for k, when in map(str.split, notes) if int(when) >= self._since}

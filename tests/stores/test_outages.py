@@ -111,3 +111,12 @@ def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late):
     else:
         assert ids([first, *records]) == ALL
     assert "renewed" not in caplog.text and "goodtoken" not in caplog.text
+
+
+@pytest.mark.parametrize("method", ["interleave", "flat_map"])
+def test_the_inner_streams_of_a_later_epoch_wait(site, method):
+    write(site.folder / "a.jsonl", [1])
+    stream = getattr(loader.from_items([site.url("a.jsonl")]), method)(loader.read)
+    assert ids(stream) == [1]
+    site.go_away(100, 503)
+    assert ids(stream) == [1]
