@@ -22,6 +22,7 @@ from loader.stores.failures import (
     RangeRefused,
     Refused,
     Throttled,
+    described,
     is_transient,
 )
 from loader.stores.retries import Retries, jitter
@@ -126,8 +127,15 @@ class Client:
                 await clock.sleep(pause * jitter(1, 1.1))  # Else all ranks would return at once.
             if at_home:
                 headers |= await resource.credentials(method, url, headers)
-            async with await self._send(resource, method, url, headers, buffer_bytes) as response:
+            try:
+                response = await self._send(resource, method, url, headers, buffer_bytes)
+            except (aiohttp.ClientError, OSError) as error:
+                failure: Exception = described(error, self._options.read_timeout)
+                raise failure if at_home else self._of_a_target(resource, url, failure) from None
+            async with response:
                 if response.status in (200, 206) or (response.status == 416 and span):
+                    if resource.server and not at_home:
+                        self._options.contacts.note(str(origin(url)))
                     if resolving or url != home:
                         resource.location, remembered = url, True
                     if resolving and span:  # a mirror that serves the file itself
@@ -149,8 +157,16 @@ class Client:
                     is_new = response.status in (400, 401, 403) and (url != home or is_signed(url))
                     if is_new and resource.server and type(failure) is Refused:
                         raise Doubted(str(failure), _RETRIES_OF_A_SIGNATURE)
-                    raise failure
+                    raise failure if at_home else self._of_a_target(resource, url, failure)
         raise Refused("too many redirects")
+
+    def _of_a_target(self, resource: Resource, url: URL, failure: Exception) -> Exception:
+        """A redirect's target that has never answered may be wrong, or behind a firewall."""
+        may_wait = resource.server and self._options.retries is None
+        if not may_wait or type(failure) is not Interrupted or failure.seconds:
+            return failure
+        has_answered = self._options.contacts.has_answered(str(origin(url)))
+        return failure if has_answered else Doubted(str(failure))
 
     async def _session_for(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientSession:
         return self._session

@@ -120,3 +120,21 @@ def test_the_inner_streams_of_a_later_epoch_wait(site, method):
     assert ids(stream) == [1]
     site.go_away(100, 503)
     assert ids(stream) == [1]
+
+
+@pytest.mark.parametrize("how", ["drop", 503])
+def test_the_target_of_a_redirect_is_waited_for_only_if_it_has_answered(site, how):
+    def respond(handler):
+        if handler.path == "/here.jsonl":
+            return send_file(handler, encode("jsonl", [0]))
+        return send(handler, b"", 302, {"Location": site.url("a.jsonl")})
+
+    write(site.folder / "a.jsonl", [1])
+    with answering(respond) as base:
+        stream = loader.read([f"{base}/here.jsonl", f"{base}/there.jsonl"])
+        site.go_away(1e6, how)
+        assert until_error(stream, loader.FetchError)[1].cause.endswith("(tried 8 times)")
+        site.go_away(0)
+        assert ids(stream) == [0, 1]
+        site.go_away(100, how)
+        assert ids(stream) == [0, 1]
