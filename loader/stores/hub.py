@@ -158,6 +158,10 @@ class _HubFile(HttpFile):
     def cache_key(self) -> str | None:
         return f"{hub_urls.endpoint()}{self.address.path}"
 
+    def _check_start(self, response: aiohttp.ClientResponse, head: bytes) -> None:
+        super()._check_start(response, head)
+        self._store.options.contacts.note(f"the files of {self._resource.server}")
+
 
 class _HubResource(Resource):
     is_rationed = True
@@ -178,7 +182,7 @@ class _HubResource(Resource):
 
     async def refusal(self, response: aiohttp.ClientResponse, body: bytes) -> Exception | None:
         code, status = response.headers.get("X-Error-Code"), response.status
-        has_token = sent = response.request_info.headers.get("Authorization")
+        sent = response.request_info.headers.get("Authorization")
         is_ours = origin(response.url) == origin(exact_url(hub_urls.endpoint()))
         may_be_renewed = is_ours and self._store.uses_the_saved_token
         if may_be_renewed and (status in (401, 403) or code == "RepoNotFound"):
@@ -187,14 +191,14 @@ class _HubResource(Resource):
                 log.info("%s: trying the Hub token that has been saved since", self.server)
                 return Moved()
         if code == "GatedRepo":
-            how = "with the account that your token is for" if has_token else f"then {_LOG_IN}"
+            how = "with the account that your token is for" if sent else f"then {_LOG_IN}"
             advice = f"the repository is gated: accept its terms on its page on the Hub, {how}"
         elif code == "RevisionNotFound":
             advice = "the repository has no such revision; check the branch, tag or commit"
         elif code == "EntryNotFound":
             advice = _NO_ENTRY
         elif code == "RepoNotFound" or status == 401:
-            how = _CHECK_THE_TOKEN if has_token else _LOG_IN
+            how = _CHECK_THE_TOKEN if sent else _LOG_IN
             advice = f"the repository does not exist, or is private: check its name, and {how}"
         elif code and status != 429 and status < 500:
             advice = f"{code}: {response.headers.get('X-Error-Message', '')}"
@@ -202,8 +206,8 @@ class _HubResource(Resource):
             return None
         cause = f"{status_line(response)}; {advice}"
         # The old token may end a moment before the new one is saved. A gated repository answers
-        # listings without any, so there an earlier answer says nothing about the token.
-        if may_be_renewed and status == 401 and code != "GatedRepo" and self.server:
-            has_worked = self._store.options.contacts.has_answered(self.server)
-            return Doubted(cause) if has_worked else Refused(cause)
+        # listings without any, so there only an earlier file shows that the token has worked.
+        proof = f"the files of {self.server}" if code == "GatedRepo" else str(self.server)
+        if may_be_renewed and status == 401 and self._store.options.contacts.has_answered(proof):
+            return Doubted(cause)
         return Refused(cause)

@@ -96,9 +96,11 @@ def test_a_rate_limit_that_never_ends(hub, monkeypatch):
     assert "after 30 minutes" in error.cause
 
 
-@pytest.mark.parametrize("late", [0, 3, 100])
-def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late):
-    hub.push("me/x", {"a.tar": encode("tar", ALL, pad=60_000)}, access="private")
+@pytest.mark.parametrize(
+    ("late", "access"), [(0, "private"), (3, "private"), (3, "gated"), (100, "private")]
+)
+def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late, access):
+    hub.push("me/x", {"a.tar": encode("tar", ALL, pad=60_000)}, access=access)
     monkeypatch.setattr(hub_store, "_saved_token", lambda: hub.token)
     records = iter(loader.read("hf://datasets/me/x", max_buffer_bytes=1))
     first = next(records)
