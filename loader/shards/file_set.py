@@ -13,6 +13,7 @@ from msgspec import structs
 from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.parser import FormatOptions
 from loader.plan import Context, Source
+from loader.plan.context import OnceForAll
 from loader.plan.dealing import ANY_SIZE, Manifest, Piece
 from loader.shards.archives.catalog import Catalog
 from loader.shards.filtering import is_ruled_out, left_for, options_for
@@ -73,35 +74,41 @@ class FileSet(Sharded):
             return self
         commits = self.store_options.commits
         async with self._stores(context, **commits) as stores:
-            shards, found = await self._once(context, "shards", partial(self._find, stores))
+            # Addresses that may hold secrets stay out of the job's store.
+            shares = context.once_for_all and all(map(has_no_secret, self.patterns))
+            urls, find = [*map(url_of, self.patterns)], partial(self._find, stores)
+            shards, found = await self._once(urls, find, context.once_for_all if shares else None)
             commits.update(found)
             if self.is_resharded:
-                count_pieces = partial(self._pieces, stores, shards)
-                counts = await self._once(context, f"pieces {self.pieces_each}", count_pieces)
+                # Ranks that have listed for themselves may have found other files.
+                files = [(s.address.name, s.address.tag, s.address.size) for s in shards]
+                find_pieces = partial(self._pieces, stores, shards)
+                asked = [self.pieces_each, files]
+                counts = await self._once(asked, find_pieces, context.once_for_all)
                 shards = [structs.replace(s, pieces=n) for s, n in zip(shards, counts, strict=True)]
-        listed = replace(self, shards=tuple(shards), kept={})
+        listed = replace(self, shards=tuple(shards))
         # Under `async for` this runs off the caller's loop, which slow imports would hold up.
         for format in listed.formats:
             reader_of(format)
         return listed
 
-    async def _once(self, context: Context, what: str, find: Callable[[], Awaitable[T]]) -> T:
+    async def _once(
+        self, asked: object, find: Callable[[], Awaitable[T]], once_for_all: OnceForAll | None
+    ) -> T:
         """Keep what a remote store has told, and let one rank ask it for the whole job."""
         if not self.keeps_its_listing:
             return await find()
         options = self.format_options
-        settings = self.format, self.partitioning, self.classes, options.filters, options.columns
-        key = seeds.digest([what, [*map(url_of, self.patterns)], repr(settings)])
+        layout = self.format, self.opens_archives, self.partitioning, self.classes
+        key = seeds.digest([asked, repr([*layout, options.filters, options.columns])])
 
         async def kept() -> T:
-            if key not in self.kept:
-                self.kept[key] = await find()
-            return cast(T, self.kept[key])
+            return cast(T, self.kept[key]) if key in self.kept else await find()
 
-        # Addresses that may hold secrets stay out of the job's store.
-        if context.once_for_all and (what != "shards" or all(map(has_no_secret, self.patterns))):
-            self.kept.setdefault(key, await context.once_for_all(key, kept))
-        return await kept()
+        # The job's answer replaces an earlier one of this rank, as all must deal the same files.
+        found: T = await (once_for_all(key, kept) if once_for_all else kept())
+        self.kept[key] = found
+        return found
 
     async def _find(self, stores: Stores) -> tuple[list[Shard], dict[str, str]]:
         """Return the shards, and the Hub commits that they are of."""

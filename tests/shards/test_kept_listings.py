@@ -1,10 +1,14 @@
 """How few requests the Hub's API gets, and when files are listed again."""
 
+import asyncio
+import pickle
+
 import pytest
 from torch.utils.data import DataLoader
 
 import fake_hub
 import loader
+import loader.hf
 from support import TORCH_WARNINGS, encode, ids, saved, write
 
 GLOB = "hf://datasets/me/big/*/*.jsonl"
@@ -52,9 +56,43 @@ def test_a_listing_is_kept_until_read_is_called_again(hub):
     assert (len(ids(stream)), len(ids(loader.read(url)))) == (20, 2)
 
 
-def test_a_local_folder_is_listed_for_each_epoch(tmp_path):
+def test_the_layer_for_datasets_keeps_its_listing(hub):
+    hub.push("me/big", {"a/0.parquet": encode("parquet", range(20))})
+    files = "hf://datasets/me/big/a/*.parquet"
+    rows = loader.hf.load_dataset("parquet", data_files=files, split="train", streaming=True)
+    assert ids(rows.reshard()) == list(range(20)) and api_requests(hub) == 2
+
+
+def list_for_the_job(stream, store):
+    async def once_for_all(key, find):
+        if key not in store:
+            store[key] = await find()
+        return store[key]
+
+    asyncio.run(stream._plan.list_ahead(once_for_all))
+
+
+def test_a_rank_that_has_listed_early_takes_the_listing_of_the_job(hub):
+    hub.push("me/big", {"a/0.parquet": encode("parquet", range(20))})
+    early, late = (loader.read("hf://datasets/me/big/a").reshard() for _ in range(2))
+    assert early.num_shards == 3
+    hub.push("me/big", {f"a/{n}.parquet": encode("parquet", [n]) for n in range(2)})
+    store = {}
+    for rank in (late, early):
+        list_for_the_job(rank, store)
+    assert ids(early) == ids(late) == [0, 1]
+
+
+def test_the_password_of_a_mirror_stays_out_of_the_store_of_the_job(big, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", big.url.replace("//", "//me:hunter@"))
+    list_for_the_job(loader.read("hf://datasets/me/big/c0"), store := {})
+    assert api_requests(big) and b"hunter" not in pickle.dumps(store)
+
+
+@pytest.mark.parametrize("scheme", ["", "local://"])
+def test_a_local_folder_is_listed_for_each_epoch(tmp_path, scheme):
     write(tmp_path / "0.jsonl", [0])
-    dataset = loader.read(tmp_path).to_torch()
+    dataset = loader.read(f"{scheme}{tmp_path}").to_torch()
     assert ids(dataset) == [0]
     write(tmp_path / "1.jsonl", [1])
     assert ids(dataset) == [0, 1]

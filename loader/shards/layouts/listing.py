@@ -16,13 +16,14 @@ from loader.shards.layouts.layout import sort_out
 from loader.shards.layouts.names import announced_format, folder_of, is_archive
 from loader.shards.layouts.sorting import LayoutError, Sorting
 from loader.shards.layouts.versioned_tables import refuse_if_inside
-from loader.stores import Stores, scheme_of
+from loader.stores import Stores, hub_urls, scheme_of
 from loader.stores.base import Address, Listing
 from loader.util import tasks
 
 MAX_BRACE_EXPANSION = 1_000_000
 LOOK_UPS_AT_ONCE = 16
 _MOST_SIDE_BY_SIDE, _IN_TURN = 4096, ("file", "pipe", "http", "https", "hf")
+_LOCAL_DRIVERS = ("memory:", "local:")
 MEMBER = "member"  # stands for a scheme in the address of a file in an archive
 
 
@@ -104,13 +105,15 @@ def _scheme_of(pattern: Pattern) -> str:
 
 
 def is_on_this_machine(pattern: Pattern) -> bool:
-    return _scheme_of(pattern) in ("file", "pipe") or url_of(pattern).startswith("memory:")
+    return _scheme_of(pattern) in ("file", "pipe") or url_of(pattern).startswith(_LOCAL_DRIVERS)
 
 
 def has_no_secret(pattern: Pattern) -> bool:
     """A password would come before an @, and a signature after a ?."""
-    url = url_of(pattern)
-    return url.startswith(("hf://", "s3://")) or not ("@" in url or "?" in url)
+    scheme, url = _scheme_of(pattern), url_of(pattern)
+    if scheme == "hf":  # Its files are named by their URLs at the endpoint.
+        return "@" not in hub_urls.endpoint() and (url.startswith("hf://") or "?" not in url)
+    return scheme == "s3" or not ("@" in url or "?" in url)
 
 
 def numbered_if_a_pipe(shard: Shard, number: int) -> Shard:
