@@ -15,7 +15,8 @@ from typing import Any
 from loader.integrations.peers import Peers
 
 _PART_BYTES = 4 << 20  # The store refuses values of over 8 MB.
-_PAUSE, _PATIENCE = 0.02, 900
+# The rank that lists gives a sign of life at each beat, since a rate limit may hold it for long.
+_PAUSE, _BEAT, _LONGEST_SILENCE = 0.02, 1, 60
 
 # A program that calls `read` again wants a fresh listing, so each asking has keys of its own.
 _asked: Counter[tuple[str, str]] = Counter()
@@ -33,24 +34,36 @@ async def once_for_all(peers: Peers, key: str, find: Callable[[], Awaitable[Any]
     return await find()
 
 
+async def _beat(store: Any) -> None:
+    with suppress(RuntimeError):
+        while True:
+            await asyncio.sleep(_BEAT)
+            store.add("beats", 1)
+
+
 async def _posted(store: Any, find: Callable[[], Awaitable[Any]]) -> Any:
-    parts = 0
+    parts, beating = 0, asyncio.create_task(_beat(store))
     try:
         packed = zlib.compress(pickle.dumps(found := await find()), 1)
         for parts, start in enumerate(range(0, len(packed), _PART_BYTES), 1):
             store.set(str(parts), packed[start : start + _PART_BYTES])
         return found
     finally:
+        beating.cancel()
         store.set("parts", str(parts))
 
 
 async def _received(store: Any, readers: int) -> bytes:
-    deadline = time.monotonic() + _PATIENCE
+    beats, deadline = 0, time.monotonic() + _LONGEST_SILENCE
     while not store.check(["parts"]):
         if time.monotonic() > deadline:
-            return b""
+            if (latest := store.add("beats", 0)) == beats:
+                return b""
+            beats, deadline = latest, time.monotonic() + _LONGEST_SILENCE
         await asyncio.sleep(_PAUSE)
     keys = [str(number + 1) for number in range(int(store.get("parts")))]
+    if not (keys and store.check(keys)):  # `get` would wait for what an earlier job has deleted.
+        return b""
     packed = b"".join(map(store.get, keys))
     if store.add("readers", 1) == readers:
         for key in keys:
