@@ -1,7 +1,6 @@
 """Getting one named file whole, within its limits of time and size."""
 
 import asyncio
-import errno
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from loader.errors import FetchError
 from loader.formats.compression import Damaged, Inflater
-from loader.links.names import Folders, Link, Place, failure, real_path
+from loader.links.names import OF_THIS_MACHINE, Folders, Link, Place, failure, real_path
 from loader.plan import Context
 from loader.stages.parts.call_window import Claim, Errand
 from loader.stats.tally import Tally
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 _EACH_STRANGER = 16  # connections to a host that the user has not named
 _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "zlib"}
 _INFLATED_AT_ONCE = 256 << 10
-_OF_THIS_MACHINE = [os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)]
 
 
 def patience(skips: bool, timeout: float | None, retries: int | None) -> tuple[float, int | None]:
@@ -97,7 +95,7 @@ class _Downloads(Stores):
         except ValueError:
             cause = "not a valid URL"
         # This is no dead link. The web has its own check, since a stranger could word a cause so.
-        if link.scheme != "http" and any(words in cause for words in _OF_THIS_MACHINE):
+        if link.scheme != "http" and any(os.strerror(code) in cause for code in OF_THIS_MACHINE):
             raise RuntimeError(f"{cause}; lower fetch's concurrency")
         raise failure(cause, link.url)
 

@@ -1,5 +1,6 @@
 """Where a name in the data leads, and whether that is under a folder that the user has named."""
 
+import errno
 import math
 import os
 import posixpath
@@ -18,6 +19,8 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _STEPS_UP = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
 _PORTS = {"http": 80, "https": 443}
 _LONGEST_NAME, _LONGEST_SHOWN = 65_536, 200
+# These failures say nothing about the link.
+OF_THIS_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 _HOW_TO_ALLOW = "name its folder in base= or allow="
 
 

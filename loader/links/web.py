@@ -1,7 +1,6 @@
 """HTTP for links. Each request, first or redirected, is either to an allowed folder or public."""
 
 import asyncio
-import errno
 import mimetypes
 import socket
 from collections import OrderedDict
@@ -14,7 +13,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from loader.links import addresses
-from loader.links.names import Folders
+from loader.links.names import OF_THIS_MACHINE, Folders
 from loader.stats.tally import Tally
 from loader.stores.base import Address, StoreOptions
 from loader.stores.client import Client, Resource
@@ -24,7 +23,6 @@ from loader.stores.session import new_session, new_socket
 from loader.util.tasks import Threads
 
 _LOOK_UPS_AT_ONCE, _RECENT_HOSTS, _IDLE_SECONDS = 64, 128, 5
-_OF_THIS_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class _Resolver(AbstractResolver):
@@ -117,7 +115,7 @@ class _LinkClient(Client):
             is_unknown = isinstance(reason, socket.gaierror) and reason.errno != socket.EAI_AGAIN
             if is_unknown and not self._is_waited_for(resource.server):
                 raise Refused("unknown host") from None
-            if reason.errno in _OF_THIS_MACHINE:  # This is no dead link, and must not be skipped.
+            if reason.errno in OF_THIS_MACHINE:  # This is no dead link, and must not be skipped.
                 raise RuntimeError(f"{reason.strerror}; lower fetch's concurrency") from None
             raise
 
