@@ -158,8 +158,8 @@ class _HubFile(HttpFile):
     def cache_key(self) -> str | None:
         return f"{hub_urls.endpoint()}{self.address.path}"
 
-    def _check_start(self, response: aiohttp.ClientResponse, head: bytes) -> None:
-        super()._check_start(response, head)
+    def _pin_to(self, response: aiohttp.ClientResponse, size: int | None) -> None:
+        super()._pin_to(response, size)
         self._store.options.contacts.note(f"the files of {self._resource.server}")
 
 
