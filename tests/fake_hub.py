@@ -31,6 +31,14 @@ def entry(path, data):
     return found
 
 
+def tree(files):
+    entries = {path: entry(path, data) for path, data in files.items()}
+    for path in files:
+        while path := path.rpartition("/")[0]:
+            entries[path] = {"type": "directory", "path": path, "size": 0, "oid": "0" * 40}
+    return dict(sorted(entries.items()))
+
+
 @dataclass
 class Repository:
     access: str = "public"  # or "private", "gated", "gated for all"
@@ -43,6 +51,7 @@ class Hub:
     url: str = ""
     cdn: str = ""
     repositories: dict = field(default_factory=dict)
+    trees: dict = field(default_factory=dict)  # the entries of each commit, once asked for
     requests: list = field(default_factory=list)  # (server, path, Authorization)
     signature: int = 0  # raise it to expire every signed URL
     throttled: int = 0  # answer this many downloads with 429
@@ -83,10 +92,9 @@ class Hub:
     def api(self, handler, name, commit, kind, folder):
         files = self.repositories[name].commits[commit]
         query = parse_qs(urlsplit(handler.path).query)
-        entries = {path: entry(path, data) for path, data in files.items()}
-        for path in files:
-            while path := path.rpartition("/")[0]:
-                entries[path] = {"type": "directory", "path": path, "size": 0, "oid": "0" * 40}
+        if commit not in self.trees:
+            self.trees[commit] = tree(files)
+        entries = self.trees[commit]
         headers = {"Content-Type": "application/json"}
         if kind == "paths-info":
             form = parse_qs(handler.rfile.read(int(handler.headers["Content-Length"])).decode())
@@ -98,7 +106,7 @@ class Hub:
                 query.get("recursive", [""])[0].lower() == "true",
                 folder and f"{folder}/",
             )
-            inside = sorted(p for p in entries if p.startswith(prefix))
+            inside = [p for p in entries if p.startswith(prefix)]
             inside = [p for p in inside if deep or "/" not in p[len(prefix) :]]
             start = int(query.get("cursor", ["0="])[0].rstrip("="))
             answer = [entries[path] for path in inside[start : start + PAGE]]
