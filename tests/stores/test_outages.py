@@ -96,9 +96,11 @@ def test_a_rate_limit_that_never_ends(hub, monkeypatch):
     assert "after 30 minutes" in error.cause
 
 
-@pytest.mark.parametrize("late", [0, 3, 100])
-def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late):
-    hub.push("me/x", {"a.tar": encode("tar", ALL, pad=60_000)}, access="private")
+@pytest.mark.parametrize(
+    ("late", "access"), [(0, "private"), (3, "private"), (3, "gated"), (100, "private")]
+)
+def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late, access):
+    hub.push("me/x", {"a.tar": encode("tar", ALL, pad=60_000)}, access=access)
     monkeypatch.setattr(hub_store, "_saved_token", lambda: hub.token)
     records = iter(loader.read("hf://datasets/me/x", max_buffer_bytes=1))
     first = next(records)
@@ -111,3 +113,30 @@ def test_a_token_that_is_renewed_during_a_pass(hub, monkeypatch, caplog, late):
     else:
         assert ids([first, *records]) == ALL
     assert "renewed" not in caplog.text and "goodtoken" not in caplog.text
+
+
+@pytest.mark.parametrize("method", ["interleave", "flat_map"])
+def test_the_inner_streams_of_a_later_epoch_wait(site, method):
+    write(site.folder / "a.jsonl", [1])
+    stream = getattr(loader.from_items([site.url("a.jsonl")]), method)(loader.read)
+    assert ids(stream) == [1]
+    site.go_away(100, 503)
+    assert ids(stream) == [1]
+
+
+@pytest.mark.parametrize("how", ["drop", 503])
+def test_the_target_of_a_redirect_is_waited_for_only_if_it_has_answered(site, how):
+    def respond(handler):
+        if handler.path == "/here.jsonl":
+            return send_file(handler, encode("jsonl", [0]))
+        return send(handler, b"", 302, {"Location": site.url("a.jsonl")})
+
+    write(site.folder / "a.jsonl", [1])
+    with answering(respond) as base:
+        stream = loader.read([f"{base}/here.jsonl", f"{base}/there.jsonl"])
+        site.go_away(1e6, how)
+        assert until_error(stream, loader.FetchError)[1].cause.endswith("(tried 8 times)")
+        site.go_away(0)
+        assert ids(stream) == [0, 1]
+        site.go_away(100, how)
+        assert ids(stream) == [0, 1]
