@@ -22,18 +22,16 @@ from support import TORCH_WARNINGS, consume, encode, write
 from training import write_image_shards
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = {
-    page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
-EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
-    for page, text in PAGES.items()
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.S))
-]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = {page: page.read_text("utf-8") for page in [README, *sorted(DOCS.rglob("*.md"))]}
+CODE = {page: re.findall(r"```python\n(.*?)```", text, re.S) for page, text in PAGES.items()}
+QUICK_START = DOCS / "quickstart.md"
+GUIDES = [DOCS / "index.md", *sorted(DOCS.glob("guides/*.md"))]
+TOPICS = [page for page in PAGES if page not in (README, QUICK_START, *GUIDES)]
 COMMANDS = [
     line for text in PAGES.values() for line in re.findall(r"^(?:\$ )?(loader .*)", text, re.M)
 ]
-MIGRATIONS = re.findall(r"^\| `[^|]*\| (`[^|]*) \|", PAGES[ROOT / "docs/migrating.md"], re.M)
+MIGRATIONS = re.findall(r"^\| `[^|]*\| (`[^|]*) \|", PAGES[DOCS / "guides/migrating.md"], re.M)
 
 
 @pytest.fixture
@@ -61,16 +59,44 @@ def shards(site, hub, monkeypatch):
     pyarrow.feather.write_feather(pa.table({"id": [1]}), "saved/data.arrow")
 
 
-@pytest.mark.filterwarnings(*TORCH_WARNINGS)
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code, site, shards):
+def examples(pages):
+    return [
+        pytest.param(code, id=f"{page.relative_to(DOCS).with_suffix('').as_posix()}-{number}")
+        for page in pages
+        for number, code in enumerate(CODE[page])
+    ]
+
+
+def run(code):
     if re.search("accelerate|transformers|lightning|dcp", code):  # they set up the whole process
         done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return
     names = {}
-    exec(code.replace("https://example.com/", site.url("")), names)
+    exec(code, names)
     names.clear()  # a DataLoader left to the collector takes ten seconds to stop
+
+
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
+@pytest.mark.parametrize("page", [README, QUICK_START], ids=lambda page: page.stem)
+def test_a_first_page_runs_from_top_to_bottom_in_an_empty_folder(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert CODE[page]
+    run("\n".join(CODE[page]))
+
+
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
+@pytest.mark.parametrize("code", examples(GUIDES))
+def test_example_of_a_guide_runs_on_the_files_of_the_quick_start(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(CODE[QUICK_START][0])
+    run(code)
+
+
+@pytest.mark.filterwarnings(*TORCH_WARNINGS)
+@pytest.mark.parametrize("code", examples(TOPICS))
+def test_example(code, site, shards):
+    run(code.replace("https://example.com/", site.url("")))
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -108,11 +134,15 @@ def test_links_between_pages_lead_somewhere():
 
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text):
-            path = page.parent / target if target else page
-            assert path.exists() and (not anchor or anchor in anchors(PAGES[path])), (
-                page.name,
-                anchor,
-            )
+            path = (page.parent / target).resolve() if target else page
+            link = f"{page.relative_to(ROOT)} links to {target}#{anchor}"
+            assert path.exists() and (not anchor or anchor in anchors(PAGES[path])), link
+
+
+def test_the_front_page_links_to_every_page():
+    front = DOCS / "index.md"
+    linked = {DOCS / target for target in re.findall(r"\]\(([^)#]+)", PAGES[front])}
+    assert {*DOCS.glob("*.md"), *GUIDES} - linked == {front}
 
 
 def test_the_annotated_state_is_a_real_one_of_the_current_format():
