@@ -62,7 +62,7 @@ class StageStats(NamedTuple):
 
 
 class Stats(dict[str, Any]):
-    """Its items count records. What varies from run to run is in attributes: see docs/speed.md."""
+    """Its items count records. What varies by run is in attributes: see docs/guides/speed.md."""
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
         counts = [counts for each in snapshots for counts in (each.own, *each.workers)]
