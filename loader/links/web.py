@@ -6,6 +6,7 @@ import socket
 from collections import OrderedDict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from typing import Any
 
 import aiohttp
@@ -74,10 +75,11 @@ class _LinkClient(Client):
         self._longest_asked_pause = options.read_timeout
 
     async def aclose(self) -> None:
-        await self._public.close()
-        await self._proxied.close()
-        await self._resolver.close()
-        await super().aclose()
+        """A cancellation within one of these must not leave the others open."""
+        async with AsyncExitStack() as stack:
+            for close in (self._resolver.close, self._public.close, self._proxied.close):
+                stack.push_async_callback(close)
+            await super().aclose()
 
     async def _session_for(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientSession:
         if url.scheme not in ("http", "https"):

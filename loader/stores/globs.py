@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from wcmatch import glob
 
+from loader.stores.hidden import is_hidden_folder, warn_if_they_may_hold_data
+
 _FLAGS = glob.GLOBSTAR | glob.FORCEUNIX
 
 
@@ -31,10 +33,12 @@ def select(paths: Iterable[str], pattern: str) -> tuple[list[str], bool]:
     folder = f"{pattern.rstrip('/')}/" if pattern else ""
     inside = [path for path in known if path.startswith(folder)]
     if visible := [path for path in inside if not is_hidden(path[len(folder) :])]:
+        hidden = (path[len(folder) :] for path in inside if len(visible) < len(inside))
+        warn_if_they_may_hold_data(name for path in hidden for name in path.split("/")[:-1])
         return sorted(visible), True
     return matching(known, pattern), pattern.rpartition("/")[2] in ("*", "**")
 
 
 def is_hidden(path: str) -> bool:
     *folders, name = path.split("/")
-    return name.startswith(".") or any(f.startswith((".", "__", "_temporary")) for f in folders)
+    return name.startswith(".") or any(map(is_hidden_folder, folders))

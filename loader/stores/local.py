@@ -16,6 +16,7 @@ from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from loader.errors import FetchError
 from loader.stores.base import Address, Bytes, Listing, ShardFile, Store
+from loader.stores.hidden import is_hidden_folder, warn_if_they_may_hold_data
 from loader.stores.ranges import briefly
 from loader.stores.window import LARGEST_FRAGMENT
 
@@ -45,7 +46,8 @@ def _refuse(error: OSError) -> None:
 
 def _walk(root: str) -> Iterator[str]:
     for folder, folders, files in os.walk(root, onerror=_refuse, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__", "_temporary"))]
+        warn_if_they_may_hold_data(folders)
+        folders[:] = [name for name in folders if not is_hidden_folder(name)]
         yield from map(os.path.join(folder, "").__add__, files)
 
 
