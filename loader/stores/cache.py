@@ -1,7 +1,6 @@
 """A remote file that is read from the cache if it is there, and copied into it if not."""
 
 import errno
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, aclosing
@@ -78,7 +77,7 @@ class _CachedFile(ShardFile):
         while offset < stop:
             span = min(self._cache.fragment_bytes, stop - offset), HEADER_BYTES + offset
             try:
-                fragment = await self._cache.threads.call(os.pread, entry.file.fileno(), *span)
+                fragment = await self._cache.threads.call(entry.read, *span)
             except OSError as error:
                 if error.errno == errno.ESTALE:  # On NFS, another machine has evicted it.
                     break

@@ -36,6 +36,10 @@ class Entry(NamedTuple):
     size: int
     file: BinaryIO  # stays readable if another process evicts or replaces it
 
+    def read(self, length: int, offset: int) -> bytes:
+        self.file.seek(offset)
+        return self.file.read(length)
+
 
 class _Status(NamedTuple):
     used_at: int
@@ -69,7 +73,7 @@ class CacheFolder:
             whole = os.fstat(file.fileno()).st_size == HEADER_BYTES + header["size"]
             if whole and header["format"] == _FORMAT:
                 with suppress(OSError):  # a cache may be read-only
-                    os.utime(file.fileno())
+                    os.utime(file.name)
                 return Entry(header["version"], header["size"], file)
         file.close()
         return None

@@ -12,7 +12,7 @@ import pytest
 
 import loader
 from loader.stores import partials
-from loader.stores.cache_folder import CacheFolder
+from loader.stores.cache_folder import CacheFolder, Entry
 from loader.util import locks
 from servers import answering, send, send_file
 from support import consume, encode, ids, resumed, saved, until_error, write, write_shards
@@ -299,14 +299,14 @@ def test_another_machines_partial_file_stays_for_a_day(cache, monkeypatch, odd_l
 
 def test_an_entry_that_another_machine_evicts_is_read_on_from_the_server(site, cache, monkeypatch):
     write(site.folder / "a.tar", ALL)
-    stream, pread = loader.read(site.url("a.tar"), cache=cache, max_buffer_bytes=1), os.pread
+    stream, read = loader.read(site.url("a.tar"), cache=cache, max_buffer_bytes=1), Entry.read
     assert ids(stream) == ALL
 
-    def stale(descriptor, length, offset):
+    def stale(entry, length, offset):
         if offset > 50_000:
             raise OSError(errno.ESTALE, "Stale file handle")
-        return pread(descriptor, length, offset)
+        return read(entry, length, offset)
 
-    monkeypatch.setattr(os, "pread", stale)
+    monkeypatch.setattr(Entry, "read", stale)
     site.reset()
     assert ids(stream) == ALL and site.stats()["bytes_sent"]
