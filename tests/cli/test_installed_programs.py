@@ -2,9 +2,14 @@
 
 import base64
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from support import tar_bytes, write, write_shards
 
@@ -78,24 +83,36 @@ def test_the_demo_reports_on_a_url(site):
     assert "Read 12 records" in done.stdout and '{"id": "int", "text": "str"}' in done.stdout
 
 
-def test_the_wheel_works_outside_the_checkout(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+def wheel(folder):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder]
     subprocess.run([*build, ROOT], check=True, capture_output=True)
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        "site",
-    ]
-    subprocess.run(
-        [*install, *tmp_path.glob("*.whl")], cwd=tmp_path, check=True, capture_output=True
-    )
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """Of the files as they are now, which the checkout may not have committed."""
+    shutil.copytree(ROOT / "loader", folder / "loader")
+    for name in (".gitignore", "README.md", "pyproject.toml"):
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@b.test", "-c", "commit.gpgsign=false"]
+    for command in (["init"], ["add", "."], ["commit", "--message=a"]):
+        subprocess.run([*git, *command], cwd=folder, check=True, capture_output=True)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_readme_s_example_runs_outside_the_checkout(source, tmp_path, tmp_path_factory):
+    target = tmp_path_factory.mktemp("installed")
+    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
+    package = source(tmp_path_factory.mktemp("source"))
+    done = run(sys.executable, "-m", "pip", *install, "--target", target, package)
+    assert done.returncode == 0, done.stderr
+
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(target)}}
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    (tmp_path / "example.py").write_text(f"{example}\nprint(loader.__file__)", "utf-8")
+    done = run(sys.executable, "example.py", **options)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == str(target / "loader/__init__.py")
     write(tmp_path / "a.parquet", [4])
-    options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site")}}
-    where = run(sys.executable, "-c", "import loader; print(loader.__file__)", **options)
-    assert where.stdout.startswith(str(tmp_path))
-    assert lines(run(tmp_path / "site/bin/loader", "head", "a.parquet", **options))[0]["id"] == 4
+    assert lines(run(target / "bin/loader", "head", "a.parquet", **options))[0]["id"] == 4
