@@ -10,6 +10,7 @@ import pytest
 import nginx
 from benchmark import contestant, data, gap, pipelines, speed
 from benchmark.harness import OURS, Bench, Entry
+from peers import needs
 from support import tar_bytes, write_shards
 
 
@@ -68,6 +69,7 @@ def test_the_heavy_map_gives_the_same_with_workers(checked, documents):
     assert alone[0] == 1400 and alone != checked("shardloader", "parquet", documents)
 
 
+@needs("datasets")
 def test_packed_rows_hold_the_tokens_of_the_tokenizer_alone(checked, documents):
     data.write_tokenizer(documents[0])
     count, total = checked("tokenizer alone", "tokens", documents)

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,9 @@ def examples(pages):
 
 
 def run(code):
+    for peer in re.findall(r"^(?:from|import) (accelerate|datasets|transformers)\b", code, re.M):
+        if not find_spec(peer):
+            pytest.skip(f"{peer} is not installed")
     if re.search("accelerate|transformers|lightning|dcp", code):  # they set up the whole process
         done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

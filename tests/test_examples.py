@@ -155,6 +155,7 @@ def test_pretraining_learns_from_its_sample_data(tmp_path, capsys):
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
+    pytest.importorskip("transformers")
     import finetune  # Here, or each rank would import transformers too.
 
     out = tmp_path_factory.mktemp("tuned")

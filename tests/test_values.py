@@ -154,8 +154,7 @@ def test_nested_json(tmp_path, light_workers, monkeypatch, seed, case):
 
 @pytest.mark.parametrize("kind", ["parquet", "arrow"])
 def test_the_features_of_datasets(tmp_path, light_workers, kind):
-    import datasets as ds
-
+    ds = pytest.importorskip("datasets")
     pixels = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
     Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
     image, sound = (

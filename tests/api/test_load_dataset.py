@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import loader
+from peers import needs
 from support import assert_reads_and_resumes, encode, ids, parquet_bytes
 
 
@@ -60,6 +61,7 @@ print(json.dumps([list(datasets.load_dataset(**call)) for call in json.loads(sys
 """
 
 
+@needs("datasets")
 def test_the_rows_are_those_of_datasets(hub, tmp_path):
     for name, files in REPOSITORIES.items():
         hub.push(f"me/{name}", files)

@@ -64,8 +64,7 @@ def test_a_file_as_polars_writes_it_has_a_bare_schema_and_views(tmp_path):
 
 
 def test_a_folder_that_datasets_saved(tmp_path):
-    import datasets
-
+    datasets = pytest.importorskip("datasets")
     features = datasets.Features({"label": datasets.ClassLabel(names=["no", "yes"])})
     rows = datasets.Dataset.from_dict({"label": [1, 0, 1]}, features)
     rows.save_to_disk(tmp_path, num_shards=2)

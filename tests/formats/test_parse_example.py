@@ -23,7 +23,9 @@ def example(lists=(), **context):
     return example_pb2.SequenceExample(
         context={"feature": {name: feature(values) for name, values in context.items()}},
         feature_lists={
-            "feature_list": {n: {"feature": map(feature, s)} for n, s in dict(lists).items()}
+            "feature_list": {
+                n: example_pb2.FeatureList(feature=map(feature, s)) for n, s in dict(lists).items()
+            }
         },
     ).SerializeToString()
 

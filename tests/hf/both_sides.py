@@ -3,8 +3,6 @@
 import json
 from itertools import islice
 
-import datasets
-import datasets.distributed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -12,6 +10,8 @@ import pytest
 
 import loader.hf
 
+datasets = pytest.importorskip("datasets")
+pytest.importorskip("datasets.distributed")
 # Its threads would sleep for five seconds after each interleaved Parquet epoch.
 datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0
 LEAKS = pytest.mark.filterwarnings(

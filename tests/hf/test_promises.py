@@ -6,11 +6,10 @@ import pickle
 import subprocess
 import sys
 
-import datasets
 import numpy as np
 import pyarrow as pa
 import pytest
-from both_sides import assert_resumes, load, source, write_shards
+from both_sides import assert_resumes, datasets, load, source, write_shards
 
 import loader
 import loader.hf as hf

@@ -4,12 +4,20 @@ import asyncio
 import io
 import json
 
-import datasets
 import numpy as np
 import PIL.Image
 import pyarrow.compute as pc
 import pytest
-from both_sides import LEAKS, assert_resumes, assert_same, generate, load, source, write_shards
+from both_sides import (
+    LEAKS,
+    assert_resumes,
+    assert_same,
+    datasets,
+    generate,
+    load,
+    source,
+    write_shards,
+)
 
 import loader.hf
 from support import tar_bytes

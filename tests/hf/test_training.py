@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import loader.hf as hf
+from peers import needs
 from support import TORCH_WARNINGS, flat
 from torchrun import EVERY_ID, heard
 
@@ -32,6 +33,7 @@ def numbers(batches):
         lambda lib, d: lib.interleave_datasets([d.shard(4, 0), d.shard(2, 1)]),
     ],
 )
+@needs("datasets")
 def test_workers_give_what_they_give_with_datasets(folder, program):
     import datasets.distributed
 
@@ -106,6 +108,7 @@ def two_ranks(folder):
 
 
 @pytest.mark.timeout(600)
+@needs("transformers")
 def test_a_plain_trainer_loses_no_record_on_two_ranks(two):
     for first, second in zip(two[0]["seen"], two[1]["seen"], strict=True):
         assert sorted(first + second) == EVERY_ID

@@ -4,10 +4,11 @@ import warnings
 
 import pytest
 
+from peers import needs
 from support import flat, id_of
 from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), needs("accelerate")]
 EARLY = 4
 
 

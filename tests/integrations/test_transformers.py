@@ -7,10 +7,11 @@ import warnings
 import pytest
 
 import loader
+from peers import needs
 from support import flat
 from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), needs("transformers")]
 SETUPS = {"plain": (0, 1), "accumulating workers": (2, 3)}  # the workers, and the accumulation
 EARLY = 1
 

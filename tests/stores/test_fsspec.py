@@ -18,6 +18,7 @@ ALL = list(range(100))
 
 @pytest.fixture(scope="module")
 def emulator():
+    pytest.importorskip("gcsfs")
     from gcp_storage_emulator.server import create_server
 
     def on_loopback(host, *more, **options):

@@ -12,6 +12,7 @@ from PIL import Image
 
 import loader
 from fake_hub import TOKEN
+from peers import needs
 from support import COMPRESS, consume, encode, ids, parquet_bytes, resumed, saved, until_error
 
 CARD = """---
@@ -97,6 +98,7 @@ def python(code, *arguments, home, **env):
 
 
 @pytest.mark.filterwarnings("ignore:.*not reading")
+@needs("datasets")
 def test_the_real_clients_read_the_stand_in_and_agree_with_us(hub, tmp_path):
     for name, files in LAYOUTS.items():
         hub.push(f"me/{name}", files)
@@ -297,6 +299,7 @@ print(json.dumps([np.array(row["image"]).tolist(), row["label"]]))
 """
 
 
+@needs("datasets")
 def test_image_and_class_label_columns_as_datasets_writes_and_reads_them(hub, tmp_path):
     turned = Image.Exif()
     turned[0x0112] = 6

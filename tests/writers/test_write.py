@@ -62,8 +62,7 @@ def test_in_tar_a_value_that_its_name_does_not_describe_gains_an_extension(tmp_p
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet"])
 def test_jsonl_and_parquet_as_datasets_reads_them(tmp_path, kind):
-    import datasets
-
+    datasets = pytest.importorskip("datasets")
     paths = loader.write(ROWS, tmp_path / f"deep/out-%05d.{kind}", max_count=10)
     assert [os.path.basename(path) for path in paths] == [f"out-0000{n}.{kind}" for n in range(3)]
     assert [len(list(loader.read(path))) for path in paths] == [10, 10, 5]
