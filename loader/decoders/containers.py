@@ -29,13 +29,12 @@ def pixel_limit(limits: Limits) -> dict[str, str]:
 def opened(data: bytes, kind: str, limits: Limits) -> Iterator[Any]:
     """Give the first stream of a kind, which is "audio" or "video"."""
     av = extras.imported("av")
+    # Tags are in any encoding, and we use none. PyAV 19 takes them all, and has no such option.
+    tags = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        # Tags are in any encoding, and we use none. FFmpeg decodes some frames as it opens a file.
+        # FFmpeg decodes some frames as it opens a file.
         container = av.open(
-            io.BytesIO(data),
-            container_options=_CONTAINERS,
-            options=pixel_limit(limits),
-            metadata_errors="ignore",
+            io.BytesIO(data), container_options=_CONTAINERS, options=pixel_limit(limits), **tags
         )
     except (av.FFmpegError, OSError) as error:
         cause = f"{error.strerror}; it starts with {data[:8]!r}"
