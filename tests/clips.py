@@ -61,8 +61,10 @@ def movie(format="mp4", codec="libx264", times=range(50), shape=(32, 48), **sett
     target = Pipe(file) if settings.pop("piped", False) else file
     with av.open(target, "w", format, options=settings.pop("muxer", None)) as container:
         stream = container.add_stream(codec, 25, {"g": "12", **settings})
-        stream.height, stream.width = shape
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "prores": "yuv422p10le"}.get(codec, "yuv420p")
+        codec_context = stream.codec_context
+        codec_context.height, codec_context.width = shape
+        formats = {"mjpeg": "yuvj420p", "prores": "yuv422p10le"}
+        codec_context.pix_fmt = formats.get(codec, "yuv420p")
         if title:
             container.metadata["title"] = stream.metadata["title"] = title
         if turn:

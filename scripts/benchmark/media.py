@@ -95,7 +95,7 @@ def _movie(keyframe_interval: int) -> bytes:
     options = {"preset": "superfast", "g": str(keyframe_interval)}
     with av.open(file := io.BytesIO(), "w", "mp4") as container:
         stream: Any = container.add_stream("libx264", _FPS, options, width=_WIDTH, height=_HEIGHT)
-        stream.thread_type = "FRAME"
+        stream.codec_context.thread_type = "FRAME"
         for number in range(_SECONDS * _FPS):
             top, left = round(32 + 32 * np.sin(number / 40)), number % _WIDTH
             box = slice(top, top + _HEIGHT), slice(left, left + _WIDTH)

@@ -78,25 +78,28 @@ def test_the_state_is_exact_at_every_record(tmp_path, build, light_workers, recu
         assert [(plain(r), saved(stream)) for r in resumed(stream, state)] == expected[stop:]
 
 
-def test_large_arrays_are_mapped_and_hold_no_files():
+def test_large_arrays_are_mapped_and_hold_no_files(monkeypatch, tmp_path):
     stream = loader.from_items(range(200)).map(lambda n: np.full((256, 257), n, np.float32))
     stream = stream.map(lambda a: {"c": a, "f": np.asfortranarray(a), "small": a[0]}).parallel(1)
     list(loader.from_items([0]))  # The first loop of a process leaves libuv's own pipe open.
     files, mappings = len(os.listdir("/proc/self/fd")), Path("/proc/self/maps")
+    # Conda's Python has no memfd_create, and then the file is a temporary one.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    name = "memfd:loader" if hasattr(os, "memfd_create") else str(tmp_path)
     tracemalloc.start()
     records = list(stream)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     del stream
     assert peak < 0.05 * sum(record["c"].nbytes for record in records)
-    assert len(os.listdir("/proc/self/fd")) == files and "memfd:loader" in mappings.read_text()
+    assert len(os.listdir("/proc/self/fd")) == files and name in mappings.read_text()
     for number, record in enumerate(records):
         for array in record.values():
             array += 1
             assert (array == number + 1).all() and array.flags.aligned
     del records, record, array
     gc.collect()
-    assert "memfd:loader" not in mappings.read_text()
+    assert name not in mappings.read_text()
 
 
 def test_a_slow_consumer_holds_the_workers_back(tmp_path):
