@@ -30,7 +30,7 @@ from loader.hf.sharing import SeenByTorch, Shared, this_worker
 from loader.hf.stages import Neighbours
 from loader.runtime import frameworks
 from loader.stages import columns
-from loader.util import arguments
+from loader.util import arguments, seeds
 
 _ALONE = Share(1, 0)
 _WRITE = "call loader.write(dataset.stream, path)"
@@ -257,13 +257,12 @@ class IterableDataset(SeenByTorch):
         """
         size = arguments.integer("buffer_size", buffer_size)
         shards = arguments.integer("max_buffer_input_shards", max_buffer_input_shards)
-        generator = np.random.default_rng(seed or 0) if generator is None else generator
-        recipe = self._pipeline.recipe
-        recipe, shards = (
-            (recipe, 1) if recipe.has_fixed_order else (recipe.permuted(generator), shards)
-        )
-        drawn = int(copy.deepcopy(generator).integers(1 << 62))
-        return self._with(recipe=Shuffled(recipe, size, drawn, shards))
+        if generator is not None:
+            seed = int(copy.deepcopy(generator.bit_generator).random_raw())
+        seed, recipe = arguments.integer("seed", seed or 0, 0), self._pipeline.recipe
+        recipe, shards = (recipe, 1) if recipe.has_fixed_order else (recipe.permuted(seed), shards)
+        # An epoch is added to the seed below, which must not make it the next seed's order.
+        return self._with(recipe=Shuffled(recipe, size, seeds.derive(seed), shards))
 
     def shard(self, num_shards: int, index: int, contiguous: bool = True) -> IterableDataset:
         """Keep part `index` of `num_shards`: a run of the shards if `contiguous`, or every so many.

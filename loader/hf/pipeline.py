@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from loader.api.stream import Stream
 from loader.hf import schemas
 from loader.hf.casting import cast_between, with_decoding
@@ -118,7 +116,7 @@ class Pipeline:
     def on_this_node(self, epoch: int = 0) -> Recipe:
         recipe = self.recipe
         if epoch and not recipe.has_fixed_order:
-            recipe = recipe.permuted(np.random.default_rng(epoch))
+            recipe = recipe.permuted(epoch)
         return self.node.share_of(recipe) if self.node else recipe
 
     def stream(self, epoch: int, worker: Share) -> Stream:

@@ -6,7 +6,6 @@ its list of shards, and each step has its own rule for that. A recipe is the tre
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -46,9 +45,19 @@ class Share(NamedTuple):
         return seeds.derive(seed, *self) if self.parts > 1 else seed
 
 
-def _in_random_order(shards: Sequence[T], generator: np.random.Generator) -> list[T]:
-    """This is NumPy's permutation, so that a node gets the shards that `datasets` gives it."""
-    return [shards[n] for n in copy.deepcopy(generator).permutation(len(shards))]
+def _in_random_order(shards: Sequence[T], seed: int) -> list[T]:
+    """Permute as `datasets` does today, so that a node gets the shards that it gives it.
+
+    NumPy fixes the raw bits of PCG64 for good, but not what a `Generator` makes of them.
+    """
+    words = iter(np.random.PCG64(seed).random_raw, None)
+    halves = (half for word in words for half in (word, word >> 32))
+    order = list(shards)
+    for last in range(len(order) - 1, 0, -1):
+        mask = (1 << last.bit_length()) - 1
+        other = next(half & mask for half in halves if half & mask <= last)
+        order[last], order[other] = order[other], order[last]
+    return order
 
 
 class Recipe(ABC):
@@ -70,7 +79,7 @@ class Recipe(ABC):
     def shard(self, share: Share) -> Recipe: ...
 
     @abstractmethod
-    def permuted(self, generator: np.random.Generator) -> Recipe: ...
+    def permuted(self, seed: int) -> Recipe: ...
 
     @abstractmethod
     def resharded(self) -> Recipe: ...
@@ -94,8 +103,8 @@ class Shards(Recipe):
     def shard(self, share: Share) -> Recipe:
         return replace(self, shards=share.of(self.shards))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, shards=_in_random_order(self.shards, generator))
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, shards=_in_random_order(self.shards, seed))
 
     def resharded(self) -> Recipe:
         return replace(self, shards=self.split(self.shards))
@@ -122,8 +131,8 @@ class _After(Recipe):
     def shard(self, share: Share) -> Recipe:
         return replace(self, before=self.before.shard(share))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, before=self.before.permuted(generator))
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, before=self.before.permuted(seed))
 
     def resharded(self) -> Recipe:
         return replace(self, before=self.before.resharded())
@@ -213,8 +222,8 @@ class Concatenation(_Several):
     def shard(self, share: Share) -> Recipe:
         return Concatenation(share.of(self._singles))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return Concatenation(_in_random_order(self._singles, generator))
+    def permuted(self, seed: int) -> Recipe:
+        return Concatenation(_in_random_order(self._singles, seed))
 
     def stream(self) -> Stream:
         return Stream(Chain(tuple(part.stream()._plan for part in self.parts or [NOTHING])))
@@ -240,8 +249,8 @@ class Interleaving(_Several):
         parts = [part.shard(share.within(self.num_shards)) for part in self.parts]
         return replace(self, parts=parts, seed=share.seed(self.seed))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, parts=[part.permuted(generator) for part in self.parts])
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, parts=[part.permuted(seed) for part in self.parts])
 
     def stream(self) -> Stream:
         streams = [part.stream() for part in self.parts]
@@ -258,7 +267,7 @@ class Abreast(_Several):
     def shard(self, share: Share) -> Recipe:
         return NOTHING if share.number else self
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
+    def permuted(self, seed: int) -> Recipe:
         return self
 
     def stream(self) -> Stream:

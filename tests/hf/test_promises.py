@@ -201,3 +201,13 @@ def test_a_concatenation_has_a_small_state_and_stats(data):
     rows.set_epoch(1)
     assert len(list(rows)) == rows.stream.count() == 20 * 33
     assert len(json.dumps(rows.state_dict())) < 1500 and "parse" in str(rows.stream.stats())
+
+
+def test_no_order_depends_on_numpys_generator(data, monkeypatch):
+    generator = np.random.default_rng(5)
+    monkeypatch.delattr(np.random, "default_rng")
+    rows = source(hf, data).shuffle(seed=7, buffer_size=4)
+    rows.set_epoch(3)
+    assert list(rows["id"])[:8] == [500, 100, 300, 1, 0, 200, 301, 400]
+    first, second = (list(source(hf, data).shuffle(generator=generator)) for _ in range(2))
+    assert first == second != list(source(hf, data).shuffle())
