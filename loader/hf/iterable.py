@@ -24,7 +24,7 @@ from loader.hf.formats import Format, columns_of, format_named, rows_of
 from loader.hf.functions import Function, Row, names_in, size_of
 from loader.hf.info import DatasetInfo
 from loader.hf.pipeline import Pipeline
-from loader.hf.recipes import Cut, Share, Shuffled, repeated
+from loader.hf.recipes import Cut, Share, Shuffled, repeated, resharded
 from loader.hf.refusals import check_unset, refused
 from loader.hf.sharing import SeenByTorch, Shared, this_worker
 from loader.hf.stages import Neighbours
@@ -276,7 +276,7 @@ class IterableDataset(SeenByTorch):
 
     def reshard(self) -> IterableDataset:
         """Make a shard of each Parquet row group, and of each file in a folder of media."""
-        return self._with(recipe=self._pipeline.recipe.resharded())
+        return self._with(recipe=self._pipeline.recipe.rebuilt(resharded))
 
     def _cut(self, method: Callable[[Stream, int], Stream], n: int) -> IterableDataset:
         recipe, is_divided = self._pipeline.recipe, not self._pipeline.node

@@ -17,7 +17,7 @@ import numpy as np
 from loader.api.sources import from_items
 from loader.api.stream import Stream
 from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved, SideBySide
-from loader.hf.stages import SamePass
+from loader.hf.stages import SameEpoch, SamePass
 from loader.util import seeds
 
 T = TypeVar("T")
@@ -81,8 +81,9 @@ class Recipe(ABC):
     @abstractmethod
     def permuted(self, seed: int) -> Recipe: ...
 
-    @abstractmethod
-    def resharded(self) -> Recipe: ...
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        """Apply `change` to each recipe in the tree, from the shards on."""
+        return change(self)
 
     @abstractmethod
     def stream(self) -> Stream: ...
@@ -106,14 +107,17 @@ class Shards(Recipe):
     def permuted(self, seed: int) -> Recipe:
         return replace(self, shards=_in_random_order(self.shards, seed))
 
-    def resharded(self) -> Recipe:
-        return replace(self, shards=self.split(self.shards))
-
     def stream(self) -> Stream:
         return self.read(self.shards) if self.shards else from_items([])
 
 
 NOTHING = Shards((), from_items)
+
+
+def resharded(recipe: Recipe) -> Recipe:
+    if not isinstance(recipe, Shards):
+        return recipe
+    return replace(recipe, shards=recipe.split(recipe.shards))
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,8 @@ class _After(Recipe):
     def permuted(self, seed: int) -> Recipe:
         return replace(self, before=self.before.permuted(seed))
 
-    def resharded(self) -> Recipe:
-        return replace(self, before=self.before.resharded())
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        return change(replace(self, before=self.before.rebuilt(change)))
 
 
 @dataclass(frozen=True)
@@ -169,7 +173,7 @@ class Cut(_After):
         return replace(self, before=self.before.shard(share), count=count)
 
     def stream(self) -> Stream:
-        return self.method(self.before.stream(), self.count)
+        return self.method(self.before.rebuilt(_pinned).stream(), self.count)
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,7 @@ class Shuffled(_After):
     buffer_size: int
     seed: int
     open_shards: int
+    is_pinned: bool = False  # Its shards come in the same order in each epoch.
 
     def shard(self, share: Share) -> Recipe:
         return replace(self, before=self.before.shard(share), seed=share.seed(self.seed))
@@ -187,9 +192,17 @@ class Shuffled(_After):
             # Each open run of shards goes through the steps before by itself, as in `datasets`.
             runs = [before.shard(Share(count, number, True)) for number in range(count)]
             before, count = Interleaving(runs if count > 1 else [before], EACH_ONCE), 1
-        return before.stream().shuffle(
+        stream = before.stream()
+        if self.is_pinned and before.is_plain:
+            stream = stream._with(SameEpoch(stream._plan))
+        return stream.shuffle(
             buffer_size=self.buffer_size, seed=self.seed, max_buffer_input_shards=count
         )
+
+
+def _pinned(recipe: Recipe) -> Recipe:
+    """Or the rows that a `skip` holds out in one epoch would all be trained on in the next."""
+    return replace(recipe, is_pinned=True) if isinstance(recipe, Shuffled) else recipe
 
 
 def repeated(stream: Stream, times: int | None) -> Stream:
@@ -204,8 +217,8 @@ def repeated(stream: Stream, times: int | None) -> Stream:
 class _Several(Recipe):
     parts: Sequence[Recipe]
 
-    def resharded(self) -> Recipe:
-        return replace(self, parts=[part.resharded() for part in self.parts])
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        return change(replace(self, parts=[part.rebuilt(change) for part in self.parts]))
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,18 @@ class SamePass(Transform):
 
 
 @dataclass(frozen=True)
+class SameEpoch(Transform):
+    """Hide the epoch, so that the shuffle below permutes the shards alike in each."""
+
+    signed = ("same epoch",)
+    label = None
+    traits = Traits(keeps_columns=True, cannot_move="its shards keep the order of epoch 0")
+
+    def chunks(self, context: Context, start: Position) -> Chunks:
+        return self.upstream.run(replace(context, epoch=0), start)
+
+
+@dataclass(frozen=True)
 class Neighbours(Transform):
     """Make a list of each run of records that agree in some columns."""
 

@@ -238,3 +238,18 @@ def test_a_folder_with_metadata(tmp_path):
         (tmp_path / name / "a.png").write_bytes(png(1))
     (tmp_path / "metadata.csv").write_text("file_name,age\ncat/a.png,2\ndog/a.png,7\n")
     assert_same(lambda lib: load(lib, "imagefolder", None, data_dir=str(tmp_path)))
+
+
+@pytest.mark.parametrize("library", [datasets, loader.hf])
+def test_rows_that_are_held_out_after_a_shuffle_stay_out_in_later_epochs(data, library):
+    def training(epoch):
+        (rest := rows.skip(9)).set_epoch(epoch)
+        return rest
+
+    # A larger buffer would move some rows across the cut, in both libraries.
+    rows = source(library, data).shuffle(seed=1, buffer_size=1, max_buffer_input_shards=2)
+    held_out = list(rows.take(9)["id"])
+    for epoch in range(4):
+        assert sorted([*held_out, *training(epoch)["id"]]) == sorted(rows["id"])
+    if library is loader.hf:
+        assert_resumes(lambda: training(2), [5])
