@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from loader.api.stream import Stream
-from loader.decoders import features as stored_media
 from loader.decoders import media_kind
 from loader.formats.arrow_block import ArrowBlock, notes_of
 from loader.hf import schemas
-from loader.hf.casting import Cast, with_decoding
+from loader.hf.casting import Cast
 from loader.hf.features import ClassLabel, List, Value
+from loader.hf.formats import Row
 from loader.hf.refusals import check_unset
 from loader.plan import Stage
 from loader.runtime.iterators import chunks_of
@@ -33,8 +33,6 @@ _MISSING = {"", "#N/A", "#N/A N/A", "#NA", "<NA>", "N/A", "n/a", "NA", "NULL", "
 _MISSING |= {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
 _FOLDER_FIELDS = ("__key__", "__url__", "label_name")
 
-Row = dict[str, Any]
-
 
 class Builder(NamedTuple):
     features: Mapping[str, Any] | None
@@ -42,9 +40,8 @@ class Builder(NamedTuple):
     in_arrow: bool = True
 
 
-def builder_for(plan: Stage, drop_labels: bool | None) -> Builder:
-    """Look at the first rows of a listed plan."""
-    files = next(stage for stage in plan.all_stages() if isinstance(stage, Files))
+def builder_for(files: Files, drop_labels: bool | None) -> Builder:
+    """Look at the first rows of some listed files."""
     if files.shards[0].is_whole_file:
         return _folder(files, drop_labels)
     check_unset("it is for folders of media; call remove_columns", drop_labels=drop_labels)
@@ -87,17 +84,7 @@ def _table(files: Files) -> Builder:
     notes = {name: json.loads(note)[0] for name, note in notes_of(schema).items()}
     features = {field.name: schemas.of_type(field.type) for field in schema}
     features |= {name: schemas.of_note(note) for name, note in notes.items()}
-    media = {n: notes[n] for n in notes if with_decoding(features[n], False) != features[n]}
-    if media and any(shard.address.scheme != "file" for shard in files.shards):
-        return Builder(features, _mapping(_with_own_bytes, media))
     return Builder(features)
-
-
-def _with_own_bytes(notes: Mapping[str, Any], row: Row) -> Row:
-    """Raise if a row lacks a file's bytes, as a remote shard may not name this machine's files."""
-    for name, note in notes.items():
-        stored_media.decode(row[name], note, {"Image": len, "Audio": len}, False, None)
-    return row
 
 
 def _json(files: Files) -> Builder:

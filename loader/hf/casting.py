@@ -74,3 +74,27 @@ def _python_type(kind: pa.DataType) -> type | None:
     if pa.types.is_floating(kind):
         return float
     return {pa.bool_(): bool, pa.string(): str, pa.large_string(): str}.get(kind)
+
+
+def check_own_bytes(feature: Any, value: Any) -> None:
+    """Raise if a value only names a file, as a remote shard may not name this machine's files."""
+    if value is None:
+        return
+    if isinstance(feature, Mapping):
+        for name, each in feature.items():
+            check_own_bytes(each, value.get(name))
+    elif isinstance(feature, List):
+        for item in value:
+            check_own_bytes(feature.feature, item)
+    elif isinstance(feature, Media):
+        if isinstance(value, str) or (isinstance(value, Mapping) and value.get("bytes") is None):
+            raise ValueError(
+                "the shard holds only a file's path, which is read for local shards alone; "
+                "pass features with Value columns, and download the files with .stream.fetch()"
+            )
+
+
+def media_in(features: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the columns that hold files, at any depth."""
+    pairs = (features or {}).items()
+    return {n: each for n, each in pairs if with_decoding(each, False) != with_decoding(each, True)}

@@ -17,6 +17,8 @@ _ALIASES = {"np": "numpy", "pt": "torch", "pytorch": "torch", "pd": "pandas", "p
 _ALIASES |= {"pyarrow": "arrow"}
 _LACKING = {"tf": "numpy", "tensorflow": "numpy", "jax": "numpy", "polars": "arrow", "pl": "arrow"}
 
+Row = dict[str, Any]
+
 
 def columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for row in rows for name in row)

@@ -8,13 +8,11 @@ from functools import partial
 from typing import Any
 
 from loader.api.stream import Stream
-from loader.hf.formats import Format, rows_of
+from loader.hf.formats import Format, Row, rows_of
 from loader.hf.stages import Enumerate
 from loader.util import arguments
 
 _ASYNC_CALLS = 1000  # As many run at once in `datasets`.
-
-Row = dict[str, Any]
 
 
 def names_in(columns: str | Sequence[str] | None) -> tuple[str, ...] | None:

@@ -20,8 +20,8 @@ from loader.errors import StateError
 from loader.hf import in_memory, loading
 from loader.hf.casting import with_decoding
 from loader.hf.features import Features, List
-from loader.hf.formats import Format, columns_of, format_named, rows_of
-from loader.hf.functions import Function, Row, names_in, size_of
+from loader.hf.formats import Format, Row, columns_of, format_named, rows_of
+from loader.hf.functions import Function, names_in, size_of
 from loader.hf.info import DatasetInfo
 from loader.hf.pipeline import Pipeline
 from loader.hf.recipes import Cut, Share, Shuffled, repeated, resharded
@@ -37,7 +37,7 @@ _WRITE = "call loader.write(dataset.stream, path)"
 _ON_THE_CARD = (
     *("builder_name", "citation", "config_name", "dataset_size", "description", "homepage"),
     *("download_checksums", "download_size", "license", "size_in_bytes", "supervised_keys"),
-    "version",
+    *("splits", "version"),
 )
 Columns = str | Sequence[str]
 
@@ -171,8 +171,8 @@ class IterableDataset(SeenByTorch):
 
     @property
     def info(self) -> DatasetInfo:
-        """This holds only the features."""
-        return DatasetInfo(features=self.features)
+        """This holds the features, and the sizes of the splits if a Hub card gives them."""
+        return DatasetInfo(features=self.features, splits=self._pipeline.splits)
 
     def with_format(self, type: str | None = None) -> IterableDataset:
         """Give rows as `type`: "torch", "numpy", "arrow", "pandas", or by default Python's values.

@@ -1,9 +1,11 @@
 """From the arguments of `load_dataset` to a pipeline for each split."""
 
 import inspect
+import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from glob import iglob
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,25 @@ from loader.api.load_dataset import BUILDERS, load_dataset
 from loader.api.sources import read
 from loader.decoders import media_kind
 from loader.formats import format_of
+from loader.hf import schemas
 from loader.hf.builders import builder_for
+from loader.hf.cards import Card, card_of
+from loader.hf.casting import check_own_bytes, media_in
 from loader.hf.features import Features, Value
 from loader.hf.files import recipe_of
+from loader.hf.formats import Row
 from loader.hf.pipeline import Pipeline
 from loader.hf.recipes import Step
 from loader.hf.refusals import check_unset, unsupported
+from loader.plan import Stage
 from loader.runtime.loop_thread import wait_for
+from loader.shards.layouts.splits import patterns_by_split
+from loader.shards.source import Files
 
 _RENAMED = {"sep": "delimiter", "skiprows": "skip_rows", "names": "column_names"}
 _RENAMED |= {"usecols": "columns"}
 # Each of these options of `datasets` has one value that is served, and something near the others.
 _FIXED: dict[str, tuple[Any, str]] = {
-    "keep_linebreaks": (False, "add the line break in a map"),
     "sample_by": ("line", "read the files in IterableDataset.from_generator"),
     "on_bad_files": ("error", 'pass on_error="skip"'),
     "on_bad_lines": ("error", 'pass on_error="skip"'),
@@ -37,38 +45,107 @@ def pipelines(
     path: str, split: Any, features: Mapping[str, Any] | None, options: Mapping[str, Any]
 ) -> dict[str, Pipeline]:
     """Return the pipeline of each split, or only that of `split`."""
-    options, features = dict(options), None if features is None else Features(features)
-    drop_labels = options.pop("drop_labels", None)
-    options = _translated(options)
-    if path not in BUILDERS and Path(path).is_dir():
-        given = {name: options.get(name) for name in ("name", "data_files")}
-        check_unset("with a local folder, name its format as path, and the files", **given)
-        options["data_dir"] = folder = Path(path, options.get("data_dir", ""))
-        path = _builder_in(folder)
-    if features is not None and path == "csv":  # Or "007" would have become a number.
-        texts = [name for name, each in features.items() if each == Value("string")]
-        options["types"] = dict.fromkeys(texts, str) | options.get("types", {})
-    name = None if split is None else str(split)
-    loaded = load_dataset(path, split=name, streaming=True, **options)
-    streams = loaded if name is None else {name: loaded}
-    plans = {key: wait_for(stream._plan.listed) for key, stream in streams.items()}
+    options, given = dict(options), None if features is None else Features(features)
+    drop_labels, keeps_breaks = (options.pop(n, None) for n in ("drop_labels", "keep_linebreaks"))
+    path, options = _located(path, _translated(options))
+    plans = _listed(path, split, options)
+    card = Card() if path in BUILDERS else card_of(path, options)
+    declared = schemas.of_note(card.notes) if given is None else given
+    formats = {format for plan in plans.values() for format in _files_of(plan).formats}
+    if formats == {"csv"} and (texts := [n for n in declared if declared[n] == Value("string")]):
+        types = dict.fromkeys(texts, str) | options.get("types", {})  # Or "007" becomes a number.
+        plans = _listed(path, split, options | {"types": types})
+    if formats != {"text"}:
+        check_unset("it is for text files", keep_linebreaks=keeps_breaks)
+    elif keeps_breaks not in (None, False, True):
+        raise TypeError(f"keep_linebreaks must be True or False, not {keeps_breaks!r}")
     made = {}
-    for key, plan in plans.items():
-        builder = builder_for(plan, drop_labels)
+    for name, plan in plans.items():
+        files = _files_of(plan)
+        builder = builder_for(files, drop_labels)
+        if keeps_breaks:
+            builder = builder._replace(adapt=lambda stream: stream.map(_with_linebreak))
         recipe = Step(recipe_of(plan), builder.adapt, is_per_record=True)
-        made[key] = replace(Pipeline.of(recipe, builder.features, builder.in_arrow), split=key)
-        if features is not None:
-            made[key] = replace(made[key], features=features)
+        found = Pipeline.of(recipe, builder.features, builder.in_arrow)
+        if given is None:
+            found = _as_on_the_card(found, declared, options.get("columns"), drop_labels)
+            found = _guarded(found, files)
+        elif builder.in_arrow and (lost := (builder.features or {}).keys() - given.keys()):
+            raise ValueError(f"features lacks the columns {sorted(lost)}; call remove_columns")
+        else:
+            found = replace(found, features=given)
+        made[name] = replace(found, split=name, splits=card.splits)
     return made
 
 
-def _builder_in(folder: Path) -> str:
-    """Name the builder of the commonest kind of file."""
-    card = folder / "README.md"
+def _listed(path: str, split: Any, options: Mapping[str, Any]) -> dict[str, Stage]:
+    name = None if split is None else str(split)
+    loaded = load_dataset(path, split=name, streaming=True, **options)
+    streams = loaded if name is None else {name: loaded}
+    return {key: wait_for(stream._plan.listed) for key, stream in streams.items()}
+
+
+def _files_of(plan: Stage) -> Files:
+    return next(stage for stage in plan.all_stages() if isinstance(stage, Files))
+
+
+def _with_linebreak(row: Row) -> Row:
+    return row | {"text": row["text"] + "\n"}
+
+
+def _as_on_the_card(
+    found: Pipeline, declared: Mapping[str, Any], columns: Any, drop_labels: bool | None
+) -> Pipeline:
+    """A card may be out of date, so a column that it does not list stays."""
+    if not declared:
+        return found
+    own = found.with_known_features().features or {}
+    is_narrowed = columns is not None or drop_labels
+    kept = {name: each for name, each in declared.items() if name in own or not is_narrowed}
+    return replace(found, features=Features(kept | {n: own[n] for n in own if n not in kept}))
+
+
+def _guarded(found: Pipeline, files: Files) -> Pipeline:
+    """Only the program may say that the paths in a remote shard name this machine's files."""
+    is_local = all(shard.address.scheme == "file" for shard in files.shards)
+    if is_local or not (media := media_in(found.features)):
+        return found
+
+    def with_own_bytes(row: Row) -> Row:
+        check_own_bytes(media, row)
+        return row
+
+    return found.then(lambda stream: stream.map(with_own_bytes), is_per_record=True)
+
+
+def _located(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Turn a local folder into a builder, and put it before any `data_files`."""
+    is_folder = path not in BUILDERS and Path(path).is_dir()
+    if is_folder:
+        check_unset("with a local folder, pass data_files or data_dir", name=options.get("name"))
+        options["data_dir"] = Path(path, options.get("data_dir", ""))
+    if (is_folder or path in BUILDERS) and options.keys() >= {"data_dir", "data_files"}:
+        folder = options.pop("data_dir")
+        options["data_files"] = {
+            split: [each if "://" in str(each) else os.path.join(folder, each) for each in patterns]
+            for split, patterns in patterns_by_split(options["data_files"]).items()
+        }
+    if not is_folder:
+        return path, options
+    if "data_files" in options:
+        named = (pattern for each in options["data_files"].values() for pattern in each)
+        files = (Path(name) for pattern in named for name in iglob(pattern, recursive=True))
+        return _builder_of(files, path), options
+    card = options["data_dir"] / "README.md"
     if card.is_file() and b"\nconfigs:" in card.read_bytes():
-        raise unsupported("the configs of a local card", "name a format as path, and data_files")
+        raise unsupported("the configs of a local card", "pass data_files")
+    return _builder_of(options["data_dir"].rglob("*.*"), path), options
+
+
+def _builder_of(files: Iterable[Path], folder: str) -> str:
+    """Name the builder of the commonest kind of file."""
     found: Counter[str] = Counter()
-    for file in folder.rglob("*.*"):
+    for file in files:
         if file.stem != "metadata" and not file.name.startswith("."):
             kind, format = media_kind(file.name), format_of(file.name)
             found[f"{kind.lower()}folder" if kind else str(format).replace("jsonl", "json")] += 1

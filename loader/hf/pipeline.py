@@ -11,6 +11,7 @@ from loader.hf import schemas
 from loader.hf.casting import cast_between, with_decoding
 from loader.hf.features import Features
 from loader.hf.formats import Format
+from loader.hf.info import SplitInfo
 from loader.hf.recipes import NOTHING, Recipe, Share, Step
 from loader.hf.stages import EveryNth
 from loader.runtime.ranks import Placement
@@ -51,6 +52,7 @@ class Pipeline:
     format: type[Format] = Format
     node: Node | None = None
     split: str | None = None
+    splits: Mapping[str, SplitInfo] | None = None
     threads: int | None = None  # These decode files, and None leaves their count to us.
 
     @classmethod

@@ -161,7 +161,7 @@ def test_no_option_of_load_dataset_or_of_a_format_is_ignored(data, builder):
         (lambda d: hf.Audio(stream_index=1), "stream_index"),
         (lambda d: d.batch(by_column="id", drop_last_batch=True), "drop_last_batch"),
         (lambda d: hf.interleave_datasets([d], info=d.info), "info=.*cast"),
-        (lambda d: d.info.splits, r"info.splits.*count\(\)"),
+        (lambda d: setattr(d.info, "features", None), "info.features.*cast"),
         (lambda d: d.license, "license.*DatasetCard"),
         (lambda d: hf.Dataset.from_list([]).sort, "sort.*loader.Dataset"),
         (lambda d: hf.DownloadConfig, "DownloadConfig"),
@@ -178,6 +178,8 @@ def test_mistakes_are_errors(data):
         list(rows.map(lambda batch: {"n": [1]}, batched=True))
     with pytest.raises(ValueError, match="cannot be aligned"):
         hf.concatenate_datasets([rows, rows.cast_column("id", hf.Value("string"))])
+    with pytest.raises(ValueError, match=r"lacks the columns \['text'"):
+        source(hf, data, features=hf.Features(id=hf.Value("int32")))
     with pytest.raises(ValueError, match="add up to 1"):
         hf.interleave_datasets([rows, rows], [1, 1])
     with pytest.raises(TypeError, match=r"no feature of loader\.hf"):

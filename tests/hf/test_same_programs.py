@@ -142,6 +142,13 @@ def test_options_of_the_formats(data, tmp_path):
     assert_same(lambda lib: source(lib, data, columns=["id"], filters=[("id", ">", 204)]))
 
 
+def test_files_in_a_folder_and_line_breaks(data, tmp_path):
+    (text := tmp_path / "a.txt").write_bytes(b"one\r\n\nthree\n")
+    assert_same(lambda lib: load(lib, "text", str(text), keep_linebreaks=True))
+    assert_same(lambda lib: load(lib, "json", "[01].json", data_dir=str(data)))
+    assert_same(lambda lib: load(lib, str(data), {"train": "1.json"}))
+
+
 def test_features_of_a_generator():
     def program(lib):
         features = lib.Features(id=lib.Value("string"), tokens=[lib.Value("int32")])
