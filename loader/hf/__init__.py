@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from loader.hf import distributed
+from loader.hf import distributed, utils
 from loader.hf.combine import concatenate_datasets, interleave_datasets
 from loader.hf.dataset import Dataset, DatasetDict
 from loader.hf.features import (
@@ -25,6 +25,7 @@ from loader.hf.load import load_dataset
 from loader.hf.media import Audio, Image, Video
 from loader.hf.refusals import refused
 from loader.hf.splits import IterableDatasetDict
+from loader.hf.utils import disable_progress_bar, disable_progress_bars, logging
 
 load_from_disk = refused("load_from_disk", 'call load_dataset("arrow", data_dir=…, streaming=True)')
 load_dataset_builder = refused("load_dataset_builder", "load_dataset(…).features has the features")
@@ -53,11 +54,15 @@ __all__ = [
     "Value",
     "Video",
     "concatenate_datasets",
+    "disable_progress_bar",
+    "disable_progress_bars",
     "distributed",
     "interleave_datasets",
     "load_dataset",
     "load_dataset_builder",
     "load_from_disk",
+    "logging",
+    "utils",
 ]
 
 

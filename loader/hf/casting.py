@@ -86,12 +86,13 @@ def check_own_bytes(feature: Any, value: Any) -> None:
     elif isinstance(feature, List):
         for item in value:
             check_own_bytes(feature.feature, item)
-    elif isinstance(feature, Media):
-        if isinstance(value, str) or (isinstance(value, Mapping) and value.get("bytes") is None):
-            raise ValueError(
-                "the shard holds only a file's path, which is read for local shards alone; "
-                "pass features with Value columns, and download the files with .stream.fetch()"
-            )
+    elif isinstance(feature, Media) and (
+        isinstance(value, str) or (isinstance(value, Mapping) and value.get("bytes") is None)
+    ):
+        raise ValueError(
+            "the shard holds only a file's path, which is read for local shards alone; "
+            "pass features with Value columns, and download the files with .stream.fetch()"
+        )
 
 
 def media_in(features: Mapping[str, Any] | None) -> dict[str, Any]:

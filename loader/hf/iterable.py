@@ -1,38 +1,30 @@
-"""`IterableDataset`."""
+"""`IterableDataset`: the methods that make one data set from another."""
 
 from __future__ import annotations
 
 import copy
 import os
-import pickle
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from loader.api.stream import Stream
-from loader.errors import StateError
 from loader.hf import in_memory, loading
 from loader.hf.casting import with_decoding
 from loader.hf.features import Features, List
 from loader.hf.formats import Format, Row, columns_of, format_named, rows_of
 from loader.hf.functions import Function, names_in, size_of
 from loader.hf.info import DatasetInfo
-from loader.hf.pipeline import Pipeline
+from loader.hf.iterating import Iterated
 from loader.hf.recipes import Cut, Share, Shuffled, repeated, resharded
 from loader.hf.refusals import check_unset, refused
-from loader.hf.sharing import SeenByTorch, Shared, this_worker
 from loader.hf.stages import Neighbours
-from loader.runtime import frameworks
 from loader.stages import columns
 from loader.util import arguments, seeds
 
-_ALONE = Share(1, 0)
 _WRITE = "call loader.write(dataset.stream, path)"
 _ON_THE_CARD = (
     *("builder_name", "citation", "config_name", "dataset_size", "description", "homepage"),
@@ -42,21 +34,12 @@ _ON_THE_CARD = (
 Columns = str | Sequence[str]
 
 
-class IterableDataset(SeenByTorch):
+class IterableDataset(Iterated):
     """Rows that are read as they are iterated, with the methods of the class in `datasets`.
 
     Get one from `load_dataset` or a `from_` method. Each method returns a new data set, which is
     at epoch 0. It can go into a torch DataLoader, whose workers divide its shards.
     """
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        # A program may edit `features` in place, which must not reach other data sets.
-        features = pipeline.features
-        self._pipeline = replace(pipeline, features=features and features.copy())
-        self._shared = Shared()
-        self._state: Mapping[str, Any] | None = None  # It waits for an iteration of its epoch.
-        self._loaded_epoch = 0
-        self._built: tuple[tuple[int, Share], Stream] | None = None
 
     def _with(self, **changes: Any) -> IterableDataset:
         return IterableDataset(replace(self._pipeline, **changes))
@@ -382,6 +365,10 @@ class IterableDataset(SeenByTorch):
         """Cast the rows to `features`. A column that they lack is None, and others are left out."""
         return self._with(features=Features(features))
 
+    def _resolve_features(self) -> IterableDataset:
+        """Infer unknown features from a few rows. Many programs call this private method."""
+        return IterableDataset(self._pipeline.with_known_features())
+
     def cast_column(self, column: str, feature: Any) -> IterableDataset:
         """Cast `column` to `feature`. Unknown features are first inferred from a few rows."""
         known = self._pipeline.with_known_features().features or Features()
@@ -397,89 +384,6 @@ class IterableDataset(SeenByTorch):
             raise ValueError("decode needs known features: call cast first")
         threads = arguments.integer_or_default("num_threads", num_threads, 0)
         return self._with(features=Features(with_decoding(self.features, enable)), threads=threads)
-
-    @property
-    def epoch(self) -> int:
-        """This is what `set_epoch` has set, or else the epoch of a loaded state, or else 0."""
-        record = self._shared.record
-        return int(record.epoch) if record.has_epoch else self._loaded_epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Shuffle anew for `epoch`. Any epoch but 0 permutes the shards, even with no `shuffle`."""
-        self._check_accelerate()  # It calls this on every rank, and iterates on only one.
-        record = self._shared.record
-        record.epoch, record.has_epoch = arguments.integer("epoch", epoch, 0), True
-
-    def _check_accelerate(self) -> None:
-        node = self._pipeline.node
-        is_split = node and node.world_size > 1
-        is_prepared = is_split and frameworks.prepared_loader() is not None
-        if is_prepared and frameworks.accelerate_processes() > 1:
-            raise ValueError(
-                "Trainer and Accelerate divide a data set among their processes, so after "
-                "split_dataset_by_node records would be lost; leave that call out"
-            )
-
-    @property
-    def _rows(self) -> Stream:
-        """These have no format yet, so that `iter` and `for` go through the same states."""
-        key = self.epoch, this_worker() or _ALONE
-        if not self._built or self._built[0] != key:
-            stream = self._pipeline.stream(*key)
-            if self._state and self._state["epoch"] == self.epoch:
-                stream.load_state_dict(self._state)
-            self._built = key, stream
-        return self._built[1]
-
-    @property
-    def stream(self) -> Stream:
-        """This is the `Stream` beneath, which gives the rows of the present epoch."""
-        if self._pipeline.format is Format:
-            return self._rows
-        return self._rows.map(self._pipeline.formatter().row)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return a small JSON dict that describes what the latest iteration has handed out."""
-        if self._shared.record.read_by_workers and not this_worker():
-            warnings.warn(
-                "DataLoader workers have read this data set, and its state does not tell how far; "
-                "use torchdata's StatefulDataLoader and its state_dict()",
-                stacklevel=2,
-            )
-        return self._rows.state_dict()
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next iteration of its epoch continue where `state_dict` was taken.
-
-        A state of another pipeline, of other files or of `datasets` is a StateError.
-        """
-        if "examples_iterable" in state_dict or "epoch" not in state_dict:
-            raise StateError("this is no state of loader.hf; those of `datasets` cannot be read")
-        key = state_dict["epoch"], this_worker() or _ALONE
-        stream = self._pipeline.stream(*key)
-        stream.load_state_dict(state_dict)
-        self._state, self._loaded_epoch, self._built = state_dict, key[0], (key, stream)
-
-    def _begin(self) -> Iterator[Row]:
-        self._check_accelerate()
-        try:
-            rows = iter(self._rows)
-        except StateError as error:
-            return _failing(error)  # Raised here, it would kill a persistent worker unexplained.
-        self._shared.record.read_by_workers = bool(this_worker())
-        if self._state and self._state["epoch"] == self.epoch:
-            self._state = None
-        return rows
-
-    def __iter__(self) -> Iterator[Any]:
-        rows, pipeline = self._begin(), self._pipeline
-        return rows if pipeline.format is Format else map(pipeline.formatter().row, rows)
-
-    def iter(self, batch_size: int, drop_last_batch: bool = False) -> Iterator[Any]:
-        """Yield batches of `batch_size` rows. `drop_last_batch` drops a short one."""
-        size, formatter, rows = size_of(batch_size), self._pipeline.formatter(), self._begin()
-        while (batch := list(islice(rows, size))) and not (drop_last_batch and len(batch) < size):
-            yield formatter.batch(batch)
 
     def __getitem__(self, column_name: str) -> IterableColumn:
         if not isinstance(column_name, str):
@@ -513,14 +417,6 @@ class IterableDataset(SeenByTorch):
             return getattr(self.info, name)
         raise AttributeError(f"an IterableDataset has no attribute {name!r}")
 
-    def __getstate__(self) -> tuple[bytes, Shared]:
-        """Pickle it for a spawned worker, which may get lambdas."""
-        return cloudpickle.dumps((self._pipeline, self._state, self._loaded_epoch)), self._shared
-
-    def __setstate__(self, state: tuple[bytes, Shared]) -> None:
-        self._pipeline, self._state, self._loaded_epoch = pickle.loads(state[0])
-        self._shared, self._built = state[1], None
-
     def __repr__(self) -> str:
         features, shards = self.column_names or "Unknown", self.num_shards
         return f"IterableDataset({{\n    features: {features},\n    num_shards: {shards}\n}})"
@@ -541,8 +437,3 @@ class IterableColumn:
 
 def _unchanged(*inputs: Any) -> None:
     """Stand in for the function of a `map` that only removes columns."""
-
-
-def _failing(error: Exception) -> Iterator[Any]:
-    yield from ()
-    raise error

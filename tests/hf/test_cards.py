@@ -1,16 +1,14 @@
-"""A Hub card's `dataset_info` gives the features and the sizes that it gives in `datasets`."""
+"""A Hub card's `dataset_info` gives the features, and the sizes of the splits."""
 
 import datasets
 import pyarrow as pa
 import pytest
 import yaml
-from both_sides import LEAKS, assert_same
 
 import loader
 import loader.hf as hf
 from support import parquet_bytes
 
-pytestmark = LEAKS
 PETS = {"class_label": {"names": {"0": "cat", "1": "dog"}}}
 FEATURES = [{"name": "code", "dtype": "string"}, {"name": "pet", "dtype": PETS}]
 FILES = {
@@ -24,21 +22,6 @@ def card(**header):
     return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n"
 
 
-@pytest.fixture
-def hub(hub, monkeypatch, tmp_path):
-    import huggingface_hub.constants
-
-    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-    for name, value in ("ENDPOINT", hub.url), ("HUGGINGFACE_CO_URL_TEMPLATE", template):
-        monkeypatch.setattr(huggingface_hub.constants, name, value)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(datasets.config, "HF_ENDPOINT", hub.url)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
-    monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-    return hub
-
-
 @pytest.mark.parametrize("kind", FILES)
 def test_class_names_and_split_sizes(hub, kind):
     splits = [{"name": "train", "num_bytes": 9, "num_examples": 2}]
@@ -47,12 +30,10 @@ def test_class_names_and_split_sizes(hub, kind):
     readme = card(configs=configs, dataset_info=infos)
     hub.push(f"me/{kind}", {"README.md": readme, f"train.{kind}": FILES[kind]})
 
-    def program(library):
-        rows = library.load_dataset(f"me/{kind}", "b", split="train", streaming=True)
-        assert rows.take(1).info.splits["train"].num_examples == 2
-        return rows
-
-    assert assert_same(program)[0] == {"code": ("str", "007"), "pet": ("int", 1)}
+    rows = hf.load_dataset(f"me/{kind}", "b", split="train", streaming=True)
+    assert rows.take(1).info.splits["train"].num_examples == 2
+    assert rows.features["pet"].names == ["cat", "dog"]
+    assert list(rows) == [{"code": "007", "pet": 1}, {"code": "010", "pet": 0}]
 
 
 def test_each_kind_of_feature_and_columns_that_the_card_lacks(hub):

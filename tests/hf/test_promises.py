@@ -213,3 +213,8 @@ def test_no_order_depends_on_numpys_generator(data, monkeypatch):
     assert list(rows["id"])[:8] == [500, 100, 300, 1, 0, 200, 301, 400]
     first, second = (list(source(hf, data).shuffle(generator=generator)) for _ in range(2))
     assert first == second != list(source(hf, data).shuffle())
+
+
+def test_the_lines_that_scripts_begin_with(data):
+    hf.utils.logging.set_verbosity(30), hf.logging.set_verbosity_error(), hf.disable_progress_bars()
+    assert source(hf, data).map(dict)._resolve_features().features == source(hf, data).features
