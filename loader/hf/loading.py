@@ -99,7 +99,7 @@ def _as_on_the_card(
     """A card may be out of date, so a column that it does not list stays."""
     if not declared:
         return found
-    own = found.with_known_features().features or {}
+    own: Mapping[str, Any] = found.with_known_features().features or {}
     is_narrowed = columns is not None or drop_labels
     kept = {name: each for name, each in declared.items() if name in own or not is_narrowed}
     return replace(found, features=Features(kept | {n: own[n] for n in own if n not in kept}))
