@@ -142,6 +142,13 @@ def test_options_of_the_formats(data, tmp_path):
     assert_same(lambda lib: source(lib, data, columns=["id"], filters=[("id", ">", 204)]))
 
 
+def test_files_in_a_folder_and_line_breaks(data, tmp_path):
+    (text := tmp_path / "a.txt").write_bytes(b"one\r\n\nthree\n")
+    assert_same(lambda lib: load(lib, "text", str(text), keep_linebreaks=True))
+    assert_same(lambda lib: load(lib, "json", "[01].json", data_dir=str(data)))
+    assert_same(lambda lib: load(lib, str(data), {"train": "1.json"}))
+
+
 def test_features_of_a_generator():
     def program(lib):
         features = lib.Features(id=lib.Value("string"), tokens=[lib.Value("int32")])
@@ -238,3 +245,18 @@ def test_a_folder_with_metadata(tmp_path):
         (tmp_path / name / "a.png").write_bytes(png(1))
     (tmp_path / "metadata.csv").write_text("file_name,age\ncat/a.png,2\ndog/a.png,7\n")
     assert_same(lambda lib: load(lib, "imagefolder", None, data_dir=str(tmp_path)))
+
+
+@pytest.mark.parametrize("library", [datasets, loader.hf])
+def test_rows_that_are_held_out_after_a_shuffle_stay_out_in_later_epochs(data, library):
+    def training(epoch):
+        (rest := rows.skip(9)).set_epoch(epoch)
+        return rest
+
+    # A larger buffer would move some rows across the cut, in both libraries.
+    rows = source(library, data).shuffle(seed=1, buffer_size=1, max_buffer_input_shards=2)
+    held_out = list(rows.take(9)["id"])
+    for epoch in range(4):
+        assert sorted([*held_out, *training(epoch)["id"]]) == sorted(rows["id"])
+    if library is loader.hf:
+        assert_resumes(lambda: training(2), [5])
