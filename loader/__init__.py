@@ -17,6 +17,7 @@ from loader.util.arguments import AUTOTUNE
 from loader.writers import write
 
 IterableDataset = Stream
+"""Another name for `Stream`. The class with the methods of `datasets` is in `loader.hf`."""
 
 __all__ = [
     "AUTOTUNE",

@@ -4,7 +4,15 @@ from typing import Self
 
 
 class LoaderError(Exception):
-    """Base class. `shard` and `position` are None where they do not apply."""
+    """The base class of the errors that bad data, a bad network or a bad state raise.
+
+    Each argument is kept as an attribute of the same name.
+
+    Args:
+        cause: What went wrong.
+        shard: The file's name, or None if no file is to blame.
+        position: The place in it, such as `"line 3 (byte 20)"`, or None if there is none.
+    """
 
     def __init__(self, cause: str, shard: str | None = None, position: str | None = None) -> None:
         super().__init__(cause, shard, position)
@@ -18,11 +26,18 @@ class LoaderError(Exception):
 
 
 class FetchError(LoaderError):
-    """A shard's bytes could not be had."""
+    """A file's bytes could not be had.
+
+    The file is missing or forbidden, the network has failed for too long, or the file changed while
+    it was read.
+    """
 
 
 class FormatError(LoaderError):
-    """A shard's bytes are cut, damaged or not in the expected format."""
+    """A file or a field is cut, damaged or not in the expected format.
+
+    Raise it in your own decoder to say that `on_error="skip"` may drop the record.
+    """
 
     # False where the file may be sound and the fault in how it is read.
     skippable = True

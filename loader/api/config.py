@@ -35,9 +35,16 @@ _NOT_FOR_CONFIGS = ("self", "more", "options", "streaming", "cache_dir")
 
 
 def from_config(path: str | os.PathLike[str]) -> Stream:
-    """Build the stream that a file describes. A mistake in it is a ValueError that names the key.
+    """Build the stream that a TOML file describes.
 
     A config can import functions and run `pipe:` commands, so trust it as you would a script.
+
+    Args:
+        path: The file. Its keys are the arguments of the functions and methods that it names.
+
+    Raises:
+        ValueError: The file has a mistake. The message says where.
+        OSError: The file cannot be opened.
     """
     try:
         with open(path, encoding="utf-8-sig") as file:

@@ -24,7 +24,11 @@ if TYPE_CHECKING:  # pyarrow is slow to import.
 
 
 class Dataset:
-    """Rows that can be counted and indexed. Get one from `from_dict` or `load_dataset`."""
+    """Rows that can be counted and indexed. Get one from `from_dict` or `load_dataset`.
+
+    It supports `len` and `for`, and goes into a torch `DataLoader`. Its methods return a new
+    `Dataset`, and leave this one as it is.
+    """
 
     def __init__(self, rows: Rows, decode: Calling | None = None) -> None:
         self._rows, self._decode = rows, decode
@@ -43,7 +47,15 @@ class Dataset:
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any]) -> Dataset:
-        """Build a Dataset from columns, which are lists or arrays of one length."""
+        """Build a `Dataset` in memory.
+
+        Args:
+            mapping: The columns by name, each a list or an array.
+
+        Raises:
+            TypeError: It is not a dict of lists or arrays, or a column mixes types.
+            ValueError: The columns differ in length.
+        """
         from loader.tables.cells import batch_of_columns
         from loader.tables.table import Table
 
@@ -65,10 +77,12 @@ class Dataset:
 
     @property
     def num_rows(self) -> int:
+        """The count of rows, which `len` gives too."""
         return len(self)
 
     @property
     def column_names(self) -> list[str]:
+        """The names of the columns, in order."""
         return list(self._rows.names)
 
     def _indices(self, wanted: Any) -> Indices:
@@ -95,7 +109,19 @@ class Dataset:
         return [self._decode.call.function((row, features, 0)) for row, features in pairs]
 
     def __getitem__(self, key: Any) -> Any:
-        """Return a row, a column's values, or a dict of lists for a slice or a list of indices."""
+        """Look up rows or a column, as in `rows[3]`, `rows[2:5]` or `rows["text"]`.
+
+        Args:
+            key: An index, a slice, a list of indices, or a column's name.
+
+        Returns:
+            A dict for one row, a dict of lists for several, and a list for a column.
+
+        Raises:
+            IndexError: There is no such row.
+            KeyError: There is no such column.
+            ValueError: `decode` was given a random crop or flip, which needs a stream's epochs.
+        """
         if isinstance(key, str):
             return [row[key] for row in self.select_columns(key)]
         if not isinstance(key, slice | Iterable) or getattr(key, "ndim", None) == 0:
@@ -112,11 +138,23 @@ class Dataset:
         return Dataset(replace(self._rows, **changes), self._decode)
 
     def select(self, indices: Iterable[int]) -> Dataset:
-        """Select these rows, in this order. No data is copied."""
+        """Keep these rows, in this order. No data is copied.
+
+        Args:
+            indices: The rows' numbers. A negative one counts from the end.
+
+        Raises:
+            IndexError: There is no such row.
+            TypeError: The indices are not integers.
+        """
         return self._with(indices=self._rows.stored(self._indices(indices)))
 
     def shuffle(self, seed: int = 0) -> Dataset:
-        """Permute the rows uniformly. No data is copied."""
+        """Put all the rows in a random order. No data is copied.
+
+        Args:
+            seed: Decides the order.
+        """
         seed = seeds.derive(arguments.integer("seed", seed, None), "dataset")
         return self.select(seeds.permutation(seed, len(self)))
 
@@ -127,17 +165,34 @@ class Dataset:
         return Dataset(self._stored(self._rows)._rows, self._decode)
 
     def map(self, fn: Callable[..., Any], **options: Any) -> Dataset:
-        """Run `Stream.map` over all rows now, and keep the results in a temporary file."""
+        """Replace each row by `fn(row)` now, and keep the results in a temporary file.
+
+        Args:
+            fn: A plain or async function.
+            **options: Further options of `Stream.map`.
+        """
         return self._stored(self.to_iterable_dataset().map(fn, **options)._plan)
 
     def filter(self, fn: Callable[[Any], Any]) -> Dataset:
-        """Select the rows for which `fn` is true, now. No data is copied."""
+        """Keep the rows for which `fn(row)` is true, which is tested now. No data is copied.
+
+        Args:
+            fn: A plain or async function.
+        """
         verdicts = self.to_iterable_dataset().map(fn).map(bool)
         kept = (verdict for chunk in chunks_of(verdicts._plan) for verdict in chunk.block.rows())
         return self.select(np.flatnonzero(np.fromiter(kept, bool)))
 
     def decode(self, image: Image | str | None = "rgb8", **options: Any) -> Dataset:
-        """Decode rows as `Stream.decode` does, each time that they are read."""
+        """Decode rows as `Stream.decode` does, each time that they are read.
+
+        Args:
+            image: An `Image`, or just its mode. None leaves images as bytes.
+            **options: Further options of `Stream.decode`.
+
+        Raises:
+            ValueError: `on_error` is `"skip"`. To skip rows, call `to_iterable_dataset` first.
+        """
         decode = Stream(self._rows).decode(image, **options)._plan
         if not isinstance(decode, Calling):
             raise ValueError(
@@ -146,21 +201,54 @@ class Dataset:
         return Dataset(self._rows, decode)
 
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
+        """Keep only these columns, in this order. No data is copied.
+
+        Args:
+            column_names: A name, or a list of names.
+
+        Raises:
+            KeyError: There is no such column.
+        """
         names = arguments.field_names("select_columns", column_names)
         return self._with(names=columns.select(names, self._rows.names))
 
     def remove_columns(self, column_names: str | Iterable[str]) -> Dataset:
+        """Drop these columns, where they exist. No data is copied.
+
+        Args:
+            column_names: A name, or a list of names.
+
+        Raises:
+            ValueError: No column would be left.
+        """
         names = arguments.field_names("remove_columns", column_names)
         if set(names) >= set(self.column_names):
             raise ValueError("a Dataset must keep a column")
         return self._with(names=columns.remove(names, self._rows.names))
 
     def rename_column(self, original_column_name: str, new_column_name: str) -> Dataset:
+        """Give a column another name. No data is copied.
+
+        Args:
+            original_column_name: The name that it has.
+            new_column_name: The name that it gets.
+
+        Raises:
+            KeyError: There is no such column.
+            ValueError: Another column has the new name.
+        """
         names = columns.rename(original_column_name, new_column_name, self._rows.names)
         return self._with(names=names)
 
     def to_iterable_dataset(self, num_shards: int = 1) -> Stream:
-        """Return a stream of the rows, whose shards are `num_shards` consecutive runs of them."""
+        """Return a stream of the rows.
+
+        Args:
+            num_shards: How many shards the stream has. Each is a run of consecutive rows.
+
+        Raises:
+            ValueError: There would be more shards than rows.
+        """
         if arguments.integer("num_shards", num_shards) > max(1, len(self)):
             raise ValueError(f"{len(self)} rows cannot make {num_shards} shards")
         rows = replace(self._rows, shards=num_shards)

@@ -20,11 +20,23 @@ def mix(
     seed: int = 0,
     stop: str = "first",
 ) -> Stream:
-    """Draw each record from one of `streams`, at random by `weights`.
+    """Draw each record from one of several streams, at random.
 
-    It ends when the `"first"` stream runs out, or when `"all"` have. None is restarted: `repeat`
-    those that should be. Given dicts by name, a resume may change the weights, add streams, and
-    retire one with a weight of 0.
+    No stream is restarted, so `repeat` those that should go round. If the streams have names, a
+    resume may change the weights, add streams, and retire one with a weight of 0.
+
+    Args:
+        streams: A list of streams, or a dict of them by name.
+        weights: How often each is drawn, as a list or a dict to match `streams`. They need not add
+            up to 1, and only those in a dict may be 0. None makes them equal.
+        seed: Decides the draws, together with the epoch.
+        stop: `"first"` ends when a stream that has run out is drawn. `"all"` goes on with the rest,
+            until all have run out.
+
+    Raises:
+        TypeError: One of `streams` is no stream, or only one of `streams` and `weights` is a dict.
+        ValueError: There are no streams, or the weights do not fit them. Or a stream is parallel,
+            has a loaded state or is distributed unlike the others; do those on the mix.
     """
     seed = arguments.integer("seed", seed, None)
     stop = arguments.choice("stop", stop, ("first", "all"))
@@ -46,7 +58,17 @@ def mix(
 
 
 def concat(streams: Iterable[Stream]) -> Stream:
-    """Give the records of `streams`, one stream after another. Consumers share each of them."""
+    """Give the records of several streams, one stream after another.
+
+    Args:
+        streams: A list of streams. Ranks and workers share each of them.
+
+    Raises:
+        TypeError: One of them is no stream.
+        ValueError: There are no streams, or one before the last is endless. Or a stream is
+            parallel, has a loaded state or is distributed unlike the others; do those on the
+            result.
+    """
     runs = _parts("concat", streams)
     for number, run in enumerate(runs[:-1]):
         if run.plan.is_endless:

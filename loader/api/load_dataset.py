@@ -52,11 +52,38 @@ def load_dataset(
     cache_dir: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Any:
-    """Load a Hub data set (`"owner/name"`), or files in the format that `path` names.
+    """Load a data set from the Hugging Face Hub, or from files, with its splits.
 
-    Return a `Stream` with `streaming`, and else a `Dataset`, which is built in `cache_dir`.
-    `split` may join and slice splits, as `"train[:10%]+test"` does. Without it, return a dict of
-    all splits. Further options are those of `read`.
+    Images and sounds stay encoded until `decode`. For the very records that `datasets` gives, use
+    `loader.hf.load_dataset`.
+
+    Args:
+        path: A Hub data set's `"owner/name"`. Or the format of `data_files` or `data_dir`:
+            `"arrow"`, `"csv"`, `"json"`, `"parquet"`, `"text"`, `"webdataset"`, `"imagefolder"`,
+            `"audiofolder"` or `"videofolder"`.
+        name: The configuration of a Hub data set. None takes the default one.
+        split: A split, or a list of them. It may slice and join, as `"train[:10%]+test"` does. None
+            loads all splits.
+        data_files: A pattern, a list of patterns, or a dict of those by split. None finds the files
+            in the repository or in `data_dir`.
+        revision: A branch, tag or commit on the Hub. None means `main`.
+        token: A Hugging Face token. None uses the saved one, and False uses none.
+        streaming: If true, each split is a `Stream`. If false, it is read now into a `Dataset`.
+        data_dir: The folder that has the files, or a folder within the Hub repository. None means
+            the whole repository.
+        cache_dir: Where a `Dataset` is built and kept. None means `shardloader` under
+            `XDG_CACHE_HOME`, or else under `~/.cache`.
+        **options: Further options of `read`.
+
+    Returns:
+        A `Stream` or a `Dataset` for one split, a list of them for a list of splits, and a dict of
+        them by name for `split=None`.
+
+    Raises:
+        ValueError: `path` is neither a Hub name nor a format, or the split is unknown. Or a format
+            has both or neither of `data_files` and `data_dir`.
+        FetchError: The repository or a file cannot be had.
+        FormatError: The files do not make a data set, or one is damaged.
     """
     options["token"] = token
     if callable(options.get("format")) and not streaming:

@@ -54,7 +54,27 @@ class _ListedEachEpoch(Source):
 
 
 class RecordInput:
-    """Batches of random TFRecords, as lists of bytes, for endless epochs."""
+    """Batches of random TFRecords for endless epochs, like TensorFlow's class of this name.
+
+    Call `get_yield_op`, or iterate with `for` or `async for`. It has no state, so use `read` for a
+    job that must resume.
+
+    Args:
+        file_pattern: What `read` takes, or several patterns joined by commas. It is looked up again
+            for each epoch.
+        batch_size: How many records a batch has.
+        buffer_size: How many records the next one is drawn from.
+        parallelism: How many files are read at once.
+        shift_ratio: The share by which the shuffled list of files is rotated, from 0 to below 1.
+        seed: Decides the order.
+        name: A label that is kept as `name`, or None. Nothing else uses it.
+        batches: How many lists each batch is dealt into. None gives one flat list.
+        compression_type: `"GZIP"` or `"ZLIB"`, or TensorFlow's number for it. None goes by each
+            file's name or first bytes.
+
+    Raises:
+        ValueError: An argument is invalid, or `batches` is more than `batch_size`.
+    """
 
     def __init__(
         self,
@@ -92,7 +112,16 @@ class RecordInput:
         self._turn: threading.Lock = threading.Lock()
 
     def get_yield_op(self) -> list[Any]:
-        """Return the next batch, or with `batches=k` a list of its k parts."""
+        """Return the next batch.
+
+        Returns:
+            A list of the records' bytes, or with `batches=k` a list of k such lists.
+
+        Raises:
+            ValueError: It has been closed.
+            FetchError: A pattern matches nothing, or a file cannot be had.
+            FormatError: A file is damaged, or the files hold no records.
+        """
         with self._turn:
             batch: list[Any] | None = next(self._iterator, None)
         if batch is None:
@@ -106,6 +135,7 @@ class RecordInput:
         return aiter(self._stream)
 
     def close(self) -> None:
+        """Stop reading, and release the thread and the files. Leaving a `with` does this too."""
         self._iterator.close()
 
     def __enter__(self) -> Self:

@@ -62,9 +62,74 @@ def read(
     max_nesting: int = 500,
     max_brace_expansion: int = MAX_BRACE_EXPANSION,
 ) -> Stream:
-    """Stream the records of shards: a path, URL, folder, glob or brace pattern, or a list.
+    """Stream the records of files, which may be local or remote.
 
-    docs/reading.md describes the options.
+    Nothing is read until you iterate. Only `urls` is needed in most programs.
+
+    Args:
+        urls: A path, URL, folder, glob or brace pattern such as `"train-{00..15}.tar"`, or a list
+            of those. `"pipe:command"` reads what a shell command prints.
+        format: `"webdataset"`, `"jsonl"`, `"json"`, `"csv"`, `"text"`, `"tfrecord"`, `"parquet"`,
+            `"arrow"`, `"zip"` or `"files"`; a `Tokens`; or your own function, which takes an open
+            binary file and yields records. None goes by each file's name.
+        compression: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `"lz4"` or `"none"`. None goes
+            by each file's name or first bytes.
+        columns: The fields to keep. From Parquet, only these are fetched. None keeps all.
+        filters: Conditions such as `[("lang", "==", "en")]`, all of which a record must meet. With
+            a list of such lists, it must meet those of any one. None keeps all records.
+        partitioning: `"hive"` turns folders named `column=value` into columns. None does not.
+        cycle_length: How many shards take turns. None and `AUTOTUNE` mean 1, or the
+            `max_buffer_input_shards` of a later `shuffle`, or 4 with `deterministic=False`.
+        block_length: How many records a shard gives in each turn.
+        num_parallel_calls: How many of those shards are read at one moment. None and `AUTOTUNE`
+            mean all of them.
+        buffer_output_elements: How many records each open shard reads ahead. None and `AUTOTUNE`
+            mean about what two reads from the file give.
+        prefetch_input_elements: How many further shards are opened early. None and `AUTOTUNE` mean
+            2, or 32 where each file is one record.
+        deterministic: If false, records come from whichever shard is ready, and there is no state.
+            None means true, unless `with_options` says otherwise.
+        on_error: `"raise"`, or `"skip"` to drop and count damaged records.
+        cache: A local folder that keeps copies of remote shards. None keeps no copies.
+        cache_max_bytes: The most bytes in that folder, by default 100 GiB.
+        headers: HTTP headers to send to each URL's own origin, or None for none.
+        token: A Hugging Face token. None uses the saved one, and False uses none.
+        anonymous: If true, no AWS credentials, saved token or `.netrc` are looked for.
+        storage_options: Arguments for the fsspec driver of a scheme such as `gs://`, or None for
+            none.
+        read_timeout: The seconds of silence after which a connection is broken, by default 30.
+        retries: How often a failed request is made again. None means 7, and a server that has
+            answered before is waited for up to ten minutes.
+        connections: The most ranges of one shard that are fetched at once. None and `AUTOTUNE` find
+            the number as it runs.
+        max_buffer_bytes: The memory for reading ahead. None means 256 MiB, which the sources of a
+            pipeline share.
+        max_record_bytes: The largest size of one record, by default 512 MiB.
+        delimiter: The character between CSV cells. None means a tab for `.tsv`, and otherwise finds
+            it from the header.
+        quotechar: The character that quotes a CSV cell. With None, quotes are ordinary text.
+        types: `str`, `int`, `float` or `bool` for CSV columns, by name. For the other columns, or
+            with None, each shard's first 1,000 rows decide.
+        encoding: The encoding of a text format, such as `"cp1252"`. None means UTF-8.
+        skip_rows: How many lines come before a CSV file's header, or before its data if you pass
+            `column_names`. None skips none, and refuses what looks like a title.
+        decimal: The decimal mark in CSV, `"."` or `","`. The other mark may then group thousands.
+            None reads plain numbers such as `1.5`.
+        column_names: The names of all columns, for CSV with no header. None reads the header.
+        skipinitialspace: Whether to drop the spaces at the start of a CSV cell. None keeps them,
+            but warns if each delimiter has one.
+        field: The key under which a JSON file has its records. None means the top level.
+        key_ends_at: Whether the `"first"` or the `"last"` dot in a tar member's name divides the
+            sample's key from the field.
+        max_nesting: How deeply a JSON record may be nested.
+        max_brace_expansion: The most names that braces may expand to, by default 1,000,000.
+
+    Raises:
+        TypeError: An argument has the wrong type.
+        ValueError: An argument has a bad value, or `urls` is empty.
+        FetchError: While you iterate, a pattern matches nothing or a file cannot be had.
+        FormatError: While you iterate, a file is damaged, passes a limit or does not fit the
+            options.
     """
     arguments.flag_or_default("deterministic", deterministic)
     arguments.flag_or_default("skipinitialspace", skipinitialspace)
@@ -133,7 +198,15 @@ def read(
 
 
 def from_items(iterable: Iterable[Any]) -> Stream:
-    """Stream items that are in memory. Those of a one-shot iterator are kept as they come."""
+    """Stream items that are in memory.
+
+    Args:
+        iterable: The items. Those of a one-shot iterator are kept as they come, so that the stream
+            can be iterated again.
+
+    Raises:
+        TypeError: The argument is not iterable.
+    """
     if not isinstance(iterable, Iterable):
         raise TypeError(f"from_items needs an iterable, not {type(iterable).__name__}")
     return Stream(FromItems.of(iterable))

@@ -20,8 +20,14 @@ class Audio:
     """How `decode` turns a sound into `{"array", "sampling_rate"}`.
 
     The array is `float32`, of shape (samples,) for one channel and (channels, samples) for more.
-    `sampling_rate` resamples it to that many samples a second; None keeps each file's own rate.
-    `mono=True` takes the mean of the channels.
+
+    Args:
+        sampling_rate: Resamples to this many samples a second. None keeps each file's own rate.
+        mono: If true, the channels are averaged into one.
+
+    Raises:
+        TypeError: The rate is not an integer, or `mono` is not a bool.
+        ValueError: The rate is below 1.
     """
 
     sampling_rate: int | None = None

@@ -36,20 +36,28 @@ def is_pillow(value: object) -> bool:
 class Image:
     """How `decode` turns an image into pixels. Give it as `image`, or in `decoders` for one field.
 
-    `mode` is "l8", "rgb8" or "rgba8" for uint8 arrays, and the same without the 8 for float32 from
-    0 to 1. "torch" before those gives tensors with channels first, and "pil" a Pillow image. "raw"
-    gives the stored values, such as a mask's classes, and resizes them by nearest neighbour.
+    Args:
+        mode: `"l8"`, `"rgb8"` or `"rgba8"` gives a `uint8` array. Without the 8, it is `float32`
+            from 0 to 1. With `torch` in front, as in `"torchrgb8"`, it is a tensor with channels
+            first. `"pil"`, `"pill"`, `"pilrgb"` and `"pilrgba"` give a Pillow image. `"raw"` gives
+            the stored values, such as a mask's classes, and resizes by nearest neighbour.
+        size: The result's (height, width), or one number for a square. None keeps each image's own.
+        crop: `"center"` takes the largest box of that shape from the middle. `"random"` draws a box
+            as torchvision's `RandomResizedCrop` does. None stretches the whole image.
+        scale: The least and the most of the image's area in a random box, by default (0.08, 1).
+        ratio: The least and the most of a random box's width over its height, by default (3/4,
+            4/3).
+        flip: If true, half of the records are mirrored left to right.
+        upright: Whether to turn an image by its EXIF orientation first. None turns those of Hugging
+            Face columns and of folders, but not the fields of a tar.
+        seed: Decides the draws, together with the epoch and the record's place in the stream.
+            Fields of one record get the same flip if their seeds agree, and the same box if their
+            sizes do too.
 
-    `size` is (height, width), or one number for a square. With `crop=None` the whole image is
-    stretched to it. "center" takes the largest box of that shape from the middle. "random" draws
-    a box as torchvision's RandomResizedCrop does: `scale` bounds its share of the image's area,
-    and `ratio` its width over its height. `flip=True` mirrors half of the records left to right.
-
-    `upright` says whether to turn an image by its EXIF orientation, before all else. None turns
-    those of Hugging Face columns and of folders, and not the fields of a tar.
-
-    Draws follow from `seed`, the epoch and the record's place in the stream. So fields of one
-    record get the same flip if their seeds agree, and the same box if their sizes do too.
+    Raises:
+        TypeError: An argument has the wrong type.
+        ValueError: The mode is unknown, `crop` has no `size`, or `scale` or `ratio` is out of range
+            or lacks `crop="random"`.
     """
 
     def __init__(

@@ -20,9 +20,16 @@ class Video:
     """How `decode` turns a video into `{"frames", "frame_rate"}`.
 
     The frames are `uint8`, of shape (frames, height, width, 3), and the rate is the file's own.
-    `num_frames` takes that many, evenly spaced from the first to the last, by seeking. A shorter
-    video repeats some. None takes them all. `size` stretches each to (height, width), or to a
-    square for one integer; None keeps the size of the first frame.
+
+    Args:
+        num_frames: How many frames to take, evenly spaced from the first to the last. A shorter
+            video repeats some. None takes them all.
+        size: Stretches each frame to (height, width), or to a square for one number. None keeps the
+            size of the first frame.
+
+    Raises:
+        TypeError: The count or a side is not an integer.
+        ValueError: The count or a side is below 1.
     """
 
     num_frames: int | None = None

@@ -32,8 +32,16 @@ class Extent(NamedTuple):
 class Tokens(FormatSpec):
     """The format of flat token files, raw or `.npy`, for `read(..., format=Tokens(...))`.
 
-    A record is `{"input_ids": array}` with `length` tokens, and a file's last may be shorter.
-    The tokens of a raw file begin after `header_bytes`.
+    Each record is `{"input_ids": array}`.
+
+    Args:
+        dtype: The integer type of the tokens in the file, such as `"uint16"`.
+        length: How many tokens a record has. A file's last record may be shorter.
+        header_bytes: How many bytes come before the tokens of a raw file.
+
+    Raises:
+        TypeError: NumPy does not know `dtype`, or a count is not an integer.
+        ValueError: `dtype` is no integer type, `length` is below 1, or `header_bytes` is negative.
     """
 
     format = "tokens"

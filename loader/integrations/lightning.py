@@ -13,9 +13,21 @@ _Base: Any = extras.imported("lightning.pytorch").LightningDataModule
 
 
 class DataModule(_Base):  # type: ignore[misc]
-    """Streams of batches for `Trainer.fit`. The options are those of `to_dataloader`.
+    """Gives streams of batches to Lightning's `Trainer.fit`, and resumes them exactly.
 
-    They apply to `train`, whose loader is `batches`. `val` stays at epoch 0 and drops nothing.
+    Lightning calls its methods, and keeps its state in each checkpoint.
+
+    Args:
+        train: The batches to train on.
+        val: The batches to validate on, or None for no validation. They stay at epoch 0, and none
+            is dropped.
+        **options: Options of `Stream.to_dataloader` for `train`. Only `group` applies to `val` too.
+
+    Attributes:
+        batches (DataLoader): The loader of `train`.
+
+    Raises:
+        TypeError: `train` or `val` is not a `Stream`.
     """
 
     def __init__(self, train: Stream, val: Stream | None = None, **options: Any) -> None:

@@ -12,7 +12,14 @@ _END = object()
 
 
 class Lockstep:
-    """Batches in step with the other ranks. The counts are this rank's, for the latest pass."""
+    """Batches in step with the other ranks. Get one from `lockstep`, and iterate over it.
+
+    Attributes:
+        steps (int): How many batches this rank has got in the latest pass, padding included.
+        dropped (int): How many of its batches were left over when another rank ran out.
+        padded (int): How many of its batches were padding.
+        is_padding (bool): Whether the latest batch is padding, whose results you should leave out.
+    """
 
     def __init__(self, batches: Iterable[Any], mode: str, group: Any) -> None:
         self._batches, self._mode, self._group = batches, mode, group
@@ -52,10 +59,21 @@ class Lockstep:
 
 
 def lockstep(batches: Iterable[Any], mode: str = "stop", *, group: Any = None) -> Lockstep:
-    """Keep the ranks of torch.distributed in step over one pass, with a tiny all-reduce a step.
+    """Make all ranks of torch.distributed take the same number of steps over one pass.
 
-    `"stop"` ends when any rank runs out. `"pad"` ends when all have, and meanwhile gives such a
-    rank its last batch again. The result has `steps`, `dropped`, `padded` and `is_padding`.
+    This costs a tiny all-reduce for each step. `Stream.to_dataloader` does it for you.
+
+    Args:
+        batches: This rank's batches, as a stream or any other iterable.
+        mode: `"stop"` ends when any rank runs out. `"pad"` gives such a rank its last batch again,
+            until all have run out.
+        group: The torch.distributed group to keep in step. None means all ranks.
+
+    Raises:
+        TypeError: `batches` is not iterable.
+        ValueError: The mode is unknown.
+        LoaderError: While you iterate, another rank fails, or the job has several ranks and no
+            process group.
     """
     if not isinstance(batches, Iterable):
         raise TypeError(f"lockstep needs an iterable, not {type(batches).__name__}")

@@ -148,7 +148,11 @@ def _failing(error: Exception) -> Iterator[Any]:
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
-    """A dataset that shares its epoch and its state with the stream that it came from."""
+    """A stream as a torch `IterableDataset`. Get one from `Stream.to_torch`.
+
+    It shares its epoch and its state with that stream. Iterating with several `DataLoader` workers
+    raises `ValueError` if the stream has `parallel` or partitions.
+    """
 
     def __init__(self, runs: SharedRuns) -> None:
         self._runs = runs
@@ -160,13 +164,33 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return _failing(error)  # raised here, it would kill a persistent worker unexplained
 
     def set_epoch(self, n: int) -> None:
+        """Choose the epoch of later iterations, for persistent workers too.
+
+        Args:
+            n: The epoch, from 0. It is added to every seed.
+        """
         self._runs.notice_a_framework()  # Accelerate calls this on every rank, and before workers
         self._runs.set_epoch(arguments.integer("n", n, 0))
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the place of the latest iterator, as a small JSON dict.
+
+        Raises:
+            StateError: The stream has `deterministic=False`, or workers have read it. With workers,
+                use torchdata's `StatefulDataLoader` and save its state.
+        """
         return self._runs.state_dict()
 
     def load_state_dict(self, state: Any) -> None:
+        """Make the next iteration go on where a state was taken.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            StateError: The state does not fit this pipeline or its files. Or, once you iterate,
+                persistent workers had started before it was loaded.
+        """
         self._runs.load(state)
 
     def __getstate__(self) -> tuple[bytes, Any, Board]:

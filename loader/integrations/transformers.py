@@ -25,9 +25,18 @@ STATE_FILE = "shardloader.json"
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
-    """A mixin for streams of examples: `class T(TrainerMixin, transformers.Trainer)`.
+    """Lets `transformers.Trainer` take streams of single examples, and resume them exactly.
 
-    `dataloader_options` are passed to `to_dataloader` for training, whose loader is `batches`.
+    Write `class MyTrainer(TrainerMixin, transformers.Trainer)`, and set `max_steps`. Each
+    checkpoint then holds the stream's state. Other data sets are left to the Trainer.
+
+    Attributes:
+        dataloader_options: Options of `Stream.to_dataloader` for training, by default none. Set it
+            in your class. The Trainer chooses the `device`.
+        batches: The loader of the training batches, or None until the Trainer has asked for it.
+
+    Raises:
+        TypeError: The mixin comes after `Trainer` among the base classes.
     """
 
     dataloader_options: ClassVar[dict[str, Any]] = {}
@@ -73,6 +82,17 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         return _Epochs(self.batches)
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Train as the Trainer does. After a resume, the stream goes on at its next example.
+
+        Args:
+            resume_from_checkpoint: A checkpoint's folder, or True for the latest in `output_dir`.
+                None starts afresh.
+            *args: Further arguments of `Trainer.train`.
+            **kwargs: Further keyword arguments of `Trainer.train`.
+
+        Raises:
+            StateError: The checkpoint's state does not fit the stream.
+        """
         if not isinstance(self.train_dataset, Stream):
             return super().train(resume_from_checkpoint, *args, **kwargs)
         self._checkpoint = resume_from_checkpoint

@@ -34,10 +34,15 @@ class _Iterator:
         weakref.finalize(self, iteration.stop_clock)  # as after a `break`
 
     def state_dict(self) -> dict[str, Any]:
-        """Return a small JSON dict that describes what this iterator has handed out."""
+        """Return this iterator's place, as a small JSON dict for `Stream.load_state_dict`.
+
+        Raises:
+            StateError: The stream has `deterministic=False`.
+        """
         return self.iteration.state_dict()
 
     def stats(self) -> Stats:
+        """Return this iterator's counts and times. Print them to see the bottleneck."""
         return Stats([self.iteration.snapshot()])
 
     def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
@@ -62,6 +67,11 @@ class _Iterator:
 
 
 class StreamIterator(_Iterator):
+    """What `iter(stream)` returns. It runs the pipeline on a thread of its own.
+
+    After an error, it raises the same error whenever it is asked for more. Its state stays valid.
+    """
+
     _thread: LoopThread[Chunk] | None = None
 
     def __iter__(self) -> Self:
@@ -102,7 +112,11 @@ class StreamIterator(_Iterator):
 
 
 class AsyncStreamIterator(_Iterator):
-    """The pipeline runs in a task of its own: cancelling one `anext` loses nothing."""
+    """What `aiter(stream)` returns. It runs the pipeline in a task on your event loop.
+
+    Cancelling one `anext` loses no record. After an error, it raises the same error whenever it is
+    asked for more. Its state stays valid.
+    """
 
     def __init__(self, iteration: Iteration) -> None:
         super().__init__(iteration)

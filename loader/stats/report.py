@@ -42,6 +42,18 @@ class Snapshot(NamedTuple):
 
 
 class StageStats(NamedTuple):
+    """One row of the table that `Stats` prints.
+
+    Attributes:
+        name: The stage, with the name of your function if it has one.
+        records: How many records or batches it has given. It is None for the fetching of shards.
+        bytes: Their size. It is exact for the fetching of shards, and otherwise an estimate.
+        busy: The seconds of its own work, added up over threads, calls and workers.
+        waiting: The seconds in which it waited for its input.
+        queue_fill: How full its queue was on average, from 0 to 1, or None if it has no queue.
+        parallel_calls: Its latest count of calls at once, or None if it makes no parallel calls.
+    """
+
     name: str
     records: int | None
     bytes: int
@@ -62,7 +74,21 @@ class StageStats(NamedTuple):
 
 
 class Stats(dict[str, Any]):
-    """Its items count records. What varies by run is in attributes: see docs/guides/speed.md."""
+    """The counts and times of an iteration. Print it for a table that names the bottleneck.
+
+    It is a dict of counts. `"records"` were handed out, and `"skipped"` were dropped by `on_error`.
+    Where they apply, `"skipped_by_cause"` tells why, and `"sources"` has the count drawn from each
+    stream of a mix. What varies from run to run is in attributes.
+
+    Attributes:
+        stages (list[StageStats]): A row for each stage.
+        retries (int): How many requests were made again.
+        seconds (float): The time since the first record was asked for.
+        waiting (float): How much of that time your loop has waited for data.
+        bottleneck (str | None): `"network"`, `"disk"`, `"parsing"`, `"consumer"` or a stage's name.
+            It is None before anything has been read.
+        advice (str): A sentence that names the bottleneck, and says what to try.
+    """
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
         counts = [counts for each in snapshots for counts in (each.own, *each.workers)]
@@ -82,7 +108,7 @@ class Stats(dict[str, Any]):
         self.bottleneck, self.advice = _verdict(stages, self.seconds, self.waiting)
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the items and attributes together, as JSON."""
+        """Return the counts and the attributes in one dict, which can be written as JSON."""
         return {**self, **vars(self), "stages": [stage._asdict() for stage in self.stages]}
 
     def __repr__(self) -> str:

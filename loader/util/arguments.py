@@ -16,6 +16,11 @@ class Autotune(enum.Enum):
 
 
 AUTOTUNE: Final = Autotune.AUTOTUNE
+"""Pass this in place of a count of threads, connections or buffered records to have it chosen.
+
+It is tuned as the stream runs for `num_parallel_calls` of `map` and `decode`, `concurrency` of
+`fetch` and `connections` of `read`. Elsewhere it stands for a fixed default.
+"""
 
 
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:

@@ -52,11 +52,29 @@ def write(
     max_count: int | None = None,
     max_bytes: int | None = None,
 ) -> list[str]:
-    """Write shards named by a pattern such as `"out-%05d.tar"`, and return their paths.
+    """Write records into local shards. Each shard appears only when it is complete.
 
-    A shard ends at `max_count` records, or before it would pass `max_bytes` uncompressed.
-    Each appears only when it is complete. After a failure, a stream's state is at the end of the
-    last whole shard, and a `write` that resumes from it goes on with the next.
+    After a failure, a stream's state is at the end of the last whole shard. Load that state and
+    call `write` again to go on with the next.
+
+    Args:
+        records: A stream, or any other iterable of records.
+        pattern: The shards' path with a place for their number, such as `"out-%05d.tar"`. A path
+            with no number makes one file. Its extensions choose the format and compression.
+        format: `"webdataset"`, `"jsonl"`, `"parquet"` or `"tfrecord"`. None goes by `pattern`.
+        max_count: The most records in a shard. None sets no such limit.
+        max_bytes: The most bytes in a shard, before compression. None means 256 MiB, or no limit if
+            there is a `max_count` or only one file.
+
+    Returns:
+        The paths of the shards.
+
+    Raises:
+        ValueError: The pattern is a URL, names no format that can be written, lacks the number that
+            a limit needs, or names a shard that is being read.
+        TypeError: `records` is not an iterable of records. A record that the format cannot hold
+            raises this or `ValueError`, with a note that gives its number.
+        OSError: A file cannot be written.
     """
     pattern = os.fsdecode(pattern)
     if "://" in pattern:

@@ -47,10 +47,16 @@ class Bookmark(NamedTuple):
 
 
 class DataLoader:
-    """A stream's batches, epoch after epoch. Get one from `Stream.to_dataloader`.
+    """This rank's batches as torch tensors. Get one from `Stream.to_dataloader`.
 
-    `dropped` and `padded` count this rank's batches in the latest `for`, and `is_padding` tells
-    whether the latest batch only keeps the other ranks company.
+    Each `for` over it is the next epoch. It has a `len` only if it was given `steps`. A `for`
+    raises `LoaderError` if a rank that it keeps in step with fails.
+
+    Attributes:
+        dropped (int): How many of this rank's batches the latest `for` left over, because another
+            rank ran out.
+        padded (int): How many of this rank's batches in the latest `for` were padding.
+        is_padding (bool): Whether the latest batch is padding, whose results you should leave out.
     """
 
     def __init__(self, runs: Runs, prepare: Preparer, options: Options) -> None:
@@ -68,11 +74,15 @@ class DataLoader:
 
     @property
     def epoch(self) -> int:
-        """Return the epoch of the latest `for`; after `set_epoch` or a load, of the next."""
+        """The epoch of the latest `for`. After `set_epoch` or a load, it is that of the next."""
         return self._now().epoch
 
     def set_epoch(self, n: int) -> None:
-        """Make the next `for` epoch `n`. A loaded state of that epoch is kept."""
+        """Choose the epoch of the next `for`. Without this, the epochs count up by themselves.
+
+        Args:
+            n: The epoch, from 0. A loaded state of that epoch is kept.
+        """
         self._next_epoch = arguments.integer("n", n, 0)
         if self._place.loaded and n < self._place.epoch:
             warnings.warn(
@@ -203,14 +213,24 @@ class DataLoader:
         return True
 
     def stats(self) -> Stats:
-        """Return the stats of this rank's stream, which count the batches drawn ahead."""
+        """Return the counts and times of this rank's stream, with the batches drawn ahead."""
         return self._runs.stats()
 
     def _now(self) -> Bookmark:
         return self._place if self._pass or self._next_epoch is None else self._upcoming()
 
     def state_dict(self) -> dict[str, str]:
-        """Return where all ranks are. All must call it at the same step, and get the same."""
+        """Return the place of all ranks, to save with a checkpoint.
+
+        All ranks must call it at the same step. If the others do not within `state_timeout`, it
+        warns and returns an older state, from which some batches come again.
+
+        Returns:
+            A small dict of strings, which is the same on every rank.
+
+        Raises:
+            StateError: The stream has `deterministic=False`.
+        """
         require_determinism(self._runs.plan)
         state = self._state_at(self._now())
         if self._is_read_ahead:
@@ -252,7 +272,14 @@ class DataLoader:
         return JobState([RankState(*rank) for rank in ranks])
 
     def load_state_dict(self, state: Any) -> None:
-        """Make the next `for` continue from the state, on these ranks or on others."""
+        """Make the next `for` go on where a state was taken. Call it on every rank.
+
+        Args:
+            state: What `state_dict` returned, on these ranks or on another count of them.
+
+        Raises:
+            StateError: The state does not fit this pipeline, its files or this count of ranks.
+        """
         loaded = JobState.from_dict(state)
         if loaded.warning == frameworks.LIGHTNING_READS_AHEAD:
             raise StateError(loaded.warning)
