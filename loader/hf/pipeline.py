@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from loader.api.stream import Stream
 from loader.hf import schemas
 from loader.hf.casting import cast_between, with_decoding
 from loader.hf.features import Features
 from loader.hf.formats import Format
+from loader.hf.info import SplitInfo
 from loader.hf.recipes import NOTHING, Recipe, Share, Step
 from loader.hf.stages import EveryNth
 from loader.runtime.ranks import Placement
@@ -53,6 +52,7 @@ class Pipeline:
     format: type[Format] = Format
     node: Node | None = None
     split: str | None = None
+    splits: Mapping[str, SplitInfo] | None = None
     threads: int | None = None  # These decode files, and None leaves their count to us.
 
     @classmethod
@@ -118,7 +118,7 @@ class Pipeline:
     def on_this_node(self, epoch: int = 0) -> Recipe:
         recipe = self.recipe
         if epoch and not recipe.has_fixed_order:
-            recipe = recipe.permuted(np.random.default_rng(epoch))
+            recipe = recipe.permuted(epoch)
         return self.node.share_of(recipe) if self.node else recipe
 
     def stream(self, epoch: int, worker: Share) -> Stream:

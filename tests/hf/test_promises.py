@@ -161,7 +161,7 @@ def test_no_option_of_load_dataset_or_of_a_format_is_ignored(data, builder):
         (lambda d: hf.Audio(stream_index=1), "stream_index"),
         (lambda d: d.batch(by_column="id", drop_last_batch=True), "drop_last_batch"),
         (lambda d: hf.interleave_datasets([d], info=d.info), "info=.*cast"),
-        (lambda d: d.info.splits, r"info.splits.*count\(\)"),
+        (lambda d: setattr(d.info, "features", None), "info.features.*cast"),
         (lambda d: d.license, "license.*DatasetCard"),
         (lambda d: hf.Dataset.from_list([]).sort, "sort.*loader.Dataset"),
         (lambda d: hf.DownloadConfig, "DownloadConfig"),
@@ -178,6 +178,8 @@ def test_mistakes_are_errors(data):
         list(rows.map(lambda batch: {"n": [1]}, batched=True))
     with pytest.raises(ValueError, match="cannot be aligned"):
         hf.concatenate_datasets([rows, rows.cast_column("id", hf.Value("string"))])
+    with pytest.raises(ValueError, match=r"lacks the columns \['text'"):
+        source(hf, data, features=hf.Features(id=hf.Value("int32")))
     with pytest.raises(ValueError, match="add up to 1"):
         hf.interleave_datasets([rows, rows], [1, 1])
     with pytest.raises(TypeError, match=r"no feature of loader\.hf"):
@@ -201,3 +203,18 @@ def test_a_concatenation_has_a_small_state_and_stats(data):
     rows.set_epoch(1)
     assert len(list(rows)) == rows.stream.count() == 20 * 33
     assert len(json.dumps(rows.state_dict())) < 1500 and "parse" in str(rows.stream.stats())
+
+
+def test_no_order_depends_on_numpys_generator(data, monkeypatch):
+    generator = np.random.default_rng(5)
+    monkeypatch.delattr(np.random, "default_rng")
+    rows = source(hf, data).shuffle(seed=7, buffer_size=4)
+    rows.set_epoch(3)
+    assert list(rows["id"])[:8] == [500, 100, 300, 1, 0, 200, 301, 400]
+    first, second = (list(source(hf, data).shuffle(generator=generator)) for _ in range(2))
+    assert first == second != list(source(hf, data).shuffle())
+
+
+def test_the_lines_that_scripts_begin_with(data):
+    hf.utils.logging.set_verbosity(30), hf.logging.set_verbosity_error(), hf.disable_progress_bars()
+    assert source(hf, data).map(dict)._resolve_features().features == source(hf, data).features
