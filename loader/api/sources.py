@@ -135,7 +135,7 @@ def read(
     arguments.flag_or_default("skipinitialspace", skipinitialspace)
     if not isinstance(field, str | None):
         raise TypeError(f"field must be one key, as a string, not {field!r}")
-    if isinstance(format, type) and issubclass(format, FormatSpec):
+    if _lacks_settings(format):
         raise ValueError("format needs its settings, as in Tokens(dtype, length)")
     if callable(format):
         if compression not in (None, NONE) or encoding:
@@ -237,6 +237,10 @@ def _pattern(url: object) -> str | Address:
     elif url.scheme == "pipe":
         pipe_guard.check(f"pipe:{url.url}")
     return url
+
+
+def _lacks_settings(format: object) -> bool:
+    return isinstance(format, type) and issubclass(format, FormatSpec)
 
 
 def _format_name(format: str | FormatSpec | None) -> str | None:
