@@ -6,7 +6,6 @@ its list of shards, and each step has its own rule for that. A recipe is the tre
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ import numpy as np
 from loader.api.sources import from_items
 from loader.api.stream import Stream
 from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved, SideBySide
-from loader.hf.stages import SamePass
+from loader.hf.stages import SameEpoch, SamePass
 from loader.util import seeds
 
 T = TypeVar("T")
@@ -46,9 +45,19 @@ class Share(NamedTuple):
         return seeds.derive(seed, *self) if self.parts > 1 else seed
 
 
-def _in_random_order(shards: Sequence[T], generator: np.random.Generator) -> list[T]:
-    """This is NumPy's permutation, so that a node gets the shards that `datasets` gives it."""
-    return [shards[n] for n in copy.deepcopy(generator).permutation(len(shards))]
+def _in_random_order(shards: Sequence[T], seed: int) -> list[T]:
+    """Permute as `datasets` does today, so that a node gets the shards that it gives it.
+
+    NumPy fixes the raw bits of PCG64 for good, but not what a `Generator` makes of them.
+    """
+    words = iter(np.random.PCG64(seed).random_raw, None)
+    halves = (half for word in words for half in (word, word >> 32))
+    order = list(shards)
+    for last in range(len(order) - 1, 0, -1):
+        mask = (1 << last.bit_length()) - 1
+        other = next(half & mask for half in halves if half & mask <= last)
+        order[last], order[other] = order[other], order[last]
+    return order
 
 
 class Recipe(ABC):
@@ -70,10 +79,11 @@ class Recipe(ABC):
     def shard(self, share: Share) -> Recipe: ...
 
     @abstractmethod
-    def permuted(self, generator: np.random.Generator) -> Recipe: ...
+    def permuted(self, seed: int) -> Recipe: ...
 
-    @abstractmethod
-    def resharded(self) -> Recipe: ...
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        """Apply `change` to each recipe in the tree, from the shards on."""
+        return change(self)
 
     @abstractmethod
     def stream(self) -> Stream: ...
@@ -94,17 +104,20 @@ class Shards(Recipe):
     def shard(self, share: Share) -> Recipe:
         return replace(self, shards=share.of(self.shards))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, shards=_in_random_order(self.shards, generator))
-
-    def resharded(self) -> Recipe:
-        return replace(self, shards=self.split(self.shards))
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, shards=_in_random_order(self.shards, seed))
 
     def stream(self) -> Stream:
         return self.read(self.shards) if self.shards else from_items([])
 
 
 NOTHING = Shards((), from_items)
+
+
+def resharded(recipe: Recipe) -> Recipe:
+    if not isinstance(recipe, Shards):
+        return recipe
+    return replace(recipe, shards=recipe.split(recipe.shards))
 
 
 @dataclass(frozen=True)
@@ -122,11 +135,11 @@ class _After(Recipe):
     def shard(self, share: Share) -> Recipe:
         return replace(self, before=self.before.shard(share))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, before=self.before.permuted(generator))
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, before=self.before.permuted(seed))
 
-    def resharded(self) -> Recipe:
-        return replace(self, before=self.before.resharded())
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        return change(replace(self, before=self.before.rebuilt(change)))
 
 
 @dataclass(frozen=True)
@@ -160,7 +173,7 @@ class Cut(_After):
         return replace(self, before=self.before.shard(share), count=count)
 
     def stream(self) -> Stream:
-        return self.method(self.before.stream(), self.count)
+        return self.method(self.before.rebuilt(_pinned).stream(), self.count)
 
 
 @dataclass(frozen=True)
@@ -168,6 +181,7 @@ class Shuffled(_After):
     buffer_size: int
     seed: int
     open_shards: int
+    is_pinned: bool = False  # Its shards come in the same order in each epoch.
 
     def shard(self, share: Share) -> Recipe:
         return replace(self, before=self.before.shard(share), seed=share.seed(self.seed))
@@ -178,9 +192,17 @@ class Shuffled(_After):
             # Each open run of shards goes through the steps before by itself, as in `datasets`.
             runs = [before.shard(Share(count, number, True)) for number in range(count)]
             before, count = Interleaving(runs if count > 1 else [before], EACH_ONCE), 1
-        return before.stream().shuffle(
+        stream = before.stream()
+        if self.is_pinned and before.is_plain:
+            stream = stream._with(SameEpoch(stream._plan))
+        return stream.shuffle(
             buffer_size=self.buffer_size, seed=self.seed, max_buffer_input_shards=count
         )
+
+
+def _pinned(recipe: Recipe) -> Recipe:
+    """Or the rows that a `skip` holds out in one epoch would all be trained on in the next."""
+    return replace(recipe, is_pinned=True) if isinstance(recipe, Shuffled) else recipe
 
 
 def repeated(stream: Stream, times: int | None) -> Stream:
@@ -195,8 +217,8 @@ def repeated(stream: Stream, times: int | None) -> Stream:
 class _Several(Recipe):
     parts: Sequence[Recipe]
 
-    def resharded(self) -> Recipe:
-        return replace(self, parts=[part.resharded() for part in self.parts])
+    def rebuilt(self, change: Callable[[Recipe], Recipe]) -> Recipe:
+        return change(replace(self, parts=[part.rebuilt(change) for part in self.parts]))
 
 
 @dataclass(frozen=True)
@@ -213,8 +235,8 @@ class Concatenation(_Several):
     def shard(self, share: Share) -> Recipe:
         return Concatenation(share.of(self._singles))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return Concatenation(_in_random_order(self._singles, generator))
+    def permuted(self, seed: int) -> Recipe:
+        return Concatenation(_in_random_order(self._singles, seed))
 
     def stream(self) -> Stream:
         return Stream(Chain(tuple(part.stream()._plan for part in self.parts or [NOTHING])))
@@ -240,8 +262,8 @@ class Interleaving(_Several):
         parts = [part.shard(share.within(self.num_shards)) for part in self.parts]
         return replace(self, parts=parts, seed=share.seed(self.seed))
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
-        return replace(self, parts=[part.permuted(generator) for part in self.parts])
+    def permuted(self, seed: int) -> Recipe:
+        return replace(self, parts=[part.permuted(seed) for part in self.parts])
 
     def stream(self) -> Stream:
         streams = [part.stream() for part in self.parts]
@@ -258,7 +280,7 @@ class Abreast(_Several):
     def shard(self, share: Share) -> Recipe:
         return NOTHING if share.number else self
 
-    def permuted(self, generator: np.random.Generator) -> Recipe:
+    def permuted(self, seed: int) -> Recipe:
         return self
 
     def stream(self) -> Stream:
