@@ -1,6 +1,5 @@
 """A Hub card's `dataset_info` gives the features, and the sizes of the splits."""
 
-import datasets
 import pyarrow as pa
 import pytest
 import yaml
@@ -37,6 +36,8 @@ def test_class_names_and_split_sizes(hub, kind):
 
 
 def test_each_kind_of_feature_and_columns_that_the_card_lacks(hub):
+    datasets = pytest.importorskip("datasets")
+
     def features(lib):
         word = lib.Value("string")
         return lib.Features(
