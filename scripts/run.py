@@ -1,8 +1,9 @@
-"""Set up a virtual environment, then run a demo, the checks or the benchmark in it.
+"""Set up a virtual environment, then run a demo, the checks, MkDocs or the benchmark in it.
 
     python3 scripts/run.py demo [URL]
     python3 scripts/run.py elastic
     python3 scripts/run.py check [--newest | --lowest] [pytest arguments]
+    python3 scripts/run.py docs
     python3 scripts/run.py benchmark [--help]
 
 Needs nothing but Python. `--newest` tests on the newest Python, and `--lowest` with the lowest
@@ -163,6 +164,11 @@ def check(arguments: list[str]) -> None:
     run(programs / "pytest", "--numprocesses=2", "--dist=loadfile", *arguments)
 
 
+def docs(arguments: list[str]) -> None:
+    programs = environment(".venv", "--editable", ".[docs]")
+    run(programs / "mkdocs", "build", *arguments)
+
+
 def benchmark(arguments: list[str]) -> None:
     programs = environment(
         ".venv", "--editable", ".[demo,media,plot]", TORCH, TOKENIZERS, "trustme"
@@ -182,7 +188,7 @@ def benchmark(arguments: list[str]) -> None:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("shardloader needs Python 3.11 or later.")
-    commands = {"demo": demo, "elastic": elastic, "check": check, "benchmark": benchmark}
+    commands = {command.__name__: command for command in (demo, elastic, check, docs, benchmark)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     try:
