@@ -3,6 +3,7 @@
 It is still Linux beneath, so this does not show how another system treats open files.
 """
 
+import asyncio
 import mmap
 import os
 import signal
@@ -43,6 +44,7 @@ def without_proc(call):
 def pretend(platform):
     for name in NOT_OURS.split():
         import_module(name)
+    asyncio.new_event_loop().close()  # the first decides which kind they all are
     sys.platform = "darwin"
     import_module("multiprocessing.heap")  # which then keeps out of /dev/shm
     sys.platform = platform

@@ -1,6 +1,7 @@
 """Each program here runs with the real `datasets` and with `loader.hf`, and must give the same."""
 
 import asyncio
+import gc
 import io
 import json
 
@@ -253,6 +254,7 @@ def test_a_folder_with_metadata(tmp_path):
         (tmp_path / name / "a.png").write_bytes(png(1))
     (tmp_path / "metadata.csv").write_text("file_name,age\ncat/a.png,2\ndog/a.png,7\n")
     assert_same(lambda lib: load(lib, "imagefolder", None, data_dir=str(tmp_path)))
+    gc.collect()  # or a later test is blamed for the file that `datasets` leaves open
 
 
 @pytest.mark.parametrize("library", [datasets, loader.hf])

@@ -144,9 +144,9 @@ def test_our_errors_and_warnings_arrive_too(tmp_path):
 def test_what_does_not_pickle_is_explained():
     numbers, lock = loader.from_items(range(3)), threading.Lock()
     _, error = until_error(numbers.map(lambda _: lock).parallel(1), TypeError)
-    assert "all of it must pickle" in error.__notes__[0]
+    assert "all of it must pickle" in error.__notes__[-1]  # Python 3.14 adds some of its own
     _, error = until_error(numbers.map(lambda _: threading.Lock()).parallel(1), TypeError)
-    assert "pickling a record at or after item 0" in error.__notes__[0]
+    assert "pickling a record at or after item 0" in "".join(error.__notes__)
 
 
 def test_a_killed_worker_restarts_with_nothing_lost_or_repeated(tmp_path, caplog):

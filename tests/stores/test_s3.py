@@ -7,9 +7,10 @@ import socket
 import subprocess
 import time
 import traceback
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import botocore.session
@@ -46,9 +47,13 @@ def minio(tmp_path_factory):
         try:
             while True:
                 assert process.poll() is None
-                with suppress(OSError):
+                try:
                     urllib.request.urlopen(f"http://{address}/minio/health/cluster").close()
                     break
+                except urllib.error.HTTPError as not_yet:
+                    not_yet.close()
+                except OSError:
+                    pass
                 time.sleep(0.05)
             client = botocore.session.get_session().create_client(
                 "s3",
