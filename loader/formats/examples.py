@@ -24,7 +24,8 @@ def _message() -> Any:
         message = parent.add(name=name)
         label = kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL
         for number, (field, kind) in enumerate(fields.items(), 1):
-            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+            named = {"type": kinds.TYPE_MESSAGE, "type_name": kind}
+            typed = named if isinstance(kind, str) else {"type": kind}
             message.field.add(name=field, number=number, label=label, **typed)
         return message
 
