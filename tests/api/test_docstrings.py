@@ -51,6 +51,8 @@ def test_every_exported_name_is_in_the_reference():
 
 @pytest.mark.parametrize("path", [path for path in OURS if path not in CONSTANTS])
 def test_an_entry_describes_each_parameter_and_lists_each_method(path):
+    if path.startswith("loader.integrations.transformers"):
+        pytest.importorskip("transformers")
     found = pkgutil.resolve_name(path)
     assert found.__doc__
     if inspect.isclass(found):

@@ -224,7 +224,9 @@ def test_a_resampled_length_is_rounded_up(count, expected):
 def test_mono_is_the_mean(channels):
     sound = noise(999, channels)
     found = heard(by_soundfile(sound, "WAV", "FLOAT"), mono=True)
-    np.testing.assert_allclose(found, sound.mean(axis=1), atol=1e-7, strict=True)
+    mean = sound.mean(axis=1)
+    assert (found.shape, found.dtype) == (mean.shape, mean.dtype)
+    np.testing.assert_allclose(found, mean, atol=1e-7)
 
 
 def test_bombs():
