@@ -77,6 +77,7 @@ nav:
       - scaling.md
       - resuming.md
       - guarantees.md
+      - upgrading.md
   - Other tools:
       - datasets.md
       - writing.md

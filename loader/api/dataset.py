@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -194,11 +194,11 @@ class Dataset:
             ValueError: `on_error` is `"skip"`. To skip rows, call `to_iterable_dataset` first.
         """
         decode = Stream(self._rows).decode(image, **options)._plan
-        if not isinstance(decode, Calling):
+        if not decode.traits.is_one_to_one:
             raise ValueError(
                 'to skip rows, call to_iterable_dataset() before decode(on_error="skip")'
             )
-        return Dataset(self._rows, decode)
+        return Dataset(self._rows, cast(Calling, decode))
 
     def select_columns(self, column_names: str | Iterable[str]) -> Dataset:
         """Keep only these columns, in this order. No data is copied.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ from loader.hf.casting import Cast
 from loader.hf.features import ClassLabel, List, Value
 from loader.hf.formats import Row
 from loader.hf.refusals import check_unset
-from loader.plan import Stage
+from loader.plan import Stage, source_of
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.layouts.media_folders import addresses_in, classes_of
@@ -52,8 +52,8 @@ def builder_for(files: Files, drop_labels: bool | None) -> Builder:
 
 
 def _first(plan: Stage, count: int) -> list[Row]:
-    if isinstance(plan, Files):
-        plan = replace(plan, prefetch_input_elements=0)
+    if plan is source_of(plan):
+        plan = replace(cast(Files, plan), prefetch_input_elements=0)
     return [row for chunk in chunks_of(Take(plan, count)) for row in chunk.block.rows()]
 
 

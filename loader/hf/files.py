@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from loader.api.stream import Stream
 from loader.hf.recipes import Concatenation, Recipe, Shards
@@ -13,7 +13,6 @@ from loader.plan.stage import with_source
 from loader.runtime.loop_thread import wait_for
 from loader.shards.layouts.listing import Shard
 from loader.shards.source import Files
-from loader.stages.concat import Concat
 
 
 class _Part(NamedTuple):
@@ -39,10 +38,11 @@ class _RowGroups(Files):
 
 
 def recipe_of(listed: Stage) -> Recipe:
-    source, steps = source_of(listed), steps_of(listed)
-    if isinstance(source, Concat) and not steps:
-        return Concatenation(list(map(recipe_of, source.plans)))
-    if not (isinstance(source, Files) and all(step.traits.is_per_record for step in steps)):
+    """`load_dataset` gives files, slices of them, and concatenations of those."""
+    source, steps = cast(Files, source_of(listed)), steps_of(listed)
+    if source.input_plans and not steps:
+        return Concatenation(list(map(recipe_of, source.input_plans)))
+    if source.input_plans or not all(step.traits.is_per_record for step in steps):
         return Shards([listed], lambda plans: Stream(plans[0]))  # A slice cannot be divided.
     is_folder = source.shards[0].is_whole_file
     parts = [_Part(source.shards)] if is_folder else [_Part((each,)) for each in source.shards]
@@ -60,8 +60,7 @@ def _split(source: Files, parts: Sequence[_Part]) -> Sequence[_Part]:
     """Make a shard of each row group of Parquet, and of each file in a folder of media."""
     if source.formats != ["parquet"] or any(part.cuts for part in parts):
         return [_Part((file,), part.cuts) for part in parts for file in part.files]
-    every = wait_for(replace(source, shards=()).resharded(None).listed)
-    assert isinstance(every, Files)
+    every: Files = wait_for(replace(source, shards=()).resharded(None).listed)
     groups = {shard.address.path: shard.pieces for shard in every.shards}
     return [
         _Part(part.files, piece.cuts)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from glob import iglob
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from loader.api.load_dataset import BUILDERS, load_dataset
 from loader.api.sources import read
@@ -86,7 +86,7 @@ def _listed(path: str, split: Any, options: Mapping[str, Any]) -> dict[str, Stag
 
 
 def _files_of(plan: Stage) -> Files:
-    return next(stage for stage in plan.all_stages() if isinstance(stage, Files))
+    return cast(Files, next(plan.all_stages()))  # The first source comes first.
 
 
 def _with_linebreak(row: Row) -> Row:

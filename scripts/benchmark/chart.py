@@ -12,7 +12,7 @@ _COLUMNS = 3
 
 def draw(results: dict[str, dict[str, float]], path: Path) -> None:
     """`results` has records per second, by workload and loader. Each panel has its own scale."""
-    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
     figure.suptitle("Records per second on 2 cores, each peer at its best setting")
     panels = figure.subplots(-(-len(results) // _COLUMNS), _COLUMNS).ravel()
     for panel in panels[len(results) :]:

@@ -83,4 +83,4 @@ def _ranks(folder: str, rank: str) -> None:
 
 
 if __name__ == "__main__":
-    {"config": _config, "workers": _workers, "ranks": _ranks}[sys.argv[1]](*sys.argv[2:])
+    globals()[f"_{sys.argv[1]}"](*sys.argv[2:])

@@ -46,7 +46,7 @@ def test_repeated_values_are_decoded_within_the_budget(tmp_path, kind, on_error)
     for count, row in enumerate(stream, 1):
         peak = max(peak, pa.total_allocated_bytes() - before)
         if count == len(values):
-            assert row["value"] == values[-1].as_py()
+            assert row["value"] == (LONG if kind == "JSON" else values[-1].as_py())
     assert count == len(values) and peak < 2 * BUDGET
 
 

@@ -84,7 +84,7 @@ def test_num_shards_counts_the_pieces(site, remote, monkeypatch):
     assert [parquet.reshard(n).num_shards for n in (None, 4, 99)] == [6, 4, 6]
     assert [lines.map(dict).reshard(n).num_shards for n in (None, 4)] == [1, 4]
     monkeypatch.setattr(splitting, "PIECE_BYTES", (site.folder / "a.jsonl").stat().st_size // 3 + 1)
-    assert lines.reshard().num_shards == 3
+    assert read("a.jsonl", 100).reshard().num_shards == 3
     assert loader.mix([parquet, lines]).reshard(2).num_shards == 4
     for name in ("a.csv", "a.jsonl.gz"):
         with pytest.warns(UserWarning, match=f"leaves 1 shard.* whole.*{name}"):

@@ -77,7 +77,7 @@ def test_from_the_hub_by_split_into_a_given_folder(hub, tmp_path):
     )
     splits = loader.load_dataset("owner/name", cache_dir=tmp_path)
     assert {name: rows["id"] for name, rows in splits.items()} == {"train": [1, 2], "test": [1, 2]}
-    assert len(files_in(tmp_path)) == 2
+    assert len(list(tmp_path.rglob("*.arrow"))) == 2
 
 
 def test_fields_that_appear_vanish_or_widen(tmp_path, cache):

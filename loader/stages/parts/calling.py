@@ -10,6 +10,9 @@ from loader.stages.parts.calls import Call, Results, in_turn
 from loader.stages.parts.parallel_calls import as_they_finish, in_parallel
 from loader.stats.tally import Kind
 
+# With less, even small records would be handed to the threads one by one.
+_LEAST_BUDGET = 256 << 10
+
 
 def may_get_data(step: Transform) -> bool:
     return any(s.traits.gives_data or s.traits.makes_streams for s in step.upstream.all_stages())
@@ -39,7 +42,8 @@ class Calling(Transform):
         return self.call.in_order
 
     def budget(self, context: Context) -> int:
-        return source_of(self).byte_budget(context) // 2  # the source has the other half
+        """The source has the other half."""
+        return max(source_of(self).byte_budget(context) // 2, _LEAST_BUDGET)
 
     def results(self, context: Context, call: Call, inputs: Chunks) -> aclosing[Results]:
         call = replace(call, gets_data=gets_data(self, context))
