@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,7 +18,6 @@ from loader.hf.casting import Cast
 from loader.hf.features import ClassLabel, List, Value
 from loader.hf.formats import Row
 from loader.hf.refusals import check_unset
-from loader.plan import Stage, source_of
 from loader.runtime.iterators import chunks_of
 from loader.runtime.loop_thread import wait_for
 from loader.shards.layouts.media_folders import addresses_in, classes_of
@@ -51,9 +50,8 @@ def builder_for(files: Files, drop_labels: bool | None) -> Builder:
     return build(files) if build else Builder(None)
 
 
-def _first(plan: Stage, count: int) -> list[Row]:
-    if plan is source_of(plan):
-        plan = replace(cast(Files, plan), prefetch_input_elements=0)
+def _first(files: Files, count: int, then: Callable[[Stream], Stream] = lambda s: s) -> list[Row]:
+    plan = then(Stream(replace(files, prefetch_input_elements=0)))._plan
     return [row for chunk in chunks_of(Take(plan, count)) for row in chunk.block.rows()]
 
 
@@ -149,7 +147,7 @@ def _samples(files: Files) -> Builder:
         numbers = dict.fromkeys(("index", "inx", "id"), int)
         return stream.decode(None, audio=False, video=False, decoders=numbers)
 
-    features = schemas.of_rows(_first(decoded(Stream(files))._plan, _SAMPLES))
+    features = schemas.of_rows(_first(files, _SAMPLES, decoded))
     media = {name: schemas.of_note({"_type": k}) for name in features if (k := media_kind(name))}
     complete = _mapping(_sample, features | media, list(media))
     return Builder(features | media, lambda stream: complete(decoded(stream)), False)

@@ -60,7 +60,7 @@ def _split(source: Files, parts: Sequence[_Part]) -> Sequence[_Part]:
     """Make a shard of each row group of Parquet, and of each file in a folder of media."""
     if source.formats != ["parquet"] or any(part.cuts for part in parts):
         return [_Part((file,), part.cuts) for part in parts for file in part.files]
-    every: Files = wait_for(replace(source, shards=()).resharded(None).listed)
+    every = cast(Files, wait_for(replace(source, shards=()).resharded(None).listed))
     groups = {shard.address.path: shard.pieces for shard in every.shards}
     return [
         _Part(part.files, piece.cuts)

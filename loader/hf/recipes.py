@@ -18,6 +18,7 @@ from loader.api.sources import from_items
 from loader.api.stream import Stream
 from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved, SideBySide
 from loader.hf.stages import SameEpoch, SamePass
+from loader.plan import source_of
 from loader.util import seeds
 
 T = TypeVar("T")
@@ -208,7 +209,7 @@ def _pinned(recipe: Recipe) -> Recipe:
 def repeated(stream: Stream, times: int | None) -> Stream:
     """Repeat the same records in the same order, where `Stream.repeat` would shuffle anew."""
     stages = stream._plan.all_stages()
-    if any(stage.traits.has_seed or isinstance(stage, Interleaved) for stage in stages):
+    if any(stage.traits.has_seed or source_of(stage).input_plans for stage in stages):
         stream = stream._with(SamePass(stream._plan))
     return stream.repeat(times)
 
