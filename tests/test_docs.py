@@ -18,8 +18,7 @@ import loader
 from clips import by_soundfile, movie, noise
 from loader import cli
 from loader.resume.state import State
-from support import TORCH_WARNINGS, consume, encode, write
-from training import write_image_shards
+from support import TORCH_WARNINGS, consume, encode
 
 ROOT = Path(__file__).resolve().parent.parent
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -39,17 +38,12 @@ def shards(site, hub, monkeypatch):
     hub.push("owner/name", {f"data/{n}.parquet": encode("parquet", [1]) for n in ("train", "test")})
     monkeypatch.chdir(site.folder)
     monkeypatch.setenv("XDG_CACHE_HOME", str(site.folder / ".cache"))
-    images = np.random.default_rng(0).integers(256, size=(200, 4, 4), dtype=np.uint8)
-    write_image_shards(site.folder, "train", images, range(200), 4)
-    for shard in range(4):
-        Path(f"train-{shard:02}.tar").rename(f"train-{shard:04}.tar")
-    for shard in range(2):
-        write(Path(f"docs-{shard}.jsonl.gz"), range(1000 * shard, 1000 * shard + 50))
+    run(CODE[QUICK_START][0])
     loader.write(({"label": n, "name": "x"} for n in range(20)), "train.tfrecord")
     loader.write(({"label": label} for label in ["cat", "dog"] * 50), "cats.jsonl")
     for name in ("pets/cat/tom.png", "pets/dog/rex.jpg"):
         Path(name).parent.mkdir(parents=True)
-        Image.fromarray(images[0]).save(name)
+        Image.new("L", (4, 4)).save(name)
     Path("pets/metadata.csv").write_text("file_name,age\ncat/tom.png,2\ndog/rex.jpg,7\n")
     Path("media").mkdir()
     Path("media/hello.wav").write_bytes(by_soundfile(noise(8000, 2), rate=8000))
