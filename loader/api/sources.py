@@ -240,14 +240,12 @@ def _pattern(url: object) -> str | Address:
 
 
 def _lacks_settings(format: object) -> bool:
-    return isinstance(format, type) and issubclass(format, FormatSpec)
+    return issubclass(format, FormatSpec) if isinstance(format, type) else format == Tokens.format
 
 
 def _format_name(format: str | FormatSpec | None) -> str | None:
     if isinstance(format, FormatSpec):
         return format.format
-    if format in (Tokens, Tokens.format):
-        raise ValueError("format must be given its settings, as in Tokens('uint16', 1024)")
     return None if format is None else arguments.choice("format", format, NAMED_FORMATS)
 
 

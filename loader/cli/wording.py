@@ -21,6 +21,7 @@ _PHRASES = {
         "--dtype and --length for token files",
         "a table of dtype and length for token files",
     ),
+    "as in Tokens(dtype, length)": ("as --dtype and --length", "as a table of dtype and length"),
     "or False to keep": ("or --no-skipinitialspace to keep", "or false to keep"),
     "a function as format": ("a function as --format", None),
     "so compression and encoding do": ("so --compression and --encoding do", None),

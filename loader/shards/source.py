@@ -19,9 +19,7 @@ from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.shards.archives.reader import ArchiveReader
 from loader.shards.file_set import FileSet
 from loader.shards.filtering import Selection, options_for
-from loader.shards.layouts.listing import (
-    Shard,
-)
+from loader.shards.layouts.listing import Shard
 from loader.shards.layouts.media_folders import as_records
 from loader.shards.readers.own_loop import on_its_own_loop
 from loader.shards.readers.piece_reader import read_piece, version_in

@@ -138,3 +138,9 @@ def test_an_example_of_a_value_becomes_the_flags():
 )
 def test_the_users_own_words_stay(message):
     assert Source.of(["pass format= here.csv"], {}, []).wording(message) == message
+
+
+def test_a_config_that_names_tokens_is_told_to_write_a_table(run):
+    Path("a.toml").write_text('read = {urls = "a.bin", format = "tokens"}')
+    done = run("head", "a.toml")
+    assert done.status == 2 and "as a table of dtype and length" in done.err
