@@ -98,7 +98,9 @@ def random_examples(rng):
         for name in rng.sample(names, len(names)) + names[:1] * (rng.random() < oddity):
             kind = rng.choice(list(makers)) if rng.random() < oddity else kinds[name]
             count = rng.choice([0, 2] if rng.random() < oddity else counts[name])
-            feature = {kind: {"value": [makers[kind]() for _ in range(count)]}}
+            feature = example_pb2.Feature(
+                **{kind: {"value": [makers[kind]() for _ in range(count)]}}
+            )
             if rng.random() >= oddity:
                 entries += example_pb2.Features(feature={name: feature}).SerializeToString()
         # Any message with bytes as its first field wraps them, and keeps their order.
