@@ -52,8 +52,7 @@ def opened(data: bytes, kind: str, limits: Limits) -> Iterator[Any]:
 
 
 def _is_cover(stream: Any) -> bool:
-    disposition = getattr(stream, "disposition", 0)  # An old PyAV does not tell.
-    return bool(getattr(disposition, "value", disposition) & _ATTACHED_PICTURE)
+    return bool(stream.disposition.value & _ATTACHED_PICTURE)
 
 
 def packets_of(stream: Any) -> Iterator[Any]:

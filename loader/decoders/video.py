@@ -99,9 +99,9 @@ class _Stack:
         self._expected, self._size, self._limits, self.count = expected, size, limits, 0
         module = extras.imported("av.video.reformatter")
         self._converter, filters = module.VideoReformatter(), module.Interpolation
-        # Without this flag, which an old PyAV lacks, each two pixels would share their colour.
+        # Without the second flag, each two pixels would share their colour.
         self._filter = filters.BILINEAR
-        if size and hasattr(filters, "FULL_CHR_H_INT"):
+        if size:
             self._filter |= filters.FULL_CHR_H_INT
 
     def _begin(self, frame: Any) -> None:
