@@ -3,7 +3,8 @@
     python examples/finetune.py out
 
 It trains on made-up conversations, and goes on from the last checkpoint in its folder. For your
-own, give --data files whose records have "messages", each with a "role" and a "content".
+own, give --data files whose records have "messages", each with a "role" and a "content". It needs
+the `transformers` extra, and tokenizers 0.23.
 """
 
 import argparse

@@ -5,7 +5,7 @@
     python examples/pretrain.py out --steps 500
 
 It trains on the CPU, on made-up text. For your own, give --data a folder that has a folder for
-each source, whose records have a "text" field.
+each source, whose records have a "text" field. It needs torch, and tokenizers 0.23.
 """
 
 import argparse
