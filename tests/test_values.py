@@ -16,6 +16,7 @@ from PIL import Image
 
 import loader
 from clips import by_soundfile, noise
+from loader.formats.arrow_values import values_of
 from support import plain
 from values import LEAVES, json_value, meaning, nested
 
@@ -243,3 +244,11 @@ def test_pairs_are_a_map_only_if_no_list_could_hold_them(tmp_path):
     row = {"spans": [(0, 5)], "counts": [("cat", 2)]}
     [found] = loader.read(loader.write([row], tmp_path / "a.parquet"))
     assert found == {"spans": [[0, 5]], "counts": [("cat", 2)]}
+
+
+@pytest.mark.parametrize("row", [[], None])
+def test_a_run_of_rows_with_no_items_of_nested_tensors(row):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((1, 2, 3), "f4"))
+    inner = pa.LargeListArray.from_arrays([0, 1], tensors)
+    outer = pa.ListArray.from_arrays([0, 1, 1], inner, mask=pa.array([False, row is None]))
+    assert values_of(outer.slice(1)) == [row] and values_of(outer.slice(2)) == []

@@ -91,7 +91,9 @@ def items_of(array: pa.Array) -> tuple[pa.Array, list[int]]:
     """Return the items of lists or maps from end to end, and how many each row has."""
     if pa.types.is_map(array.type):
         array = pa.ListArray.from_arrays(array.offsets, array.values)
-    return array.flatten(), [length or 0 for length in pc.list_value_length(array).to_pylist()]
+    lengths = [length or 0 for length in pc.list_value_length(array).to_pylist()]
+    # With no items, `flatten` builds an empty array, which it cannot do for nested extensions.
+    return array.flatten() if any(lengths) else array.values.slice(0, 0), lengths
 
 
 def _needs_care(kind: pa.DataType) -> bool:
