@@ -1,25 +1,21 @@
 """The `dataset_info` in the card of a data set on the Hub."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import yaml
 
 from loader.api.load_dataset import _ACCESS_OPTIONS
 from loader.errors import FormatError
 from loader.hf import schemas
 from loader.hf.info import SplitInfo
 from loader.runtime.loop_thread import wait_for
-from loader.shards.layouts.card import choose_config, configs_of
+from loader.shards.layouts.card import choose_config, configs_of, header_of
+from loader.shards.layouts.repository import card_texts
 from loader.stores import Stores
 from loader.stores.base import StoreOptions
 from loader.stores.hub import HubStore
 from loader.stores.hub_urls import Repository
 
-_HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", re.DOTALL)
 _LISTS = {"list": "List", "large_list": "LargeList", "sequence": "Sequence"}
-_MOST_BYTES = 16 << 20
 
 
 class Card(NamedTuple):
@@ -35,9 +31,7 @@ def card_of(path: str, options: Mapping[str, Any]) -> Card:
     access = StoreOptions.of(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
     readme, standalone = wait_for(lambda: _texts(repository, access))
     config = choose_config(configs_of(readme, standalone), options.get("name"), False)
-    header = _HEADER.match(readme)
-    card = ((header and yaml.safe_load(header[1])) or {}) | (yaml.safe_load(standalone) or {})
-    infos = card.get("dataset_info") or []
+    infos = header_of(readme, standalone).get("dataset_info") or []
     try:
         for info in infos if isinstance(infos, list) else [infos]:
             if str(info.get("config_name", "default")) == str(config.get("config_name", "default")):
@@ -52,13 +46,7 @@ async def _texts(repository: Repository, access: StoreOptions) -> list[str]:
     async with Stores(access) as stores:
         hub = stores["hf"]
         assert isinstance(hub, HubStore)
-        files, texts = await hub.tree(repository, "", False), []
-        for file in map(files.get, ("README.md", ".huggingface.yaml")):
-            parts = (
-                [part async for part in hub.file(file, None).read(0, _MOST_BYTES)] if file else []
-            )
-            texts.append(b"".join(parts).decode("utf-8-sig", "replace"))
-        return texts
+        return await card_texts(hub, repository)
 
 
 def _parsed(info: Mapping[str, Any]) -> Card:

@@ -19,6 +19,7 @@ from loader.hf.pipeline import Pipeline
 from loader.hf.recipes import Share
 from loader.hf.sharing import SeenByTorch, Shared, this_worker
 from loader.runtime import frameworks
+from loader.runtime.iterators import failing
 from loader.util import arguments
 
 _ALONE = Share(1, 0)
@@ -103,7 +104,7 @@ class Iterated(SeenByTorch):
         try:
             rows = iter(self._rows)
         except StateError as error:
-            return _failing(error)  # Raised here, it would kill a persistent worker unexplained.
+            return failing(error)  # Raised here, it would kill a persistent worker unexplained.
         self._shared.record.read_by_workers = bool(this_worker())
         if self._state and self._state["epoch"] == self.epoch:
             self._state = None
@@ -126,8 +127,3 @@ class Iterated(SeenByTorch):
     def __setstate__(self, state: tuple[bytes, Shared]) -> None:
         self._pipeline, self._state, self._loaded_epoch = pickle.loads(state[0])
         self._shared, self._built = state[1], None
-
-
-def _failing(error: Exception) -> Iterator[Any]:
-    yield from ()
-    raise error

@@ -21,7 +21,7 @@ from loader.plan.dealing import Consumer
 from loader.plan.stage import has_workers
 from loader.runtime import frameworks
 from loader.runtime.iteration import Iteration
-from loader.runtime.iterators import StreamIterator
+from loader.runtime.iterators import StreamIterator, failing
 from loader.runtime.loop_thread import wait_for
 from loader.runtime.ranks import Placement, warn_if_one_of_many
 from loader.runtime.runs import Runs
@@ -142,11 +142,6 @@ class SharedRuns(Runs):
         return super().latest()
 
 
-def _failing(error: Exception) -> Iterator[Any]:
-    yield from ()
-    raise error
-
-
 class TorchDataset(IterableDataset):  # type: ignore[misc]
     """A stream as a torch `IterableDataset`. Get one from `Stream.to_torch`.
 
@@ -161,7 +156,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         try:
             return StreamIterator(self._runs.start())
         except StateError as error:
-            return _failing(error)  # raised here, it would kill a persistent worker unexplained
+            return failing(error)  # raised here, it would kill a persistent worker unexplained
 
     def set_epoch(self, n: int) -> None:
         """Choose the epoch of later iterations, for persistent workers too.

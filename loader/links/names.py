@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from loader.errors import FetchError
-from loader.stores import hub_urls, scheme_of
+from loader.stores import SCHEME, hub_urls, scheme_of
 from loader.stores.local import path_of
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 # Servers differ in what they take for a step up, so every spelling counts.
 _STEPS_UP = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
 _PORTS = {"http": 80, "https": 443}
@@ -81,7 +80,7 @@ class Folders:
         """Raise FetchError for a name that is not to be fetched."""
         text = _text(name)
         try:
-            url = text if _SCHEME.match(text) or os.path.isabs(text) else self._under_base(text)
+            url = text if SCHEME.match(text) or os.path.isabs(text) else self._under_base(text)
             place = Place.of(url)
             is_trusted = any(folder.holds(place) for folder in self.places)
             scheme = scheme_of(url) if is_trusted else _scheme(url)
@@ -119,13 +118,13 @@ def real_path(url: str, real_folders: list[Place]) -> str:
 
 def failure(cause: str, name: str) -> FetchError:
     """Show the name without a password or a query, and on one line."""
-    if _SCHEME.match(name):
+    if SCHEME.match(name):
         name = re.sub(r"(?s)(?<=://)[^/]*@|[?#].*", "", name)
     return FetchError(f"{cause}, for {name[:_LONGEST_SHOWN]!r}")
 
 
 def _scheme(url: str) -> str:
-    return found[1].lower() if (found := _SCHEME.match(url)) else "file"
+    return found[1].lower() if (found := SCHEME.match(url)) else "file"
 
 
 def _text(name: Any) -> str:
@@ -134,7 +133,7 @@ def _text(name: Any) -> str:
     if not isinstance(name, str | bytes | os.PathLike | None):
         raise TypeError(f"the field must hold a name, not a {type(name).__name__}")
     text = os.fsdecode(name or "")
-    if _SCHEME.match(text.lstrip()) or isinstance(name, bytes):
+    if SCHEME.match(text.lstrip()) or isinstance(name, bytes):
         text = text.strip()
     if not text:
         raise FetchError("no name: the field is empty")

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, Self
@@ -182,3 +182,9 @@ def _cancel_soon(task: asyncio.Task[None], pid: int) -> None:
     if os.getpid() == pid:
         with suppress(RuntimeError):  # the loop has closed
             task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+def failing(error: Exception) -> Iterator[Any]:
+    """Raise `error` at the first `next`, where a DataLoader's worker can report it."""
+    yield from ()
+    raise error

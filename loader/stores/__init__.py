@@ -20,13 +20,13 @@ _STORES = {
     "fsspec": "other:FsspecStore",
 }
 _THREADS = 8
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 
 
 def scheme_of(url: str) -> str:
     if url.startswith("pipe:"):
         return "pipe"
-    match = _SCHEME.match(url)
+    match = SCHEME.match(url)
     scheme = match[1].lower() if match else "file"
     if scheme not in _STORES or scheme in ("pipe", "fsspec"):
         from loader.stores.drivers import driver_of

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -28,7 +27,7 @@ _NO_ENTRY = "there is no such file or folder"
 
 
 def _saved_token() -> str | None:
-    if os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
+    if hub_urls.is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return None
     from huggingface_hub import get_token
 

@@ -13,6 +13,11 @@ _HF = re.compile(rf"(?i:hf)://{_KIND}{_REPOSITORY}(?:@{_REVISION})?(?:/(?P<path>
 _PAGE = re.compile(rf"/{_KIND}{_REPOSITORY}/(?:resolve|blob)/{_REVISION}/(?P<path>[^?#]+)([?#].*)?")
 
 
+def is_on(variable: str) -> bool:
+    """Read a switch in the environment as the Hub's own libraries do."""
+    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
+
+
 def endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or _PUBLIC).rstrip("/")
 

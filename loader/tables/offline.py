@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loader.errors import FetchError
+from loader.stores import hub_urls
 from loader.tables.table import Table
 from loader.util import seeds
 from loader.util.atomic import appearing_whole
@@ -23,7 +24,7 @@ class Notes:
 
     @property
     def is_offline(self) -> bool:
-        return any(os.environ.get(n, "").upper() in ("1", "ON", "YES", "TRUE") for n in _SWITCHES)
+        return any(map(hub_urls.is_on, _SWITCHES))
 
     def _path(self, splits: list[str] | None) -> Path:
         return self._folder / f"{seeds.digest(splits)}.json"

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from operator import attrgetter, itemgetter
 from typing import Self
 
-from loader.errors import FetchError, FormatError
+from loader.errors import FormatError
 from loader.formats.parser import refuse_a_pointer
 from loader.formats.zip_directory import Member, TailTooShort, members_of
 from loader.shards.readers.reading import Reading
@@ -27,21 +27,7 @@ class Archive:
     @classmethod
     async def opened(cls, reading: Reading) -> Self:
         """Fetch the tail, which pins the version. A source with no ranges gives all of itself."""
-        file, fragments, held = reading.file, [], 0
-        async with aclosing(file.read(-_TAIL_BYTES)) as source:
-            async for fragment in source:
-                held += len(fragment)
-                if not file.seekable:
-                    await reading.active.wait()  # Only the shards of the cycle may hold that much.
-                    if max(held, file.size or 0) > (most := reading.window.whole_file_bytes):
-                        raise FetchError(
-                            "its source cannot serve ranges, and this zip archive is too large "
-                            f"to hold in its share of the budget ({most} bytes); "
-                            "pass cache=DIR, or raise max_buffer_bytes",
-                            file.address.name,
-                        )
-                fragments.append(fragment)
-        return cls(reading, b"".join(fragments))
+        return cls(reading, await reading.tail(_TAIL_BYTES, "zip archive"))
 
     async def members(self) -> list[Member]:
         tail, name, options = self._tail, self.reading.file.address.name, self.reading.options

@@ -42,12 +42,16 @@ _HARMLESS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def configs_of(readme: str, standalone: str) -> dict[str, Config]:
-    """Return the configs by name. Those of `.huggingface.yaml` replace the README's."""
+def header_of(readme: str, standalone: str) -> Any:
+    """Parse the card's YAML. The keys of `.huggingface.yaml` replace the README's."""
     header = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", readme, re.DOTALL)
+    return ((header and yaml.safe_load(header[1])) or {}) | (yaml.safe_load(standalone) or {})
+
+
+def configs_of(readme: str, standalone: str) -> dict[str, Config]:
+    """Return the configs by name."""
     try:
-        card = ((header and yaml.safe_load(header[1])) or {}) | (yaml.safe_load(standalone) or {})
-        configs = card.get("configs") or []
+        configs = header_of(readme, standalone).get("configs") or []
         return {str(config.get("config_name", "default")): config for config in configs}
     except yaml.YAMLError as error:
         raise LayoutError(f"its YAML header is invalid: {error}") from None

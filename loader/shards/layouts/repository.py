@@ -30,6 +30,15 @@ _LITTLE_TEXT = 64 << 10
 _CONVERSION = "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
 
 
+async def card_texts(hub: HubStore, repository: Repository) -> list[str]:
+    """Return README.md and .huggingface.yaml. One that is missing is empty."""
+    files, texts = await hub.tree(repository, "", False), []
+    for file in map(files.get, ("README.md", ".huggingface.yaml")):
+        parts = [p async for p in hub.file(file, None).read(0, _MOST_CARD_BYTES)] if file else []
+        texts.append(b"".join(parts).decode("utf-8-sig", "replace"))
+    return texts
+
+
 @dataclass
 class HubDataset:
     repository: Repository
@@ -45,7 +54,7 @@ class HubDataset:
         hub = stores["hf"]
         assert isinstance(hub, HubStore)
         await self._list(hub, "", recursive=False)
-        texts = [await self._text(hub, path) for path in ("README.md", ".huggingface.yaml")]
+        texts = await card_texts(hub, self.repository)
         configs = card.configs_of(*texts)
         has_files = data_files is not None or bool(data_dir)
         script = f"{base_of(self.repository.name)}.py"
@@ -75,12 +84,6 @@ class HubDataset:
         entries = await hub.tree(self.repository, folder, recursive)
         self.files |= (files := {path: file for path, file in entries.items() if file})
         return files
-
-    async def _text(self, hub: HubStore, path: str) -> str:
-        if path not in self.files:
-            return ""
-        parts = [part async for part in hub.file(self.files[path], None).read(0, _MOST_CARD_BYTES)]
-        return b"".join(parts).decode("utf-8-sig", "replace")
 
     async def _guess(self, hub: HubStore, folder: str) -> None:
         prefix = folder and f"{folder}/"

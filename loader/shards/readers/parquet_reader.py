@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.errors import FetchError, FormatError
+from loader.errors import FormatError
 from loader.formats.arrow_block import ArrowBlock
 from loader.formats.parquet import ByteRange, Fragment, ParquetShard, footer_length, merged
 from loader.formats.parser import FormatOptions
@@ -85,7 +85,11 @@ async def count_rows(file: ShardFile, options: FormatOptions, threads: tasks.Thr
 
 
 async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
-    file, window, tail = reading.file, reading.window, await _read_tail(reading)
+    file, window, tail = (
+        reading.file,
+        reading.window,
+        await reading.tail(_TAIL_BYTES, "Parquet file"),
+    )
     tailed = _Tailed(file, tail, size := file.size or len(tail))
     footer = Footer(max(_TAIL_BYTES, footer_length(file.address.name, tail, size)))
     footer = _shared(reading, footer) if cuts else footer
@@ -172,25 +176,6 @@ async def _blocks(
         reading.tally.skip(error, rows, "a damaged row group")
         return iter(())
     return iter(kept) if room >= 0 else decode()
-
-
-async def _read_tail(reading: Reading) -> bytes:
-    """Return the file's last bytes, or all of it from a server that ignores ranges."""
-    file, fragments, held = reading.file, [], 0
-    async with aclosing(file.read(-_TAIL_BYTES)) as source:
-        async for fragment in source:
-            held += len(fragment)
-            if not file.seekable:
-                await reading.active.wait()
-                if max(held, file.size or 0) > (most := reading.window.whole_file_bytes):
-                    raise FetchError(
-                        "its source cannot serve ranges, and this Parquet file is too large "
-                        f"to hold in its share of the budget ({most} bytes); "
-                        "pass cache=DIR, or raise max_buffer_bytes",
-                        file.address.name,
-                    )
-            fragments.append(fragment)
-    return b"".join(fragments)
 
 
 def _fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[_Fetch]:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from loader.errors import FormatError
+from loader.errors import FetchError, FormatError
 from loader.formats import FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
@@ -74,6 +74,24 @@ class Reading:
     @property
     def window(self) -> Window:
         return self.uncached.window
+
+    async def tail(self, nbytes: int, what: str) -> bytes:
+        """Return the file's last bytes, or all of it from a source that cannot serve ranges."""
+        file, fragments, held = self.file, [], 0
+        async with aclosing(file.read(-nbytes)) as source:
+            async for fragment in source:
+                held += len(fragment)
+                if not file.seekable:
+                    await self.active.wait()  # Only the shards of the cycle may hold that much.
+                    if max(held, file.size or 0) > (most := self.window.whole_file_bytes):
+                        raise FetchError(
+                            f"its source cannot serve ranges, and this {what} is too large "
+                            f"to hold in its share of the budget ({most} bytes); "
+                            "pass cache=DIR, or raise max_buffer_bytes",
+                            file.address.name,
+                        )
+                fragments.append(fragment)
+        return b"".join(fragments)
 
     def parser(self) -> Parser:
         address = self.file.address
