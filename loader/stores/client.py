@@ -15,6 +15,7 @@ from yarl import URL
 
 from loader.stores import clock
 from loader.stores.base import StoreOptions
+from loader.stores.body import Body
 from loader.stores.environment import tls_context
 from loader.stores.failures import (
     Doubted,
@@ -67,6 +68,18 @@ def is_signed(url: URL) -> bool:
 
 def status_line(response: aiohttp.ClientResponse) -> str:
     return f"HTTP {response.status} {response.reason or ''}".rstrip()
+
+
+@asynccontextmanager
+async def _released(response: aiohttp.ClientResponse) -> AsyncIterator[None]:
+    """Drop the connection of an unread body. Closing TLS would wait for a stalled server."""
+    async with response:
+        try:
+            yield
+        finally:
+            transport = response.connection and response.connection.transport
+            if transport and not response.content.is_eof():
+                transport.abort()
 
 
 class Resource:
@@ -132,7 +145,7 @@ class Client:
             except (aiohttp.ClientError, OSError) as error:
                 failure: Exception = described(error, self._options.read_timeout)
                 raise failure if at_home else self._of_a_target(resource, url, failure) from None
-            async with response:
+            async with _released(response):
                 if response.status in (200, 206) or (response.status == 416 and span):
                     if resource.server and not at_home:
                         self._options.contacts.note(str(origin(url)))
@@ -191,22 +204,11 @@ class Client:
                 read_bufsize=buffer_bytes,
             )
 
-    async def next_fragment(self, response: aiohttp.ClientResponse) -> bytes:
-        """Return what has arrived of the body, once any has. It is empty at the end."""
-        body = response.content
-        # Once a connection has broken, aiohttp withholds the good bytes that came before.
-        if body.exception() and (arrived := body._read_nowait(-1)):
-            return arrived
-        if (arrived := body.read_nowait()) or body.at_eof():
-            return arrived
-        async with Timeout(self._options.read_timeout):
-            return await body.readany()
-
     async def _body(self, response: aiohttp.ClientResponse, enough: float = math.inf) -> bytes:
-        body = bytearray()
-        while len(body) < enough and (fragment := await self.next_fragment(response)):
-            body += fragment
-        return bytes(body)
+        body, received = Body(response, self._options.read_timeout), bytearray()
+        while len(received) < enough and (fragment := await body.read()):
+            received += fragment
+        return bytes(received)
 
     def _proxy(self, url: URL) -> str | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")

@@ -15,6 +15,7 @@ from yarl import URL
 
 from loader.stores import range_headers
 from loader.stores.base import Address, Bytes, ShardFile, Store
+from loader.stores.body import Body
 from loader.stores.client import SIGNING, Client, Resource, is_signed, status_line
 from loader.stores.environment import netrc_logins
 from loader.stores.failures import FAILURES, Interrupted, RangeRefused, Refused
@@ -152,12 +153,12 @@ class HttpFile(ShardFile):
             stop = None
         # Until the size is known, start a byte early: a range at the very end is refused.
         first = start - 1 if start > 0 and self.size is None else start
-        next_fragment = self._store.client.next_fragment
         async with self._answer(first, stop) as response:
             if response.status == 416:
                 self.pin(self.address.tag or "", 0)
                 return
-            fragment = await next_fragment(response)
+            body = Body(response, self._store.options.read_timeout, self.window.received_bytes)
+            fragment = await body.read()
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
             if offset == 0:
@@ -179,7 +180,7 @@ class HttpFile(ShardFile):
                 offset += len(fragment)
                 if stop is not None and offset >= stop:
                     return
-                fragment = await next_fragment(response)
+                fragment = await body.read()
             self._check_end(sent, start, offset, stop)
 
     @asynccontextmanager

@@ -13,7 +13,7 @@ from loader.formats.parser import FormatOptions, Parser
 from loader.shards.readers.content import Content
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
-from loader.stores.window import Window
+from loader.stores.window import LARGEST_FRAGMENT, Window
 from loader.util.tasks import CORES, Threads, TimedThreads
 
 if TYPE_CHECKING:
@@ -33,11 +33,20 @@ class Footer:
     shard: "ParquetShard | None" = None
 
 
+def _keep_freed_fragments() -> None:
+    """glibc gives freed memory back to the system, which then has to clear each page again.
+
+    It keeps twice the size of the largest block that it has seen freed, so we free a large one.
+    """
+    bytes(4 * LARGEST_FRAGMENT)
+
+
 class SharedByReaders(AsyncExitStack):
     """What all the readers of one iteration share."""
 
     def __init__(self) -> None:
         super().__init__()
+        _keep_freed_fragments()
         # Interleaving keeps the loop busy, so it needs a core. With a sole shard, it mostly waits.
         self.beside_the_loop = self.enter_context(Threads(min(_MOST_THREADS, max(1, CORES - 1))))
         self.on_all_cores = self.enter_context(Threads(min(_MOST_THREADS, CORES)))

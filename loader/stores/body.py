@@ -1,0 +1,124 @@
+"""Receiving a response's body.
+
+aiohttp copies each byte three times between the socket and us, which for large records costs
+more than parsing them. So the rest of a long range goes from the socket straight into fragments.
+aiohttp still does all else, and gets the connection back after the last byte.
+"""
+
+import asyncio
+import io
+from collections import deque
+
+import aiohttp
+
+from loader.stores.timeouts import Timeout
+
+_WORTH_TAKING_OVER = 256 << 10
+
+
+def _may_take_over(response: aiohttp.ClientResponse) -> bool:
+    """When a server hangs up, asyncio's TLS drops what one buffer cannot take.
+
+    So the server must mean to stay, and the body be a range, whose rest can be asked for again.
+    """
+    is_last = "close" in response.headers.get("Connection", "").lower()
+    return response.status == 206 and response.version == aiohttp.HttpVersion11 and not is_last
+
+
+class Body:
+    def __init__(
+        self, response: aiohttp.ClientResponse, timeout: float, fragment_bytes: int = 0
+    ) -> None:
+        self._response, self._timeout = response, timeout
+        self._fragment_bytes = max(fragment_bytes, _WORTH_TAKING_OVER)
+        self._receiver: _Receiver | None = None
+        self._missing = (response.content_length or 0) if _may_take_over(response) else 0
+
+    async def read(self) -> bytes:
+        """Return what has arrived, once any has. It is empty at the end."""
+        if self._receiver:
+            return await self._receiver.read(self._timeout)
+        fragment = await self._through_aiohttp()
+        self._missing -= len(fragment)
+        connection, content = self._response.connection, self._response.content
+        transport = connection and connection.transport
+        if self._missing >= _WORTH_TAKING_OVER and transport and transport.is_reading():
+            while not content.exception() and (more := content.read_nowait()):
+                fragment, self._missing = fragment + more, self._missing - len(more)
+            if self._missing and not content.exception():
+                self._receiver = _Receiver(transport, content, self._missing, self._fragment_bytes)
+        return fragment
+
+    async def _through_aiohttp(self) -> bytes:
+        content = self._response.content
+        # Once a connection has broken, aiohttp withholds the good bytes that came before.
+        if content.exception() and (arrived := content._read_nowait(-1)):
+            return arrived
+        if (arrived := content.read_nowait()) or content.at_eof():
+            return arrived
+        async with Timeout(self._timeout):
+            return await content.readany()
+
+
+class _Receiver(asyncio.BufferedProtocol):
+    """It stands in for aiohttp's protocol for `missing` bytes, and holds about one fragment."""
+
+    def __init__(
+        self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, size: int
+    ) -> None:
+        self._transport, self._content, self._missing, self._size = (
+            transport,
+            content,
+            missing,
+            size,
+        )
+        self._aiohttp = transport.get_protocol()
+        # A BytesIO can be written in place, and then gives its bytes with no copy.
+        self._full: deque[io.BytesIO] = deque()
+        self._filling: io.BytesIO | None = None
+        self._filled = self._room = 0
+        self._arrival = asyncio.Event()
+        self._hand_to(self)
+
+    def _hand_to(self, protocol: asyncio.BaseProtocol) -> None:
+        """uvloop chooses how it reads only as it resumes."""
+        self._transport.pause_reading()
+        self._transport.set_protocol(protocol)
+        self._transport.resume_reading()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if not self._filling:
+            self._room = min(self._size, self._missing)
+            self._filling, self._filled = io.BytesIO(bytes(self._room)), 0
+        return self._filling.getbuffer()[self._filled : self._filled + self._missing]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled, self._missing = self._filled + nbytes, self._missing - nbytes
+        self._arrival.set()
+        if self._filling and self._filled == self._room:
+            self._full.append(self._filling)
+            self._filling, self._filled = None, 0
+            self._transport.pause_reading()
+        if not self._missing:
+            self._hand_to(self._aiohttp)
+            self._content.feed_eof()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._aiohttp.connection_lost(exc)
+        self._missing = 0
+        self._arrival.set()
+
+    async def read(self, seconds: float) -> bytes:
+        while self._missing and not (self._full or self._filled):
+            self._arrival.clear()
+            async with Timeout(seconds):
+                await self._arrival.wait()
+        if self._full:
+            fragment = self._full.popleft().getvalue()
+            if self._missing and not self._full:
+                self._transport.resume_reading()
+            return fragment
+        if self._filling and self._filled:
+            fragment, self._filled = bytes(self._filling.getbuffer()[: self._filled]), 0
+            return fragment
+        return self._content.read_nowait()  # It is empty, and raises if the connection broke.
