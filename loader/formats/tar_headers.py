@@ -1,5 +1,6 @@
 """Tar's 512-byte headers. Each function raises ValueError, with the cause, on a bad one."""
 
+import struct
 from typing import Any, TypeAlias
 from zlib import adler32
 
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 
 BLOCK = 512
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 136), slice(148, 156)
-_KIND, _MAGIC, _PREFIX = 156, slice(257, 263), slice(345, 500)
+_KIND, _PREFIX = 156, 345
+_FIELDS = struct.Struct("100s 24x 12s 20x B 100x 6s 82x 155s 12x")  # as `any_header` names them
 
 FILES = frozenset(b"07\0")
 WITHOUT_DATA = frozenset(b"123456")  # links, devices, folders
@@ -35,15 +37,12 @@ def _number(field: bytes) -> int | None:
     return None if digits.strip(b"01234567") else int(digits or b"0", 8)
 
 
-def _sum(block: bytes) -> int:
-    """Adler-32 adds up bytes natively, and half a block stays under its modulus."""
-    return (adler32(block[:256], 0) & 0xFFFF) + (adler32(block[256:], 0) & 0xFFFF)
-
-
 def checksum_is_right(block: bytes) -> bool:
     field = block[_CHECKSUM]
-    stored = _number(field)
-    if stored == _sum(block) - sum(field) + _BLANK_CHECKSUM:
+    # Adler-32 adds up bytes natively, and half a block stays under its modulus.
+    total = (adler32(block[:256], 0) & 0xFFFF) + (adler32(block[256:], 0) & 0xFFFF)
+    total += _BLANK_CHECKSUM - sum(field)
+    if field == b"%06o\0 " % total or (stored := _number(field)) == total:
         return True
     others = block[: _CHECKSUM.start] + block[_CHECKSUM.stop :]
     return stored == sum(memoryview(others).cast("b")) + _BLANK_CHECKSUM  # as old tars add
@@ -52,12 +51,12 @@ def checksum_is_right(block: bytes) -> bool:
 def any_header(block: bytes) -> Header:
     if not checksum_is_right(block):
         raise ValueError("the header's checksum is wrong: damaged, or not a tar archive")
-    size, name = _number(block[_SIZE]), text(block[_NAME])
-    if size is None:
-        raise ValueError(f"invalid size {block[_SIZE]!r}")
-    if block[_MAGIC] == b"ustar\0" and (prefix := text(block[_PREFIX])):
-        name = f"{prefix}/{name}"
-    return block[_KIND], size, name
+    name, digits, kind, magic, prefix = _FIELDS.unpack(block)
+    if (size := _number(digits)) is None:
+        raise ValueError(f"invalid size {digits!r}")
+    if prefix[0] and magic == b"ustar\0":
+        return kind, size, f"{text(prefix)}/{text(name)}"
+    return kind, size, text(name)
 
 
 def header_if_any(block: bytes) -> Header | None:
@@ -82,7 +81,7 @@ def usual_headers(data: memoryview) -> tuple[Array, Array, Array, Array]:
         (stored - halves[:, 0] == halves[:, 1])
         & (sizes >= 0)
         & ((headers[:, _SIZE.stop - 1] | ord(" ")) == ord(" "))
-        & (headers[:, _PREFIX.start] == 0)
+        & (headers[:, _PREFIX] == 0)
     )
     if not usual.all():
         found, headers, sizes = found[usual], headers[usual], sizes[usual]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class FieldBlock(ColumnBlock):
         """Rows that differ in their fields stay as they are."""
         if len(names := set(map(tuple, rows))) != 1:
             return ListBlock(rows)
-        return cls(names.pop(), np.array([[*row.values()] for row in rows], object))
+        cells = np.fromiter(chain.from_iterable(map(dict.values, rows)), object)
+        return cls(names.pop(), cells.reshape(len(rows), -1))
 
     def __len__(self) -> int:
         return len(self.cells)
