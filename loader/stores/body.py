@@ -20,7 +20,11 @@ def _may_take_over(response: aiohttp.ClientResponse) -> bool:
     """When a server hangs up, asyncio's TLS drops what one buffer cannot take.
 
     So the server must mean to stay, and the body be a range, whose rest can be asked for again.
+    The loop must be a tested one: Windows' proactor drops bytes if paused and resumed at once.
     """
+    loop = asyncio.get_running_loop()
+    if not isinstance(loop, asyncio.SelectorEventLoop) and type(loop).__module__ != "uvloop":
+        return False
     is_last = "close" in response.headers.get("Connection", "").lower()
     return response.status == 206 and response.version == aiohttp.HttpVersion11 and not is_last
 
@@ -121,4 +125,5 @@ class _Receiver(asyncio.BufferedProtocol):
         if self._filling and self._filled:
             fragment, self._filled = bytes(self._filling.getbuffer()[: self._filled]), 0
             return fragment
-        return self._content.read_nowait()  # It is empty, and raises if the connection broke.
+        # aiohttp has not seen these bytes, so it takes even a later hang-up for a break.
+        return b"" if self._content.is_eof() else self._content.read_nowait()

@@ -111,6 +111,27 @@ def test_a_server_that_hangs_up_after_each_answer_is_left_to_aiohttp(tls, downlo
     assert not taken_over
 
 
+@pytest.mark.parametrize("download", [asyncio.new_event_loop], indirect=True)
+def test_another_kind_of_loop_is_left_to_aiohttp(download, taken_over, monkeypatch):
+    monkeypatch.setattr(asyncio, "SelectorEventLoop", type("Unlike", (), {}))
+    with serving(None) as base:
+        download(f"{base}/a", fragments := [])
+    assert b"".join(fragments) == DATA
+    assert not taken_over
+
+
+def test_a_hang_up_after_a_whole_range_is_no_break(download, taken_over):
+    def respond(handler):
+        handler.protocol_version = "HTTP/1.1"
+        handler.wfile = Dribble(handler.wfile)
+        send_file(handler, DATA, most=3_000_001)
+
+    with answering(respond) as base:
+        assert download(f"{base}/a", fragments := [], pause=0.02, retries=0) == 0
+    assert b"".join(fragments) == DATA
+    assert taken_over
+
+
 @pytest.mark.parametrize("fault", [hang_up, lambda: time.sleep(2)], ids=["cut", "stall"])
 def test_a_range_that_breaks_off_goes_on_at_the_right_byte(tls, download, taken_over, fault):
     with serving(tls, good=3_333_333, fault=fault) as base:
