@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from loader.cli import common
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.util.progress_bar import progress_bar
 
 _UPDATE_SECONDS = 0.1
 
 
 def bench(
-    source: Source,
+    source: SourceArguments,
     seconds: Annotated[float, typer.Option(min=0, help="Stop after this long.")] = 10,
     count: Annotated[
         int | None, typer.Option("-n", "--count", min=1, help="Or after this many.")

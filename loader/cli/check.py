@@ -13,7 +13,7 @@ import typer
 
 from loader.cli import common
 from loader.cli.faults import scan
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.cli.wording import Wording
 from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from loader.errors import LoaderError
@@ -42,7 +42,7 @@ class _Findings:
 
 
 def check(
-    source: Source,
+    source: SourceArguments,
     decode: Annotated[
         bool, typer.Option("--decode", help="Also decode each field, to find bad images.")
     ] = False,

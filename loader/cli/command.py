@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from loader.cli import flags
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.errors import LoaderError
 
 _HELP = "Paths, URLs, folders or patterns; or one .toml config."
@@ -19,13 +19,15 @@ _ALSO_IN_MESSAGES = ("max_pixels", "max_decoded_bytes", "allow_pickle")
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """`function` takes a `Source`, and then its own arguments."""
+    """`function` takes a `SourceArguments`, and then its own arguments."""
     _, *own = signature(function).parameters.values()
 
     def run(urls: list[str], **values: Any) -> None:
         shared = {name: values.pop(name) for name in flags.FLAGS}
         given = {name: value for name, value in shared.items() if value not in (None, [])}
-        source = Source.of(urls, given, [name for name in _ALSO_IN_MESSAGES if name in values])
+        source = SourceArguments.of(
+            urls, given, [name for name in _ALSO_IN_MESSAGES if name in values]
+        )
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: _tell(f"warning: {source.wording(str(text))}")
             try:

@@ -12,7 +12,7 @@ import typer
 from loader.api.dataset import Dataset
 from loader.api.stream import Stream
 from loader.cli import common
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.formats import FORMATS
 from loader.plan import source_of
 from loader.records import ListBlock
@@ -24,7 +24,7 @@ _RECORDS_AT_ONCE = 64
 
 
 def convert(
-    source: Source,
+    source: SourceArguments,
     destination: Annotated[str, typer.Argument(help="Such as out/train-%05d.tar.")],
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Put all the records in a random order.")

@@ -12,13 +12,13 @@ import typer
 
 from loader.api.stream import Stream
 from loader.cli import common
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 
 _PREVIEW_BYTES, _PREVIEW_VALUES = 48, 256
 
 
 def head(
-    source: Source,
+    source: SourceArguments,
     count: Annotated[int, typer.Option("-n", "--count", min=0, help="How many records.")] = 10,
     full: Annotated[bool, typer.Option("--full", help="Print bytes and arrays whole.")] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Do not parse a TFRecord's records.")] = False,

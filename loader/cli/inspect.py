@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from loader.cli import common
 from loader.cli.common import in_units, say
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.runtime import counting
 from loader.runtime.loop_thread import wait_for
 from loader.shards.filtering import left_for
@@ -25,7 +25,7 @@ _SHARDS_READ, _SIZES_ASKED, _SHARDS_SHOWN = 3, 64, 10
 
 
 def inspect(
-    source: Source,
+    source: SourceArguments,
     as_json: common.AsJson = False,
 ) -> None:
     """Show the shards, their fields and an estimate of their records, fetching little."""

@@ -14,10 +14,9 @@ import typer
 from loader.api.stream import Stream
 from loader.cli import common
 from loader.cli.label_mix import LabelMix, as_text, draw
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 from loader.formats.example_parser import ExampleParser
 from loader.plan import chained, steps_of
-from loader.stages.shuffle import Shuffle, last_shuffle
 from loader.util import extras
 
 _WELL_MIXED, _PARTLY_MIXED = 0.02, 0.2  # Each is the most clumping for its verdict.
@@ -25,7 +24,7 @@ _PERFECT_TRIES = 8
 
 
 def shuffle_report(
-    source: Source,
+    source: SourceArguments,
     label: Annotated[str, typer.Option(help="The field; or json.name, within a JSON field.")],
     buffer_size: Annotated[
         int | None, typer.Option(min=1, help="Records in the buffer: 1000, or a config's.")
@@ -55,26 +54,26 @@ def shuffle_report(
     steps = takewhile(lambda s: not s.traits.gives_batches, steps_of(stream._plan))
     stream = Stream(chained(files, [step for step in steps if not step.traits.repeats]))
     stream = stream.map(partial(_label_of, label))
-    if buffer_size and last_shuffle(stream._plan):
+    if buffer_size and _last_shuffle(stream):
         raise ValueError(f"set buffer_size in {source.urls[0]}, not on the command line")
     if buffer_size or not source.is_config:
         size = buffer_size or 1000
         stream = stream.shuffle(buffer_size=size, seed=seed, max_buffer_input_shards=input_shards)
-    shuffle = last_shuffle(stream._plan)
+    shuffle = _last_shuffle(stream)
     with closing(common.tracked(stream, "Reading")) as labels:
         mix = _numbered(islice(labels, count), batch_size)
 
     verdict, is_whole = _verdict(mix), len(mix.labels) != count
     perfect, clumping = mix.perfectly_shuffled(), mix.clumping()
     advice = _advice(stream, shuffle, mix, verdict, is_whole)
-    title = f"buffer_size={shuffle.buffer_size:,}" if shuffle else "No shuffle"
+    title = f"buffer_size={shuffle['buffer_size']:,}" if shuffle else "No shuffle"
     if plot:
         draw(mix, title, plot)
     if as_json:
         facts = {
             "records": len(mix.labels),
             "labels": dict(zip(mix.names, np.bincount(mix.labels).tolist(), strict=True)),
-            "buffer_size": shuffle and shuffle.buffer_size,
+            "buffer_size": shuffle.get("buffer_size"),
             "batch_size": batch_size,
             "clumping": clumping,
             "labels_per_batch": mix.labels_per_batch(),
@@ -96,6 +95,11 @@ def shuffle_report(
         common.say("\n".join(lines))
     if strict and verdict != "well mixed":
         raise typer.Exit(1)
+
+
+def _last_shuffle(stream: Stream) -> dict[str, Any]:
+    """Return its arguments, or none if the stream is not shuffled."""
+    return next((s.settings() for s in stream._plan.lineage() if s.traits.shuffles), {})
 
 
 def _label_of(name: str, record: Any) -> str:
@@ -134,7 +138,7 @@ def _verdict(mix: LabelMix) -> str:
 
 
 def _advice(
-    stream: Stream, shuffle: Shuffle | None, mix: LabelMix, verdict: str, is_whole: bool
+    stream: Stream, shuffle: dict[str, Any], mix: LabelMix, verdict: str, is_whole: bool
 ) -> list[str]:
     advice = [] if is_whole else ["Labels further on were not seen: run it without --count."]
     if verdict == "cannot tell":
@@ -144,7 +148,7 @@ def _advice(
     if not shuffle:
         return [*advice, "Add a shuffle stage."]
     files, pieces = common.files_of(stream), stream.num_shards
-    cycle = shuffle.max_buffer_input_shards
+    cycle = shuffle["max_buffer_input_shards"]
     advice.append(
         f"Labels come in runs that are longer than the buffer. A larger buffer_size helps, and "
         f"{len(mix.labels):,} is a perfect shuffle."

@@ -17,13 +17,13 @@ from loader.stores import scheme_of
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceArguments:
     urls: list[str]
     given: dict[str, Any]  # These are the flags that were typed, by the names of their arguments.
     wording: Wording
 
     @classmethod
-    def of(cls, urls: list[str], given: dict[str, Any], own_flags: list[str]) -> "Source":
+    def of(cls, urls: list[str], given: dict[str, Any], own_flags: list[str]) -> "SourceArguments":
         if _is_config(urls):
             return cls(urls, given, Wording(own_flags, flags.FLAGS, urls))
         return cls(urls, given, Wording([*own_flags, *flags.FLAGS], (), urls))
@@ -32,7 +32,7 @@ class Source:
     def is_config(self) -> bool:
         return _is_config(self.urls)
 
-    def without(self, flag: str) -> "Source":
+    def without(self, flag: str) -> "SourceArguments":
         return replace(self, given={k: v for k, v in self.given.items() if k != flag})
 
     def stream(self) -> Stream:

@@ -18,7 +18,7 @@ from loader.formats.parser import Boundary, Parser
 from loader.formats.tar_alike import alike
 from loader.formats.tar_headers import BLOCK, FILES, WITHOUT_DATA, Array
 from loader.formats.tar_hints import Hints, advice_on
-from loader.formats.tar_members import File, PlainFiles, Unreadable, Walk
+from loader.formats.tar_members import BadMember, File, PlainFiles, Walk
 from loader.records import Block, FieldBlock, concat
 
 _END_MARKER_BYTES = 2 * BLOCK
@@ -131,7 +131,7 @@ class TarParser(Parser):
                     self._add_run(data, skip, found)
                 else:
                     self._add_each(data, skip, [found])
-        except Unreadable as error:
+        except BadMember as error:
             raise self.error(error.args[0], self.offset + error.args[1], self.number + 1) from None
         self.wanted = walk.wanted
         if walk.is_at_zeros:
@@ -166,12 +166,12 @@ class TarParser(Parser):
                 self._start = self.offset + start - BLOCK
             if (size := self.offset + stop - self._start) > self._limit:
                 cause = self.options.too_long(size) + advice_on(self._sample)
-                raise Unreadable(cause, start - BLOCK)
+                raise BadMember(cause, start - BLOCK)
             if (end := stop + BLOCK - 1 & -BLOCK) > len(data) - skip:
                 return
             if field in self._sample:
                 cause = f"{name!r} repeats the field {field!r} of its sample"
-                raise Unreadable(cause, start - BLOCK)
+                raise BadMember(cause, start - BLOCK)
             self._sample[field], self._end = data[skip + start : skip + stop], self.offset + end
 
     def _close_sample(self) -> None:

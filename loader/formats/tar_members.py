@@ -19,7 +19,7 @@ _UNSUPPORTED = {ord("S"): "a sparse file", ord("M"): "a file continued from anot
 _FEWEST_FOR_NUMPY = 24  # files in a slice
 
 
-class Unreadable(Exception):
+class BadMember(Exception):
     """It carries the cause, and the offset of the member's header."""
 
 
@@ -93,7 +93,7 @@ class Walk:
             try:
                 count += yield from self._member(data, header)
             except ValueError as error:
-                raise Unreadable(str(error), self.at) from None
+                raise BadMember(str(error), self.at) from None
         if count and self.at:
             self._bytes_each = self.at // count
 

@@ -27,6 +27,8 @@ class Traits:
     gives_batches: bool = False
     # It may run streams whose stages are not known beforehand.
     makes_streams: bool = False
+    # It is a buffer that gives its records in a random order.
+    shuffles: bool = False
     # It makes several passes over its input.
     repeats: bool = False
     # Why its position cannot move to another layout of ranks and workers, if it cannot.

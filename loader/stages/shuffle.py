@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from loader.plan import Context, Stage, Traits, Transform
+from loader.plan import Context, Traits, Transform
 from loader.plan.context import ShardShuffle
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.resume.replay import Replay, Replayed, Span, replay_error
@@ -94,7 +94,7 @@ class Shuffle(Transform):
     seed: int
     max_buffer_input_shards: int
 
-    traits = Traits(keeps_order=False, keeps_columns=True, has_seed=True)
+    traits = Traits(keeps_order=False, keeps_columns=True, has_seed=True, shuffles=True)
     signed = ("shuffle", "buffer_size", "seed", "max_buffer_input_shards")
 
     def count_for(self, inputs: float) -> float:
@@ -102,7 +102,7 @@ class Shuffle(Transform):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         # Two shuffles with one seed must not apply the same permutation twice.
-        depth = sum(isinstance(stage, Shuffle) for stage in self.upstream.lineage())
+        depth = sum(stage.traits.shuffles for stage in self.upstream.lineage())
         keys = Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size)
         buffer = _Buffer(keys, start, context.partitions)
         shards = ShardShuffle(self.seed, self.max_buffer_input_shards)
@@ -123,7 +123,3 @@ class Shuffle(Transform):
         for output in buffer.drain():
             yield output
             await asyncio.sleep(0)
-
-
-def last_shuffle(plan: Stage) -> Shuffle | None:
-    return next((stage for stage in plan.lineage() if isinstance(stage, Shuffle)), None)

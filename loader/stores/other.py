@@ -91,7 +91,7 @@ class FsspecStore(Store):
                 if info["type"] != "directory":
                     return Listing([replace(address, size=info.get("size"))])
                 pattern += "/"
-        sizes = await prefixes.Walk(partial(self._page, parts)).matching(pattern)
+        sizes = await prefixes.PrefixSearch(partial(self._page, parts)).matching(pattern)
         found, unfiltered = globs.select(sizes, pattern)
         urls = {key: str(parts._replace(key=key)) for key in found}
         return Listing([replace(self.address(urls[k]), size=sizes[k]) for k in found], unfiltered)

@@ -24,7 +24,7 @@ class Page(NamedTuple):
     following: str | None = None
 
 
-class Walk(NamedTuple):
+class PrefixSearch(NamedTuple):
     # It takes a prefix, whether to stop at the next slash, and the token of a later page.
     page: Callable[[str, bool, str | None], Awaitable[Page]]
 

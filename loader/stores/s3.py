@@ -112,7 +112,7 @@ class S3Store(HttpStore):
             if pattern in nearby:
                 return Listing([replace(address, size=nearby[pattern])])
             pattern += "/"
-        keys = await prefixes.Walk(page).matching(pattern)
+        keys = await prefixes.PrefixSearch(page).matching(pattern)
         found, unfiltered = globs.select(keys, pattern)
         files = [replace(self.address(f"s3://{bucket}/{key}"), size=keys[key]) for key in found]
         return Listing(files, unfiltered)

@@ -19,7 +19,7 @@ from loader.writers.base import Encoded, Writer
 from loader.writers.features import features_beside
 from loader.writers.flat import JsonLinesWriter, TFRecordWriter
 from loader.writers.naming import NUMBER, shard_path, warn_unless_named_by_rank
-from loader.writers.resuming import Bookmark
+from loader.writers.resuming import ResumePoint
 from loader.writers.tar import TarWriter
 
 DEFAULT_SHARD_BYTES = 256 << 20
@@ -95,15 +95,15 @@ def write(
         if own:
             stack.callback(own.close)
         features = features_beside(own if writer.keeps_features else None)
-        bookmark, being_read = Bookmark(source, pattern), set()
-        if iteration := bookmark.iteration:
+        resume_point, being_read = ResumePoint(source, pattern), set()
+        if iteration := resume_point.iteration:
             warn_unless_named_by_rank(pattern, *iteration.layout.consumer[:2])
             being_read = set(source_of(wait_for(iteration.start).listed).shard_names())
-        stack.enter_context(watching(bookmark.notice))
-        written = bookmark.written
+        stack.enter_context(watching(resume_point.notice))
+        written = resume_point.written
         paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]
         encoded = stack.enter_context(
-            closing(_encoded(bookmark, features, writer, written.records))
+            closing(_encoded(resume_point, features, writer, written.records))
         )
         try:
             for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
@@ -114,9 +114,9 @@ def write(
                 with appearing_whole(path) as file:
                     writer.write(shard, file, path.parent)
                 paths.append(str(path))
-                bookmark.note_a_whole_shard()
+                resume_point.note_a_whole_shard()
         except BaseException:
-            bookmark.rewind()
+            resume_point.rewind()
             raise
     stale = shard_path(pattern, written.start + len(paths))
     if (is_numbered or not paths) and stale.exists():

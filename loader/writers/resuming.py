@@ -13,7 +13,7 @@ from loader.util import seeds
 from loader.writers.naming import NUMBER, existing_shards
 
 
-class Bookmark:
+class ResumePoint:
     """The state at the end of the last whole shard, since a failure discards the open one.
 
     The stream may be behind a generator, so it is found by watching where the first record is from.

@@ -14,7 +14,7 @@ from in_process import run_fixture  # noqa: F401
 import loader
 from loader.api.filter_text import parse_filters
 from loader.cli import flags
-from loader.cli.source import Source
+from loader.cli.source import SourceArguments
 
 pytestmark = pytest.mark.filterwarnings("always::UserWarning")
 
@@ -122,7 +122,7 @@ def test_a_message_names_the_flag_or_the_key(run, text, line, by_flag, by_key):
 
 
 def test_an_example_of_a_value_becomes_the_flags():
-    wording = Source.of(["a.csv"], {}, []).wording
+    wording = SourceArguments.of(["a.csv"], {}, []).wording
     assert wording("pass types=, such as {'a b': str}") == "pass --types 'a b=str'"
 
 
@@ -137,7 +137,7 @@ def test_an_example_of_a_value_becomes_the_flags():
     ],
 )
 def test_the_users_own_words_stay(message):
-    assert Source.of(["pass format= here.csv"], {}, []).wording(message) == message
+    assert SourceArguments.of(["pass format= here.csv"], {}, []).wording(message) == message
 
 
 def test_a_config_that_names_tokens_is_told_to_write_a_table(run):

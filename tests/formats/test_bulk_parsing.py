@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from tfrecord import example_pb2
+from tfrecord import TFRecordWriter, example_pb2
 
 import loader
 from loader.formats import example_columns, parser_for, tar, tar_members
 from loader.formats.parser import FormatOptions
+from loader.formats.tfrecord import framed
 from loader.records import ListBlock
 from loader.records.collate import collate
 from support import SEEDS, flipped, plain
@@ -79,6 +80,44 @@ def test_tar_samples(monkeypatch):
             patches.setattr(tar, "alike", watched)
             assert outcome(data, options) == expected, seed
     assert sum(map(bool, in_bulk)) > 20
+
+
+def sound_payloads(data):
+    """Read a TFRecord one record at a time, as far as it is sound. Tell whether all of it is."""
+    payloads, file = [], io.BytesIO(data)
+    while header := file.read(12):
+        length = int.from_bytes(header[:8], "little")
+        payload = file.read(min(length, len(data)))
+        if (header[8:], file.read(4)) != tuple(
+            map(TFRecordWriter.masked_crc, (header[:8], payload))
+        ):
+            return payloads, False
+        payloads.append(payload)
+    return payloads, True
+
+
+def test_tfrecord_frames():
+    endings = set()
+    for seed in range(200 * SEEDS):
+        rng = random.Random(seed)
+        sizes = rng.choices([0, 1, 12, 16, 300, 5000], k=rng.randint(1, 40))
+        data = b"".join(framed(rng.randbytes(size)) for size in sizes)
+        at = rng.randrange(len(data))
+        data = rng.choice([data, data[:at], flipped(data, at)])
+        parser, step = (
+            parser_for("tfrecord", "a", "a", FormatOptions()),
+            rng.choice([7, 999, 10**6]),
+        )
+        try:
+            for start in range(0, len(data), step):
+                parser.feed(data[start : start + step])
+            parser.finish()
+            is_sound = True
+        except loader.FormatError:
+            is_sound = False
+        assert (parser.drain()[0].rows(), is_sound) == sound_payloads(data), seed
+        endings.add(is_sound)
+    assert endings == {True, False}
 
 
 def random_examples(rng):

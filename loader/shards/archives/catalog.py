@@ -29,7 +29,7 @@ _RECENT = 4
 
 
 @dataclass
-class Entry:
+class CatalogEntry:
     """It lasts while a piece holds it. The first piece to get here fills it."""
 
     filling: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -52,12 +52,12 @@ class Catalog:
     ) -> None:
         self._is_one_split = is_one_split
         self._format, self._classes, self._partitioning = format, classes, partitioning
-        self._entries: WeakValueDictionary[object, Entry] = WeakValueDictionary()
-        self._recent: deque[Entry] = deque(maxlen=_RECENT)
+        self._entries: WeakValueDictionary[object, CatalogEntry] = WeakValueDictionary()
+        self._recent: deque[CatalogEntry] = deque(maxlen=_RECENT)
 
-    async def entry(self, archive: Archive) -> Entry:
+    async def entry(self, archive: Archive) -> CatalogEntry:
         file = archive.reading.file
-        entry = self._entries.setdefault((file.address, file.version), Entry())
+        entry = self._entries.setdefault((file.address, file.version), CatalogEntry())
         self._recent.append(entry)
         async with entry.filling:
             if not entry.is_filled:

@@ -29,7 +29,7 @@ class _Arranged(Replayed, frozen=True):
         return f"the {self.noun} that holds {super().origin(i)}"
 
 
-class Window(NamedTuple):
+class RecordWindow(NamedTuple):
     number: int
     block: Block
     inputs: History
@@ -56,16 +56,16 @@ class Window(NamedTuple):
 
 async def windows(
     step: Transform, context: Context, start: Position, size: int
-) -> AsyncGenerator[Window, None]:
+) -> AsyncGenerator[RecordWindow, None]:
     """An error holds an unfinished window back, so that a resume gives the undisturbed order."""
     replay = Replay(start, 0, start["count"] if start else 0)
     before, first = start["window"] if start else 0, 0
     blocks: list[Block] = []
 
-    def taken(stop: int) -> Window:
+    def taken(stop: int) -> RecordWindow:
         nonlocal blocks, first
         number, saved = before + first // size, None if first else start
-        window = Window(number, concat(blocks), replay.history, range(first, stop), saved)
+        window = RecordWindow(number, concat(blocks), replay.history, range(first, stop), saved)
         blocks, first = [], stop
         replay.forget_before(stop)
         return window
