@@ -18,7 +18,7 @@ from loader.plan import source_of
 from loader.records import ListBlock
 from loader.util.progress_bar import progress_bar
 from loader.writers import WRITERS, write, written_format
-from loader.writers.naming import existing_shards, shard_path
+from loader.writers.naming import ShardsBeingRead, existing_shards, shard_path
 
 _RECORDS_AT_ONCE = 64
 
@@ -47,8 +47,9 @@ def convert(
     if existing and not overwrite:
         raise ValueError(f"{min(existing)} exists; pass --overwrite to replace it")
     stream = common.listed(source.stream())
-    if both := set(map(os.path.abspath, existing)) & set(source_of(stream._plan).shard_names()):
-        raise ValueError(f"{min(both)} is one of the shards being read")
+    being_read = ShardsBeingRead(source_of(stream._plan).shard_names())
+    for path in existing:
+        being_read.refuse(path)
     if not source.is_config:
         stream = _opened_up(stream, target)
     records: Iterator[Any] = common.tracked(stream, "Reading")

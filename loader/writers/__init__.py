@@ -18,7 +18,7 @@ from loader.util.atomic import appearing_whole
 from loader.writers.base import Encoded, Writer
 from loader.writers.features import features_beside
 from loader.writers.flat import JsonLinesWriter, TFRecordWriter
-from loader.writers.naming import NUMBER, shard_path, warn_unless_named_by_rank
+from loader.writers.naming import NUMBER, ShardsBeingRead, shard_path, warn_unless_named_by_rank
 from loader.writers.resuming import Bookmark
 from loader.writers.tar import TarWriter
 
@@ -95,10 +95,10 @@ def write(
         if own:
             stack.callback(own.close)
         features = features_beside(own if writer.keeps_features else None)
-        bookmark, being_read = Bookmark(source, pattern), set()
+        bookmark, being_read = Bookmark(source, pattern), ShardsBeingRead([])
         if iteration := bookmark.iteration:
             warn_unless_named_by_rank(pattern, *iteration.layout.consumer[:2])
-            being_read = set(source_of(wait_for(iteration.start).listed).shard_names())
+            being_read = ShardsBeingRead(source_of(wait_for(iteration.start).listed).shard_names())
         stack.enter_context(watching(bookmark.notice))
         written = bookmark.written
         paths = [str(shard_path(pattern, number)) for number in range(written.start, written.stop)]
@@ -108,8 +108,7 @@ def write(
         try:
             for _, shard in itertools.groupby(encoded, _numbering(count, size, writer.end_bytes)):
                 path = shard_path(pattern, written.start + len(paths))
-                if os.path.abspath(path) in being_read:
-                    raise ValueError(f"{path} is one of the shards being read")
+                being_read.refuse(path)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with appearing_whole(path) as file:
                     writer.write(shard, file, path.parent)

@@ -283,3 +283,13 @@ def test_convert_guards_every_shard_of_the_pattern_not_only_the_first(run):
     assert "--overwrite" in run(*convert).err
     assert "being read" in run(*convert, "--overwrite").err
     assert ids(loader.read(".")) == [*range(10, 15), *range(20, 25)]
+
+
+@pytest.mark.parametrize("folder", ["out//", "./out/", "link/"])
+def test_convert_guards_shards_however_their_folder_is_spelled(run, folder):
+    loader.write([{"id": 1}, {"id": 2}], "out/a-0.jsonl")
+    Path("link").symlink_to("out")
+    convert = ["convert", "out", f"{folder}a-%d.jsonl", "--max-count", 1]
+    assert "--overwrite" in run(*convert).err
+    assert "being read" in run(*convert, "--overwrite").err
+    assert ids(loader.read("out/a-0.jsonl")) == [1, 2]

@@ -161,6 +161,29 @@ def test_bad_patterns_stale_shards_and_writing_over_the_source(tmp_path):
     assert loader.write([], tmp_path / "none-%d.tar") == []
 
 
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("folder/0", "real/%d"), ("real/0", "folder/%d"), ("file0", "real/%d"), ("file0", "file%d")],
+)
+def test_a_link_does_not_hide_that_a_shard_is_being_read(tmp_path, source, target):
+    [path] = loader.write(ROWS, tmp_path / "real/%d.jsonl")
+    (tmp_path / "folder").symlink_to("real")
+    (tmp_path / "file0.jsonl").symlink_to(path)
+    stream = loader.read(tmp_path / f"{source}.jsonl")
+    with pytest.raises(ValueError, match="being read"):
+        loader.write(stream.take(1), tmp_path / f"{target}.jsonl")
+    assert list(stream) == ROWS
+
+
+def test_another_link_to_a_shard_that_is_being_read_may_be_replaced(tmp_path):
+    stream = loader.read(loader.write(ROWS, tmp_path / "a.jsonl"))
+    (tmp_path / "hard.jsonl").hardlink_to(tmp_path / "a.jsonl")
+    (tmp_path / "soft.jsonl").symlink_to("a.jsonl")
+    for name in ("hard.jsonl", "soft.jsonl"):
+        assert list(loader.read(loader.write(stream.take(1), tmp_path / name))) == ROWS[:1]
+    assert list(stream) == ROWS
+
+
 def failing_once(stream, *numbers):
     failures = set(numbers)
 
