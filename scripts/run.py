@@ -85,7 +85,8 @@ def claims() -> tuple[str, dict[str, str], dict[str, str]]:
     import tomllib  # not above, where an older Python would stop before it is told why
 
     def by_package(requirements: list[str]) -> dict[str, str]:
-        named = {re.split(r"[^\w.-]", line)[0]: line for line in requirements}
+        ours = [line for line in requirements if "== 'win32'" not in line]  # Tests need Unix.
+        named = {re.split(r"[^\w.-]", line)[0]: line for line in ours}
         return {name: line for name, line in named.items() if name != project["name"]}
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
@@ -89,6 +90,10 @@ def everyday_calls(url):
     for _ in ("copied", "found"):
         assert len(list(loader.read(url, cache="cache"))) == 500
 
+    if sys.platform == "win32":
+        with pytest.raises(ValueError, match="on Windows, pass to_torch"):
+            stream.parallel(2)
+
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_local_reads_tables_the_cache_and_writing_need_nothing_of_linux(platform, site):
@@ -99,6 +104,31 @@ def test_local_reads_tables_the_cache_and_writing_need_nothing_of_linux(platform
     done = subprocess.run(command, cwd=site.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert size <= site.stats()["bytes_sent"] < 2 * size
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_braces_expand_after_the_separator_of_windows(kind, tmp_path, monkeypatch):
+    import loader
+
+    loader.write(ROWS, tmp_path / "%d.jsonl", max_count=20)
+    pattern = kind(f"{tmp_path}\\{{0..1}}.jsonl")
+    with monkeypatch.context() as windows:
+        windows.setattr(os, "sep", "\\")
+        stream = loader.read(pattern, cycle_length=1)
+    assert list(stream) == ROWS
+
+
+def test_windows_gets_time_zones_and_wide_integers_and_the_floor_elsewhere_stays():
+    from packaging.requirements import Requirement
+
+    import run
+
+    project = tomllib.loads((run.ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    wanted = [*map(Requirement, project["dependencies"])]
+    there = [r for r in wanted if not r.marker or r.marker.evaluate({"sys_platform": "win32"})]
+    assert "tzdata" in {each.name for each in there}
+    assert any(each.name == "numpy" and "1.26.4" not in each.specifier for each in there)
+    assert "win32" not in run.claims()[1]["numpy"]
 
 
 if __name__ == "__main__":

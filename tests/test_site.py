@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,11 @@ def test_the_reference_has_the_docstrings_and_no_internals(pages):
     assert "max_buffer_input_shards" in pages["reference/stream.html"]
     assert "Placement" not in pages["reference/stream.html"]
     assert "is_random" not in pages["reference/decoders.html"]
+
+
+def test_the_docs_extra_has_the_formatter_that_breaks_long_signatures_into_lines():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert "ruff" in project["optional-dependencies"]["docs"]
 
 
 def test_a_link_to_an_example_leads_to_its_code(pages):

@@ -228,10 +228,12 @@ def _pattern(url: object) -> str | Address:
     if isinstance(url, os.PathLike):
         path = os.fsdecode(url)
         # A file's name, as a directory listing gave it, is never a command.
-        return os.path.join(os.curdir, path) if scheme_of(path) == "pipe" else path
+        url = os.path.join(os.curdir, path) if scheme_of(path) == "pipe" else path
     if isinstance(url, str):
-        if scheme_of(url) == "pipe":
+        if (scheme := scheme_of(url)) == "pipe":
             pipe_guard.check(url)
+        elif scheme == "file":  # The separator of Windows would escape a brace.
+            url = url.replace(os.sep + "{", "/{")
     elif not isinstance(url, Address):
         raise TypeError(f"urls takes strings and paths, not {type(url).__name__}")
     elif url.scheme == "pipe":

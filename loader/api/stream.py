@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -683,13 +684,18 @@ class Stream:
                 new for each epoch.
 
         Raises:
-            ValueError: The stream is parallel already.
+            ValueError: The stream is parallel already, or the engine is `"process"` on Windows.
             ImportError: The engine is `"ray"`, and Ray is not installed.
             LoaderError: While you iterate, workers keep dying, or `ray.init()` was not called.
         """
         workers = arguments.integer("workers", workers)
         if has_workers(self._plan):
             raise ValueError("this stream is parallel already")
+        if engine == "process" and sys.platform == "win32":
+            raise ValueError(
+                "parallel needs Linux or macOS; on Windows, pass to_torch() to a torch DataLoader "
+                "with num_workers"
+            )
         run = extras.imported(_ENGINES[arguments.choice("engine", engine, _ENGINES)]).run
         # Ready records wait in the iterator's queue, so a step never waits for the loop.
         return self._with(
