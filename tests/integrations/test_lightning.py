@@ -15,6 +15,7 @@ from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 
 pytestmark = pytest.mark.timeout(600)
 EARLY = 2
+FROZEN = Path(__file__).parents[1] / "frozen/lightning-1.json"
 # For each: the workers, the options of the DataModule, and those of the Trainer.
 SETUPS = {
     "plain": (0, {}, {}),
@@ -143,7 +144,20 @@ def one_rank(folder):
         "loader": stream.to_dataloader,
     }.items():
         found[name] = [fit(build(), folder, saves=True), fit(build(), folder, "batch-2.ckpt")]
+    found["frozen"] = after_the_frozen_state(folder, stream)
     return found
+
+
+def after_the_frozen_state(folder, stream):
+    """Go on from a checkpoint that has the DataModule's entry as this release first wrote it."""
+    import torch
+
+    from loader.integrations.lightning import DataModule
+
+    fit(DataModule(stream), folder, saves=True, max_epochs=1)
+    checkpoint = torch.load(folder / "batch-1.ckpt") | json.loads(FROZEN.read_text())
+    torch.save(checkpoint, folder / "frozen.ckpt")
+    return fit(DataModule(stream), folder, "frozen.ckpt", max_epochs=1)["steps"]
 
 
 def own_launcher(folder):
@@ -220,6 +234,10 @@ def test_every_kind_of_checkpoint_resumes_exactly(one, name, validates):
     assert not errors(run) and {epoch for epoch, _ in run["steps"]} == {0, 1, 2}
     for stop, path, again in run["resumed"]:
         assert (path, errors(again), again["steps"]) == (path, [], run["steps"][stop:])
+
+
+def test_the_entry_in_a_checkpoint_of_format_1_still_loads(one):
+    assert one["frozen"] == [[0, [7, 14, 6, 10]], [0, [16, 1]]]
 
 
 def test_without_the_datamodule_a_checkpoint_says_what_to_write(one):

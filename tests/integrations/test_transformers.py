@@ -3,6 +3,7 @@
 import os
 import shutil
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from torchrun import EVERY_ID, assert_once_but_for, batches_of, heard, records
 pytestmark = [pytest.mark.timeout(600), needs("transformers")]
 SETUPS = {"plain": (0, 1), "accumulating workers": (2, 3)}  # the workers, and the accumulation
 EARLY = 1
+FROZEN = Path(__file__).parents[1] / "frozen/trainer-1"
 
 
 def example(record):
@@ -164,7 +166,19 @@ def two_ranks(folder):
     (stateless / "shardloader.json").unlink()
     with heard() as found["stateless"]:
         trainer_for(folder / "wrong", examples).train(str(stateless))
+    found["frozen"] = after_the_frozen_state(folder, rank)
     return found
+
+
+def after_the_frozen_state(folder, rank):
+    """Go on from a checkpoint that has the loader's file as this release first wrote it."""
+    shutil.copytree(folder / "plain/checkpoint-2", checkpoint := folder / f"frozen-{rank}")
+    (checkpoint / "shardloader.json").unlink()
+    shutil.copytree(FROZEN, checkpoint, dirs_exist_ok=True)
+    examples = loader.from_items([{"id": n} for n in range(40)]).shuffle().map(example)
+    trainer = trainer_for(folder / "wrong", examples, max_steps=4)
+    trainer.train(str(checkpoint))
+    return trainer.model.seen
 
 
 def three_ranks(folder):
@@ -221,3 +235,10 @@ def test_the_wrong_line_says_what_to_write(two):
 
 def test_a_checkpoint_without_our_state_says_so(two):
     assert all("has no shardloader.json" in " ".join(rank["stateless"]) for rank in two)
+
+
+def test_the_file_in_a_checkpoint_of_format_1_still_loads(two):
+    assert [rank["frozen"] for rank in two] == [
+        [[38, 36, 16, 30], [8, 18, 2, 28]],
+        [[21, 17, 3, 23], [9, 33, 35, 25]],
+    ]

@@ -1,9 +1,10 @@
-"""States of format 3 and of `to_dataloader`, and tables of format 2. Never regenerate them."""
+"""States of format 3 and of `to_dataloader`, tables, shards and a config. Never regenerate."""
 
 import json
 import os
 import shutil
 import zlib
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,10 @@ import pytest
 import loader
 import loader.hf
 from servers import answering, send_file
-from support import flat, id_of, ids, resumed
+from support import flat, id_of, ids, on_ranks, resumed
 
 FROZEN = Path(__file__).parents[1] / "frozen"
-STEPS = 3
+STEPS, MORE = 3, "format-3-more.json"
 pytestmark = pytest.mark.filterwarnings("ignore:.*by stride", "ignore:fetch.* skips")
 
 
@@ -91,8 +92,8 @@ def training(base):
     return rows.batch(3, collate=ids).to_dataloader()
 
 
-def frozen(name):
-    return json.loads((FROZEN / "format-3.json").read_text())[name]
+def frozen(name, file="format-3.json"):
+    return json.loads((FROZEN / file).read_text())[name]
 
 
 def test_states_of_format_3_still_give_their_order(base):
@@ -116,6 +117,96 @@ def test_a_state_of_to_dataloader_still_loads(base):
     run, batches = frozen("to_dataloader"), training(base)
     batches.load_state_dict(run["state"])
     assert batches.epoch == 1 and flat([batches, batches]) == run["rest"]
+
+
+def id_as_tokens(record):
+    """This and the next two are for the frozen config."""
+    return {"input_ids": document(record)["t"]}
+
+
+def image_link(record):
+    return {"name": f"{id_of(record) % 2}.png"}
+
+
+def mask_as_tokens(record):
+    return {"input_ids": record["mask"].ravel()}
+
+
+def more_runs(base, folder):
+    """By name, a stream and the runs whose states it loads before its first step."""
+    rows = loader.read([f"{base}/{name}" for name in ("0.tar", "2.csv", "3.txt", "5.parquet")])
+    documents = rows.shuffle(buffer_size=4).repeat(2).map(document)
+    batches = documents.batch_by_length("t", 6, buffer_size=5, collate=ids)
+    old, new = on_ranks(batches.parallel(2), 2, epoch=1), on_ranks(batches, 3)
+    a, b = (
+        loader.hf.load_dataset("parquet", data_files=files, split="train", streaming=True)
+        for files in (f"{base}/5.parquet", [f"{base}/5.parquet"] * 2)
+    )
+    numbered = b.map(lambda row, index: {"id": index}, with_indices=True)
+    hf = {
+        "in turn": loader.hf.interleave_datasets([a, numbered], stopping_strategy="all_exhausted"),
+        "by weight": loader.hf.interleave_datasets([a, numbered], [0.3, 0.7], seed=1),
+        "joined": loader.hf.concatenate_datasets([a.skip(2), b.shard(2, 1)]).repeat(2),
+    }
+    config = folder / "config.toml"
+    config.write_text((FROZEN / "config.toml").read_text().replace("$BASE", base))
+    return {
+        **{f"old {rank}": (stream, []) for rank, stream in enumerate(old)},
+        **{f"new {rank}": (stream, ["old 0", "old 1"]) for rank, stream in enumerate(new)},
+        **{name: (stream.select_columns("id"), []) for name, stream in hf.items()},
+        "config": (loader.from_config(config).map(as_lists), []),
+    }
+
+
+def test_states_of_workers_of_joined_rows_and_of_a_config_still_give_their_order(
+    base, light_workers, tmp_path
+):
+    for name, (stream, before) in more_runs(base, tmp_path).items():
+        run = frozen(name, MORE)
+        if before:
+            stream.load_state_dict([frozen(each, MORE)["state"] for each in before])
+        assert list(stream) == run["records"], name
+        assert list(resumed(stream, run["state"])) == run["records"][STEPS:], name
+
+
+def write_here(stream):
+    """The state has a hash of the absolute path, and this one is the same in any folder."""
+    return loader.write(stream, "/proc/self/cwd/%d.jsonl", max_count=4)
+
+
+def test_the_state_of_a_failed_write_goes_on_with_its_next_shard(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loader.write([0, 1, 2, 3, -1, -1, -1, -1], "%d.jsonl", max_count=4)
+    stream = resumed(loader.from_items(range(10)).map(abs), frozen("write", MORE)["state"])
+    assert list(loader.read(write_here(stream), cycle_length=1)) == list(range(10))
+
+
+def by_steps():
+    return loader.from_items(range(14)).shuffle().batch(3, collate=list).to_dataloader(steps=4)
+
+
+def test_a_state_of_to_dataloader_with_steps_still_loads():
+    run, batches = frozen("steps", MORE), by_steps()
+    batches.load_state_dict(run["state"])
+    assert batches.epoch == 1 and flat([batches, batches]) == run["rest"]
+
+
+WRITTEN = {
+    "rows.parquet": {
+        "calls": [{"city": "Oslo"}, {"days": 2}],
+        "pairs": [("cat", 2)],
+        "when": datetime(2020, 1, 2, tzinfo=UTC),
+    },
+    "rows.jsonl.lz4": {"text": "é"},
+}
+
+
+def test_written_shards_keep_their_values_and_class_names():
+    folder = FROZEN / "written"
+    for name, row in WRITTEN.items():
+        assert list(loader.read(folder / name)) == [row]
+    labels = loader.read(folder / "labels.parquet").decode(class_names=True)
+    assert [row["label"] for row in labels] == ["cat"]
 
 
 def built_table(cache, monkeypatch, requests):
