@@ -143,6 +143,16 @@ def test_the_front_page_links_to_every_page():
     assert {*DOCS.glob("*.md"), *GUIDES} - linked == {front}
 
 
+def test_layout_and_consumer_each_have_one_meaning_for_users():
+    def pages_with(word):
+        prose = {page: re.sub(r"\]\([^)]*\)", "", text) for page, text in PAGES.items()}
+        found = {page.name for page, text in prose.items() if word in text.lower()}
+        return found - {"architecture.md", "benchmark.md", "glossary.md"}
+
+    assert pages_with("layout") == {"scaling.md"}  # of ranks and workers, and not of a folder
+    assert pages_with("consumer") == {"speed.md"}  # the user's loop, and not a worker
+
+
 def test_the_annotated_state_is_a_real_one_of_the_current_format():
     [text] = re.findall(r"```jsonc\n(.*?)```", PAGES[ROOT / "docs/architecture.md"], re.S)
     state = json.loads(re.sub(r"//.*", "", text))

@@ -1,7 +1,7 @@
 """Trails, which lead from a chunk's records back to their source.
 
 A trail is a small object that never changes and holds no records. So it can outlive its chunk, be
-asked from the consumer's thread, and be sent from a worker. It works out nothing until asked.
+asked from the caller's thread, and be sent from a worker. It works out nothing until asked.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""One iteration: where it starts, and the last record that its consumer was handed."""
+"""One iteration: where it starts, and the last record that its caller was handed."""
 
 import math
 import threading
@@ -41,7 +41,7 @@ def watching(notice: "Callable[[Iteration], object]") -> Iterator[None]:
 
 
 class Cursor:
-    """How far a consumer has got in one chunk."""
+    """How far the caller has got in one chunk."""
 
     __slots__ = ("earlier", "index", "trail")
 

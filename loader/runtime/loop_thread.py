@@ -23,16 +23,16 @@ _SLOW_STEP_SECONDS, _HEAD_START_SECONDS = 0.01, 0.001
 
 
 class LoopThread(Generic[T]):
-    """Works only while the consumer waits, or until `depth` records are ready.
+    """Works only while the caller waits, or until `depth` records are ready.
 
     Working ahead unasked would take the GIL from the training step. A final `prefetch` is
-    this queue, so the consumer can take from it even while the loop is inside a slow function.
+    this queue, so the caller can take from it even while the loop is inside a slow function.
     """
 
     def __init__(self, chunks: AsyncGenerator[T, None], depth: int) -> None:
         self._depth = depth
         self._results: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
-        self._taken = self._allowed = 0  # records; only the consumer writes them
+        self._taken = self._allowed = 0  # records; only the caller writes them
         self._produced = 0
         self._stopping = False
         self._last_get = time.monotonic()
@@ -72,7 +72,7 @@ class LoopThread(Generic[T]):
             self._call(self._refill_soon if at_leisure else self._demand.set)
 
     def _refill_soon(self) -> None:
-        """At once, it would take the GIL before the consumer has got to its step's native code."""
+        """At once, it would take the GIL before the caller has got to its step's native code."""
         asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, self._demand.set)
 
     def _call(self, callback: Callable[[], object]) -> None:

@@ -100,8 +100,8 @@ class FileSet(Sharded):
         if not self.keeps_its_listing:
             return await find()
         options = self.format_options
-        layout = self.format, self.opens_archives, self.partitioning, self.classes
-        key = seeds.digest([asked, repr([*layout, options.filters, options.columns])])
+        settings = self.format, self.opens_archives, self.partitioning, self.classes
+        key = seeds.digest([asked, repr([*settings, options.filters, options.columns])])
 
         async def kept() -> T:
             return cast(T, self.kept[key]) if key in self.kept else await find()

@@ -1,4 +1,4 @@
-"""`prefetch`: keep the stages above working while the consumer is busy."""
+"""`prefetch`: keep the stages above working while the caller is busy."""
 
 import math
 from contextlib import aclosing

@@ -1,4 +1,4 @@
-"""A task that runs an async generator ahead of its consumer, into a bounded queue."""
+"""A task that runs an async generator ahead of its caller, into a bounded queue."""
 
 import asyncio
 import math
@@ -13,10 +13,10 @@ T = TypeVar("T", bound=Sized)
 
 
 class ReadAhead(Generic[T]):
-    """Pulls while the queue is under both limits, and always for a consumer that waits.
+    """Pulls while the queue is under both limits, and always for a caller that waits.
 
     With `max_records=0` it pulls only on demand. The item last handed out counts towards
-    `max_bytes` until the next is asked for, since its consumer still holds it.
+    `max_bytes` until the next is asked for, since the caller still holds it.
     """
 
     def __init__(

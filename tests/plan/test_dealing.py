@@ -162,7 +162,7 @@ def test_a_selection_that_costs_more_or_cannot_agree_says_so(tmp_path):
         assert list(loader.from_items([[1, 2, 3]]).flat_map(list).skip(1).distribute(1, 2)) == [3]
     unordered = loader.read(write_shards(tmp_path, "jsonl", [3, 3]), deterministic=False)
     assert sorted(flat(map(ids, on_ranks(unordered, 2)))) == all_ids([3, 3])
-    with pytest.raises(ValueError, match="cannot agree"):
+    with pytest.raises(ValueError, match="ranks and workers cannot agree"):
         list(unordered.take(2).distribute(0, 2))
 
 

@@ -45,7 +45,9 @@ async def _shareable(plan: Stage, epoch: int) -> Stage:
         plans = [await _shareable(inner, epoch) for inner in source.input_plans]
         return chained(source.with_input_plans(plans), counting)
     if not selecting[-1].is_deterministic():
-        raise ValueError("with deterministic=False, consumers cannot agree on a take or a skip")
+        raise ValueError(
+            "with deterministic=False, ranks and workers cannot agree on a take or a skip"
+        )
     # Every consumer runs the selection, so what does not bear on it is moved after it.
     deciding = [step for step in selecting if not step.traits.workers]
     while deciding and (deciding[-1].traits.is_one_to_one or deciding[-1].traits.selects):
