@@ -2,7 +2,7 @@
 
 One connection is cheapest, and enough on a fast link. More are added while a reader sits idle
 waiting for the network, and dropped when none has for a while. How far they reach ahead follows
-what the consumer has really taken, so that a `take(5)` or a resume fetches little.
+what the caller has really taken, so that a `take(5)` or a resume fetches little.
 """
 
 import asyncio
@@ -57,7 +57,7 @@ class Window:
 
     @property
     def is_in_demand(self) -> bool:
-        """Tell whether the consumer has taken more than a look."""
+        """Tell whether the caller has taken more than a look."""
         return self._consumed > self.block_bytes
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
