@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.decoders import audio
+from loader.decoders import samples
+from loader.decoders.audio import _MAX_RATIO
 from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS, Limits
+from loader.decoders.packed import check_size
 from loader.hf.refusals import check_unset, unsupported
 from loader.util import extras
 
@@ -108,9 +110,9 @@ class Audio(Media):
         if isinstance(value, Sound):
             value = value.file
         elif isinstance(value, Mapping) and "array" in value:
-            samples, rate = np.asarray(value["array"], np.float32).T, value["sampling_rate"]
+            sound, rate = np.asarray(value["array"], np.float32).T, value["sampling_rate"]
             write = extras.imported("soundfile").write
-            write(file := io.BytesIO(), samples, rate, format="WAV", subtype="FLOAT")
+            write(file := io.BytesIO(), sound, rate, format="WAV", subtype="FLOAT")
             value = file.getvalue()
         return super().converted(value)
 
@@ -150,18 +152,37 @@ class Sound:
         self.file, self._feature = file, feature
 
     @cached_property
-    def _decoded(self) -> dict[str, Any]:
-        decoder = audio.Audio(self._feature.sampling_rate, mono=self._feature.num_channels == 1)
-        return decoder.decode(_content(self.file), Limits(MAX_PIXELS, MAX_DECODED_BYTES))
+    def _decoded(self) -> tuple[Any, int]:
+        sound, rate = samples.read(_content(self.file), Limits(MAX_PIXELS, MAX_DECODED_BYTES))
+        new_rate = self._feature.sampling_rate or rate
+        channels = self._feature.num_channels or sound.shape[1]
+        if (new_rate, channels) != (rate, sound.shape[1]):
+            sound = _resampled(sound, rate, new_rate, channels)
+        return np.ascontiguousarray(sound.T), new_rate
 
     def __getitem__(self, key: str) -> Any:
         """Return the "array", which is the mean of the channels, or the "sampling_rate"."""
-        value = self._decoded[key]
-        return value.mean(axis=0) if key == "array" and value.ndim > 1 else value
+        channels, rate = self._decoded
+        if key not in ("array", "sampling_rate"):
+            raise KeyError(key)
+        return channels.mean(axis=0) if key == "array" else rate
 
     def get_all_samples(self) -> Samples:
         """Return the `sample_rate`, and in `data` a torch tensor of (channels, samples)."""
-        channels, rate = np.atleast_2d(self._decoded["array"]), self._decoded["sampling_rate"]
-        if self._feature.num_channels == 2 != len(channels):
-            channels = np.stack([self["array"]] * 2)
+        channels, rate = self._decoded
         return Samples(extras.imported("torch").tensor(channels), rate, channels.shape[1] / rate)
+
+
+def _resampled(sound: Any, rate: int, new_rate: int, channels: int) -> Any:
+    """Use FFmpeg as `datasets` does, since `loader.Audio` has another filter and other gains."""
+    check_size(4 * channels * len(sound) * new_rate // rate, MAX_DECODED_BYTES)
+    if max(rate, new_rate) > _MAX_RATIO * min(rate, new_rate):
+        raise ValueError(f"a sound of {rate:,} Hz is too far from {new_rate:,} Hz to resample")
+    av, frames = extras.imported("av"), []
+    if len(sound):
+        frame = av.AudioFrame.from_ndarray(sound.reshape(1, -1), "flt", f"{sound.shape[1]}c")
+        frame.sample_rate = rate
+        resampler = av.AudioResampler("flt", f"{channels}c", new_rate)
+        frames = resampler.resample(frame) + resampler.resample(None)
+    parts = [each.to_ndarray()[0] for each in frames]
+    return np.concatenate(parts or [sound[:0, 0]]).reshape(-1, channels)

@@ -99,6 +99,33 @@ def test_sounds(tmp_path):
     assert sound["array"].shape == (1600,) and sound["sampling_rate"] == 16000
 
 
+def sound_of(samples, rate, **options):
+    rows = {"audio": [by_soundfile(samples, subtype="FLOAT", rate=rate)]}
+    [sound] = hf.IterableDataset.from_dict(rows).cast_column("audio", hf.Audio(**options))["audio"]
+    return sound
+
+
+def test_sounds_are_mixed_and_resampled_as_by_torchcodec():
+    """The gains and the resampled values are those of `datasets` 5.2 with torchcodec 0.10."""
+    stereo = noise(100, 2)
+    mixed = sound_of(stereo, 8000, num_channels=1)["array"]
+    np.testing.assert_allclose(mixed, stereo.sum(axis=1) / 2**0.5, atol=1e-7)
+    doubled = sound_of(stereo[:, :1], 8000, num_channels=2).get_all_samples().data
+    np.testing.assert_allclose(doubled, [stereo[:, 0] / 2**0.5] * 2, atol=1e-7)
+    click = np.eye(301, 1, -150, np.float32)
+    resampled = sound_of(click, 48000, sampling_rate=16000)["array"]
+    assert len(resampled) == 100
+    np.testing.assert_allclose(
+        resampled[48:53], [-0.00935, 0.00983, 0.32334, 0.00983, -0.00935], atol=1e-5
+    )
+
+
+def test_an_empty_sound_and_an_absurd_rate():
+    assert sound_of(noise(0), 8000, sampling_rate=16000, num_channels=2)["array"].shape == (0,)
+    with pytest.raises(ValueError, match="too far from 16,000 Hz"):
+        sound_of(noise(9), 1, sampling_rate=16000)["array"]
+
+
 def test_class_labels():
     for library in (datasets, hf):
         label = library.ClassLabel(names=["cat", "dog"])
