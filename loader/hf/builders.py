@@ -25,6 +25,7 @@ from loader.shards.readers.parquet_reader import read_footer
 from loader.shards.source import Files
 from loader.stages.take import Take
 from loader.stores import Stores
+from loader.util import arguments
 
 _JSON_ROWS, _CSV_ROWS, _SAMPLES = 1000, 10_000, 5  # These first rows decide the types.
 # pandas, which reads CSV for `datasets`, takes these for missing values.
@@ -39,11 +40,16 @@ class Builder(NamedTuple):
     in_arrow: bool = True
 
 
-def builder_for(files: Files, drop_labels: bool | None) -> Builder:
+def builder_for(files: Files, drop_labels: bool | None, keep_linebreaks: bool | None) -> Builder:
     """Look at the first rows of some listed files."""
+    if files.formats != ["text"]:
+        check_unset("it is for text files", keep_linebreaks=keep_linebreaks)
+    arguments.flag_or_default("keep_linebreaks", keep_linebreaks)
     if files.shards[0].is_whole_file:
         return _folder(files, drop_labels)
     check_unset("it is for folders of media; call remove_columns", drop_labels=drop_labels)
+    if keep_linebreaks:
+        return Builder(None, _mapping(_with_linebreak))
     builders = {"parquet": _table, "arrow": _table, "csv": _csv, "webdataset": _samples}
     builders |= {"json": _json, "jsonl": _json}
     build = builders.get(files.shards[0].format)
@@ -96,6 +102,10 @@ def _json(files: Files) -> Builder:
 
 def _as_text(value: Any) -> Row:
     return {"text": value}
+
+
+def _with_linebreak(row: Row) -> Row:
+    return row | {"text": row["text"] + "\n"}
 
 
 def _completed(blank: Row, casts: Mapping[str, Cast], row: Row) -> Row:

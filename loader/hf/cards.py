@@ -1,67 +1,33 @@
 """The `dataset_info` in the card of a data set on the Hub."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from loader.api.load_dataset import _ACCESS_OPTIONS
 from loader.errors import FormatError
 from loader.hf import schemas
 from loader.hf.info import SplitInfo
-from loader.runtime.loop_thread import wait_for
-from loader.shards.layouts.card import choose_config, configs_of, header_of
-from loader.shards.layouts.repository import card_texts
-from loader.stores import Stores
-from loader.stores.base import StoreOptions
-from loader.stores.hub import HubStore
-from loader.stores.hub_urls import Repository
+from loader.shards.layouts.listing import Shard
 
 _LISTS = {"list": "List", "large_list": "LargeList", "sequence": "Sequence"}
 
 
-class Card(NamedTuple):
-    notes: Mapping[str, Any] = {}  # These are the features, in the form that Parquet keeps them in.
-    splits: Mapping[str, SplitInfo] | None = None
-
-
-def card_of(path: str, options: Mapping[str, Any]) -> Card:
-    """Read what the card says of the configuration that the options of `load_dataset` choose."""
-    if options.keys() & {"data_files", "data_dir"}:  # It describes other files.
-        return Card()
-    repository = Repository("datasets", path, options.get("revision"))
-    access = StoreOptions.of(**{key: options[key] for key in _ACCESS_OPTIONS if key in options})
-    readme, standalone = wait_for(lambda: _texts(repository, access))
-    config = choose_config(configs_of(readme, standalone), options.get("name"), False)
-    infos = header_of(readme, standalone).get("dataset_info") or []
+def described(shard: Shard) -> tuple[dict[str, Any], dict[str, SplitInfo] | None]:
+    """Return the features and the splits that the card gives for the configuration of a shard."""
+    info = shard.card_info or {}
     try:
-        for info in infos if isinstance(infos, list) else [infos]:
-            if str(info.get("config_name", "default")) == str(config.get("config_name", "default")):
-                return _parsed(info)
+        splits = [
+            SplitInfo(str(each["name"]), each.get("num_bytes", 0), each.get("num_examples", 0))
+            for each in info.get("splits") or []
+        ]
+        features = schemas.of_note(_note(info.get("features") or []))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         problem = f"`dataset_info` in its card is invalid ({error!r}); pass data_files to skip it"
-        raise FormatError(problem, repository.shown()) from None
-    return Card()
-
-
-async def _texts(repository: Repository, access: StoreOptions) -> list[str]:
-    async with Stores(access) as stores:
-        hub = stores["hf"]
-        assert isinstance(hub, HubStore)
-        return await card_texts(hub, repository)
-
-
-def _parsed(info: Mapping[str, Any]) -> Card:
-    notes = _note(info.get("features") or [])
-    schemas.of_note(notes)  # A fault shows here, where it is blamed on the card.
-    splits = {
-        str(each["name"]): SplitInfo(
-            str(each["name"]), each.get("num_bytes", 0), each.get("num_examples", 0)
-        )
-        for each in info.get("splits") or []
-    }
-    return Card(notes, splits or None)
+        raise FormatError(problem, shard.address.name) from None
+    return features, {split.name: split for split in splits} or None
 
 
 def _note(entry: Any) -> Any:
+    """Rewrite a feature of the card in the form that Parquet files keep it in."""
     if isinstance(entry, list):
         return {str(field["name"]): _note(field) for field in entry}
     if isinstance(entry, str):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from loader.hf import in_memory, schemas
+from loader.hf import schemas
 from loader.hf.features import Features
 from loader.hf.formats import Format
 from loader.hf.info import DatasetInfo
@@ -45,7 +45,7 @@ def interleave_datasets(
         weights = in_units(shares)
     own = arguments.integer("seed", seed or 0, None)
     joined = _stacked(parts, lambda recipes: Interleaving(recipes, stop, weights, own))
-    return IterableDataset(in_memory.named(joined, split))
+    return IterableDataset(joined.named(split))
 
 
 def concatenate_datasets(
@@ -72,7 +72,7 @@ def concatenate_datasets(
         raise ValueError(f"axis must be 0 or 1, not {axis!r}")
     formats = {part.format for part in parts}
     joined = replace(joined, format=formats.pop() if len(formats) == 1 else Format)
-    return IterableDataset(in_memory.named(joined, split))
+    return IterableDataset(joined.named(split))
 
 
 def _parts(datasets: Sequence[IterableDataset], info: DatasetInfo | None) -> list[Pipeline]:

@@ -1,7 +1,6 @@
 """Sources that the program holds: generators, and rows in memory."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -51,7 +50,3 @@ def of_rows(
         return map(copied, Share(num_shards, _shard[0], True).of(rows))
 
     return Pipeline.of(Shards(range(num_shards), partial(_generated, run)), features, True)
-
-
-def named(pipeline: Pipeline, split: Any) -> Pipeline:
-    return replace(pipeline, split=None if split is None else str(split))

@@ -57,7 +57,7 @@ class IterableDataset(Iterated):
         lengths are a ValueError.
         """
         pipeline = in_memory.of_generator(generator, gen_kwargs or {}, features)
-        return IterableDataset(in_memory.named(pipeline, split))
+        return IterableDataset(pipeline.named(split))
 
     @staticmethod
     def from_list(
@@ -74,7 +74,7 @@ class IterableDataset(Iterated):
         """
         features = info.features if info and features is None else features
         pipeline = in_memory.of_rows(list(mapping), features, num_shards)
-        return IterableDataset(in_memory.named(pipeline, split))
+        return IterableDataset(pipeline.named(split))
 
     @staticmethod
     def from_dict(

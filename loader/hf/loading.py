@@ -13,9 +13,8 @@ from loader.api.load_dataset import BUILDERS, load_dataset
 from loader.api.sources import read
 from loader.decoders import media_kind
 from loader.formats import format_of
-from loader.hf import schemas
+from loader.hf import cards
 from loader.hf.builders import builder_for
-from loader.hf.cards import Card, card_of
 from loader.hf.casting import check_own_bytes, media_in
 from loader.hf.features import Features, Value
 from loader.hf.files import recipe_of
@@ -23,7 +22,8 @@ from loader.hf.formats import Row
 from loader.hf.pipeline import Pipeline
 from loader.hf.recipes import Step
 from loader.hf.refusals import check_unset, unsupported
-from loader.plan import Stage
+from loader.plan import Stage, source_of
+from loader.plan.stage import with_source
 from loader.runtime.loop_thread import wait_for
 from loader.shards.layouts.splits import patterns_by_split
 from loader.shards.source import Files
@@ -48,59 +48,56 @@ def pipelines(
     options, given = dict(options), None if features is None else Features(features)
     drop_labels, keeps_breaks = (options.pop(n, None) for n in ("drop_labels", "keep_linebreaks"))
     path, options = _located(path, _translated(options))
-    plans = _listed(path, split, options)
-    card = Card() if path in BUILDERS else card_of(path, options)
-    declared = schemas.of_note(card.notes) if given is None else given
-    formats = {format for plan in plans.values() for format in _files_of(plan).formats}
-    if formats == {"csv"} and (texts := [n for n in declared if declared[n] == Value("string")]):
-        types = dict.fromkeys(texts, str) | options.get("types", {})  # Or "007" becomes a number.
-        plans = _listed(path, split, options | {"types": types})
-    if formats != {"text"}:
-        check_unset("it is for text files", keep_linebreaks=keeps_breaks)
-    elif keeps_breaks not in (None, False, True):
-        raise TypeError(f"keep_linebreaks must be True or False, not {keeps_breaks!r}")
-    made = {}
-    for name, plan in plans.items():
-        files = _files_of(plan)
-        builder = builder_for(files, drop_labels)
-        if keeps_breaks:
-            builder = builder._replace(adapt=lambda stream: stream.map(_with_linebreak))
-        recipe = Step(recipe_of(plan), builder.adapt, is_per_record=True)
-        found = Pipeline.of(recipe, builder.features, builder.in_arrow)
-        if given is None:
-            found = _as_on_the_card(found, declared, options.get("columns"), drop_labels)
-            found = _guarded(found, files)
-        elif builder.in_arrow and (lost := (builder.features or {}).keys() - given.keys()):
-            raise ValueError(f"features lacks the columns {sorted(lost)}; call remove_columns")
-        else:
-            found = replace(found, features=given)
-        made[name] = replace(found, split=name, splits=card.splits)
-    return made
-
-
-def _listed(path: str, split: Any, options: Mapping[str, Any]) -> dict[str, Stage]:
     name = None if split is None else str(split)
     loaded = load_dataset(path, split=name, streaming=True, **options)
     streams = loaded if name is None else {name: loaded}
-    return {key: wait_for(stream._plan.listed) for key, stream in streams.items()}
+    plans = {key: wait_for(stream._plan.listed) for key, stream in streams.items()}
+    return {
+        key: _pipeline(plan, given, drop_labels, keeps_breaks).named(key)
+        for key, plan in plans.items()
+    }
+
+
+def _pipeline(plan: Stage, given: Features | None, drop_labels: Any, keeps_breaks: Any) -> Pipeline:
+    files = _files_of(plan)
+    on_the_card, splits = cards.described(files.shards[0])
+    if files.formats == ["csv"]:
+        plan = _with_text_columns(plan, on_the_card if given is None else given)
+        files = _files_of(plan)
+    builder = builder_for(files, drop_labels, keeps_breaks)
+    recipe = Step(recipe_of(plan), builder.adapt, is_per_record=True)
+    found = replace(Pipeline.of(recipe, builder.features, builder.in_arrow), splits=splits)
+    if given is None:
+        is_narrowed = files.format_options.columns is not None or bool(drop_labels)
+        return _guarded(_as_on_the_card(found, on_the_card, is_narrowed), files)
+    if builder.in_arrow and (lost := (builder.features or {}).keys() - given.keys()):
+        raise ValueError(f"features lacks the columns {sorted(lost)}; call remove_columns")
+    return replace(found, features=given)
 
 
 def _files_of(plan: Stage) -> Files:
     return cast(Files, next(plan.all_stages()))  # The first source comes first.
 
 
-def _with_linebreak(row: Row) -> Row:
-    return row | {"text": row["text"] + "\n"}
+def _with_text_columns(plan: Stage, features: Mapping[str, Any]) -> Stage:
+    """Read the strings among the features as they are written, or "007" becomes a number."""
+    source = cast(Files, source_of(plan))
+    if inputs := source.input_plans:
+        typed = source.with_input_plans([_with_text_columns(each, features) for each in inputs])
+    else:
+        options = source.format_options
+        texts = {name: "str" for name in features if features[name] == Value("string")}
+        # A slice by per cent has counted the rows, and so has seen other types.
+        options = replace(options, types={**texts, **options.types}, types_seen={})
+        typed = replace(source, format_options=options)
+    return with_source(plan, lambda _: typed)
 
 
-def _as_on_the_card(
-    found: Pipeline, declared: Mapping[str, Any], columns: Any, drop_labels: bool | None
-) -> Pipeline:
+def _as_on_the_card(found: Pipeline, declared: Mapping[str, Any], is_narrowed: bool) -> Pipeline:
     """A card may be out of date, so a column that it does not list stays."""
     if not declared:
         return found
     own: Mapping[str, Any] = found.with_known_features().features or {}
-    is_narrowed = columns is not None or drop_labels
     kept = {name: each for name, each in declared.items() if name in own or not is_narrowed}
     return replace(found, features=Features(kept | {n: own[n] for n in own if n not in kept}))
 

@@ -65,6 +65,9 @@ class Pipeline:
     def has_decoded(self) -> bool:
         return bool(self.stored != with_decoding(self.stored, False))
 
+    def named(self, split: object) -> Pipeline:
+        return replace(self, split=None if split is None else str(split))
+
     def then(self, apply: Callable[[Stream], Stream], *, is_per_record: bool) -> Pipeline:
         return replace(self, recipe=Step(self.recipe, apply, is_per_record))
 

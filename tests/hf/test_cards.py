@@ -35,6 +35,33 @@ def test_class_names_and_split_sizes(hub, kind):
     assert list(rows) == [{"code": "007", "pet": 1}, {"code": "010", "pet": 0}]
 
 
+@pytest.mark.parametrize("kind", FILES)
+def test_the_card_is_downloaded_once_for_all_splits_and_slices(hub, kind):
+    files = {f"{split}.{kind}": FILES[kind] for split in ("train", "test")}
+    hub.push("me/once", files | {"README.md": card(dataset_info={"features": FEATURES})})
+
+    def downloads(load, split):
+        before = len(hub.requests)
+        loaded = load("me/once", split=split, streaming=True)
+        return loaded, sum("README.md" in path for _, path, _ in hub.requests[before:])
+
+    _, once = downloads(loader.load_dataset, None)
+    splits, count = downloads(hf.load_dataset, None)
+    assert count == once > 0 and splits["test"].features["pet"].names == ["cat", "dog"]
+    rows, count = downloads(hf.load_dataset, "train[1:]+test")
+    assert count == once and list(rows["code"]) == ["010", "007", "010"]
+
+
+def test_the_card_describes_a_folder_of_media(hub):
+    features = [{"name": "image", "dtype": "image"}, {"name": "label", "dtype": PETS}]
+    info = {"features": features, "splits": [{"name": "train", "num_examples": 2}]}
+    files = {"train/cat/a.png": "a", "train/dog/b.png": "b"}
+    hub.push("me/folder", files | {"README.md": card(dataset_info=info)})
+    rows = hf.load_dataset("me/folder", split="train", streaming=True)
+    assert rows.info.splits["train"].num_examples == 2
+    assert list(rows.remove_columns("image")["label"]) == [0, 1]
+
+
 def test_each_kind_of_feature_and_columns_that_the_card_lacks(hub):
     datasets = pytest.importorskip("datasets")
 
@@ -76,3 +103,10 @@ def test_a_card_may_not_name_a_local_file_or_be_invalid(hub):
         list(load([{"name": "file", "dtype": "audio"}]))
     with pytest.raises(loader.FormatError, match=r"dataset_info.*data_files"):
         load([{"dtype": "string"}])
+
+
+def test_an_invalid_description_does_not_stop_the_core(hub):
+    hub.push("me/y", {"train.csv": "n\n1\n", "README.md": card(dataset_info=["words"])})
+    assert list(loader.load_dataset("me/y", split="train", streaming=True)) == [{"n": 1}]
+    with pytest.raises(loader.FormatError, match="dataset_info"):
+        hf.load_dataset("me/y", split="train", streaming=True)

@@ -42,21 +42,29 @@ _HARMLESS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def header_of(readme: str, standalone: str) -> Any:
-    """Parse the card's YAML. The keys of `.huggingface.yaml` replace the README's."""
-    header = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", readme, re.DOTALL)
-    return ((header and yaml.safe_load(header[1])) or {}) | (yaml.safe_load(standalone) or {})
-
-
-def configs_of(readme: str, standalone: str) -> dict[str, Config]:
-    """Return the configs by name."""
+def parsed(readme: str, standalone: str) -> tuple[dict[str, Config], Any]:
+    """Return the configs by name, and `dataset_info`. `.huggingface.yaml` overrules the README."""
+    top = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", readme, re.DOTALL)
     try:
-        configs = header_of(readme, standalone).get("configs") or []
-        return {str(config.get("config_name", "default")): config for config in configs}
+        header = ((top and yaml.safe_load(top[1])) or {}) | (yaml.safe_load(standalone) or {})
+        configs = {_name_of(config): config for config in header.get("configs") or []}
     except yaml.YAMLError as error:
         raise LayoutError(f"its YAML header is invalid: {error}") from None
     except (AttributeError, TypeError):
         raise LayoutError("`configs` in its YAML header is not a list of configs") from None
+    return configs, header.get("dataset_info")
+
+
+def _name_of(config: Config) -> str:
+    return str(config.get("config_name", "default"))
+
+
+def info_of(config: Config, infos: Any) -> Any:
+    """Find a config's entry in `dataset_info`. An invalid one is left for its user to refuse."""
+    for info in infos if isinstance(infos, list) else [infos]:
+        if not isinstance(info, Mapping) or _name_of(info) == _name_of(config):
+            return info
+    return None
 
 
 def choose_config(configs: Mapping[str, Config], name: str | None, has_files: bool) -> Config:

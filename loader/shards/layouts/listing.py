@@ -36,6 +36,7 @@ class Shard(Struct, frozen=True, gc=False):
     attached: Mapping[str, Any] | None = None  # the other files of its record, by field
     is_attached: bool = False  # it is among those itself, so it needs no field of its own
     has_class: bool = True  # the name of its folder may be a label
+    card_info: Any = None  # the entry of `dataset_info` in a Hub card that describes it
 
     @property
     def is_whole_file(self) -> bool:
@@ -172,7 +173,11 @@ async def _sorted_out(
 
 
 def shards_of(
-    found: Sorting, files: Mapping[str, Address], format: str | None, order: Iterable[str]
+    found: Sorting,
+    files: Mapping[str, Address],
+    format: str | None,
+    order: Iterable[str],
+    card_info: Any = None,
 ) -> list[Shard]:
     return [
         Shard(
@@ -180,6 +185,7 @@ def shards_of(
             _format_of(files[name], format or found.files[name]),
             attached={key: files[n] for key, n in found.attached.get(name, {}).items()} or None,
             has_class=found.has_classes,
+            card_info=card_info,
         )
         for name in order
         if name in found.files

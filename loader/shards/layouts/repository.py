@@ -30,7 +30,7 @@ _LITTLE_TEXT = 64 << 10
 _CONVERSION = "try the Hub's own conversion, hf://datasets/owner/name@~parquet/config/split"
 
 
-async def card_texts(hub: HubStore, repository: Repository) -> list[str]:
+async def _card_texts(hub: HubStore, repository: Repository) -> list[str]:
     """Return README.md and .huggingface.yaml. One that is missing is empty."""
     files, texts = await hub.tree(repository, "", False), []
     for file in map(files.get, ("README.md", ".huggingface.yaml")):
@@ -47,6 +47,7 @@ class HubDataset:
     splits: dict[str, list[str]] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)  # the card's patterns, some of which are paths
     origin: Origin = "card"
+    info: Any = None  # the config's `dataset_info`, unless the user has chosen other files
 
     async def look_up(
         self, stores: Stores, name: str | None, data_files: Any, data_dir: str | None
@@ -54,8 +55,7 @@ class HubDataset:
         hub = stores["hf"]
         assert isinstance(hub, HubStore)
         await self._list(hub, "", recursive=False)
-        texts = await card_texts(hub, self.repository)
-        configs = card.configs_of(*texts)
+        configs, infos = card.parsed(*await _card_texts(hub, self.repository))
         has_files = data_files is not None or bool(data_dir)
         script = f"{base_of(self.repository.name)}.py"
         has_paths = any("data_files" in each or "data_dir" in each for each in configs.values())
@@ -65,6 +65,7 @@ class HubDataset:
                 f"with data_files=, or {_CONVERSION}"
             )
         self.config = card.choose_config(configs, name, has_files)
+        self.info = None if has_files else card.info_of(self.config, infos)
         folder = data_dir or str(self.config.get("data_dir") or "")
         patterns = data_files if has_files else self.config.get("data_files")
         if patterns is None:
@@ -119,7 +120,7 @@ class HubDataset:
         if not format:
             self._refuse_if_outweighed(found, names)
         warn(self.repository.shown(), found.notes)
-        return shards_of(found, self.files, format, names)
+        return shards_of(found, self.files, format, names, self.info)
 
     def _refuse_if_outweighed(self, found: Sorting, names: list[str]) -> None:
         """A little text beside much that we cannot read is seldom the data."""
