@@ -36,6 +36,7 @@ class Iterated(SeenByTorch):
         self._state: Mapping[str, Any] | None = None  # It waits for an iteration of its epoch.
         self._loaded_epoch = 0
         self._built: tuple[tuple[int, Share], Stream] | None = None
+        self._formatted: Stream | None = None  # It is `stream`, once asked for, under a format.
 
     @property
     def epoch(self) -> int:
@@ -59,23 +60,35 @@ class Iterated(SeenByTorch):
                 "split_dataset_by_node records would be lost; leave that call out"
             )
 
+    def _built_for(self, key: tuple[int, Share], *, formatted: bool = False) -> Stream:
+        stream = self._pipeline.stream(*key, formatted=formatted)
+        if self._state and self._state["epoch"] == self.epoch:
+            stream.load_state_dict(self._state)
+        return stream
+
     @property
     def _rows(self) -> Stream:
-        """These have no format yet, so that `iter` and `for` go through the same states."""
+        """These have no format yet, since `iter` applies it to whole batches."""
         key = self.epoch, this_worker() or _ALONE
         if not self._built or self._built[0] != key:
-            stream = self._pipeline.stream(*key)
-            if self._state and self._state["epoch"] == self.epoch:
-                stream.load_state_dict(self._state)
-            self._built = key, stream
+            self._built, self._formatted = (key, self._built_for(key)), None
         return self._built[1]
 
     @property
     def stream(self) -> Stream:
-        """This is the `Stream` beneath, which gives the rows of the present epoch."""
+        """This is the `Stream` beneath, which gives the present epoch from any loaded state."""
+        rows = self._rows
         if self._pipeline.format is Format:
-            return self._rows
-        return self._rows.map(self._pipeline.formatter().row)
+            return rows
+        if self._formatted is None:
+            self._formatted = self._built_for((self.epoch, this_worker() or _ALONE), formatted=True)
+        return self._formatted
+
+    @property
+    def _latest(self) -> Stream:
+        """This is the stream that was last iterated. The two have the same states."""
+        rows, formatted = self._rows, self._formatted
+        return formatted if formatted is not None and formatted._runs.usage.has_run else rows
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small JSON dict that describes what the latest iteration has handed out."""
@@ -85,7 +98,7 @@ class Iterated(SeenByTorch):
                 "use torchdata's StatefulDataLoader and its state_dict()",
                 stacklevel=2,
             )
-        return self._rows.state_dict()
+        return self._latest.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next iteration of its epoch continue where `state_dict` was taken.
@@ -98,11 +111,14 @@ class Iterated(SeenByTorch):
         stream = self._pipeline.stream(*key)
         stream.load_state_dict(state_dict)
         self._state, self._loaded_epoch, self._built = state_dict, key[0], (key, stream)
+        self._formatted = None
 
     def _begin(self) -> Iterator[Row]:
         self._check_accelerate()
         try:
-            rows = iter(self._rows)
+            if self._latest is not self._rows:  # It has used up any state of this epoch.
+                self._rows._runs.loaded = None
+            rows, self._formatted = iter(self._rows), None
         except StateError as error:
             return failing(error)  # Raised here, it would kill a persistent worker unexplained.
         self._shared.record.read_by_workers = bool(this_worker())
@@ -126,4 +142,4 @@ class Iterated(SeenByTorch):
 
     def __setstate__(self, state: tuple[bytes, Shared]) -> None:
         self._pipeline, self._state, self._loaded_epoch = pickle.loads(state[0])
-        self._shared, self._built = state[1], None
+        self._shared, self._built, self._formatted = state[1], None, None

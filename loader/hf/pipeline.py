@@ -13,8 +13,9 @@ from loader.hf.features import Features
 from loader.hf.formats import Format
 from loader.hf.info import SplitInfo
 from loader.hf.recipes import NOTHING, Recipe, Share, Step
-from loader.hf.stages import EveryNth
+from loader.hf.stages import EveryNth, Formatted
 from loader.runtime.ranks import Placement
+from loader.stages.parts.calls import Call
 from loader.util.arguments import AUTOTUNE
 
 _ROWS_FOR_FEATURES = 5
@@ -124,11 +125,14 @@ class Pipeline:
             recipe = recipe.permuted(epoch)
         return self.node.share_of(recipe) if self.node else recipe
 
-    def stream(self, epoch: int, worker: Share) -> Stream:
+    def stream(self, epoch: int, worker: Share, *, formatted: bool = False) -> Stream:
         recipe = self.cast().on_this_node(epoch)
         if worker.parts > 1:
             recipe = recipe.shard(worker) if worker.number < recipe.num_shards else NOTHING
+        plan = recipe.stream()._plan
+        if formatted:
+            plan = Formatted(plan, Call("with_format", self.formatter().row))
         # A node's share must not be divided again by `to_dataloader`.
-        stream = Stream(recipe.stream()._plan, epoch, Placement.of(0, 1) if self.node else None)
+        stream = Stream(plan, epoch, Placement.of(0, 1) if self.node else None)
         stream._runs._has_warned = True  # Its advice for a rank is about the methods of `Stream`.
         return stream

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from loader.plan import Context, Traits, Transform
 from loader.records import Chunk, Chunks, Counted, ListBlock, Picked, Position
+from loader.stages.map import Map
 from loader.stages.parts.stride import strided
 
 
@@ -22,6 +23,12 @@ class Enumerate(Transform):
                 pairs = list(enumerate(chunk.block.rows(), count))
                 yield Chunk(ListBlock(pairs), Counted(chunk.trail, count))
                 count += len(pairs)
+
+
+class Formatted(Map):
+    """A `map` that no state mentions, so that one state fits the rows in any format."""
+
+    signed = ()  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)

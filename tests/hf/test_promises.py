@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +69,22 @@ def test_the_stream_beneath(data):
     shares = [list(rows.stream.distribute(rank, 2)) for rank in range(2)]
     assert sorted(row["id"] for share in shares for row in share) == sorted(rows["id"])
     assert next(iter(rows.with_format("numpy").stream))["tokens"].dtype == np.int64
+
+
+@pytest.mark.parametrize("format", [None, "numpy"])
+def test_the_stream_beneath_shares_the_state_of_its_data_set(data, format):
+    def ids(rows, count=None):
+        return [int(row["id"]) for row in islice(rows, count)]
+
+    first, second, third = (shuffled(data).with_format(format) for _ in range(3))
+    whole = ids(first)
+    assert ids(first, 7) == whole[:7]
+    second.load_state_dict(first.state_dict())
+    assert ids(second.stream, 5) == whole[7:12]
+    assert second.state_dict() == second.stream.state_dict()
+    third.load_state_dict(second.state_dict())
+    assert ids(third.stream) == whole[12:] and ids(third) == whole
+    assert ids(third, 7) == whole[:7] and third.state_dict() == first.state_dict()
 
 
 def test_a_hub_data_set_and_its_slices(hub):
