@@ -14,25 +14,18 @@ import numpy as np
 
 from loader.plan import Context, Traits
 from loader.records import (
-    Block,
     Chunk,
     Chunks,
-    History,
     Indices,
-    ListBlock,
     Position,
     SourceProgress,
-    Trail,
     Wrapped,
-    concat,
 )
 from loader.stages.concat import Concat
 from loader.stages.mix import AtRandom, budget_shares
 from loader.stages.parts.inputs import Input
 from loader.stages.parts.joined import NEEDS_PARTITIONS, Joined
 from loader.stages.parts.merge import Rule, merge
-from loader.util import tasks
-from loader.util.read_ahead import ReadAhead
 
 FIRST, ALL, EACH_ONCE = "first_exhausted", "all_exhausted", "all_exhausted_without_replacement"
 _TRAITS = Traits(keeps_order=False, keeps_columns=True, cannot_move=NEEDS_PARTITIONS.format("mix"))
@@ -138,56 +131,3 @@ class Chain(Concat):
                     yield Chunk(chunk.block, _InPlan(chunk.trail, earlier, count, len(self.plans)))
                     count += len(chunk)
             earlier, count, position = (*earlier, count), 0, None
-
-
-class _Abreast(Trail, frozen=True):
-    histories: list[History]
-    firsts: list[int]  # The number of each input's first record here, or its count if it has ended.
-    alive: list[int]
-
-    def after(self, i: int) -> Position:
-        drawn = [first + (i + 1) * (n in self.alive) for n, first in enumerate(self.firsts)]
-        inputs = [each.after(count - 1) for each, count in zip(self.histories, drawn, strict=True)]
-        return {"inputs": inputs, "drawn": drawn}
-
-    def find(self, i: int) -> tuple[Trail, int]:
-        return self.histories[self.alive[0]], self.firsts[self.alive[0]] + i
-
-
-@dataclass(frozen=True)
-class SideBySide(Joined):
-    """Join the columns of its plans' records, until the longest has ended."""
-
-    label = "concatenate_datasets"
-    traits = Traits(cannot_move="its sources must stay abreast")
-
-    def signature(self) -> list[Any]:
-        return ["side by side", *self.descriptions()]
-
-    async def chunks(self, context: Context, start: Position) -> Chunks:
-        if not context.job.is_everything:
-            raise ValueError("consumers cannot share the stream of concatenate_datasets(axis=1)")
-        count = len(self.plans)
-        saved = start or {"inputs": [None] * count, "drawn": [0] * count}
-        context = replace(context, shard_shuffle=None)
-        openers = self.openers(budget_shares(context, [1] * count))
-        inputs = [
-            Input(ReadAhead(opener(position), max_records=0), position, drawn)
-            for opener, position, drawn in zip(
-                openers, saved["inputs"], saved["drawn"], strict=True
-            )
-        ]
-        try:
-            while alive := [n for n, each in enumerate(inputs) if await each.has_more()]:
-                trail = _Abreast([i.history for i in inputs], [i.drawn for i in inputs], alive)
-                rows: list[dict[str, Any]] = [
-                    {} for _ in range(min(inputs[n].available for n in alive))
-                ]
-                for number in alive:
-                    parts: list[Block] = []
-                    inputs[number].take(len(rows), parts)
-                    for row, part in zip(rows, concat(parts).rows(), strict=True):
-                        row.update(part)
-                yield Chunk(ListBlock(rows), trail)
-        finally:
-            await tasks.cancel([each.queue.task for each in inputs])

@@ -16,9 +16,10 @@ import numpy as np
 
 from loader.api.sources import from_items
 from loader.api.stream import Stream
-from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved, SideBySide
-from loader.hf.stages import SameEpoch, SamePass
+from loader.hf.merging import ALL, EACH_ONCE, Chain, Interleaved
+from loader.hf.stages import Enumerate, SameEpoch, SameIndex, SamePass
 from loader.plan import source_of
+from loader.stages.parts.stride import Stride
 from loader.util import seeds
 
 T = TypeVar("T")
@@ -285,4 +286,12 @@ class Abreast(_Several):
         return self
 
     def stream(self) -> Stream:
-        return Stream(SideBySide(tuple(part.stream()._plan for part in self.parts)))
+        """Take numbered rows from the parts in turn, and join those that have the same number."""
+        numbered = tuple(Enumerate(part.stream()._plan) for part in self.parts)
+        # Consumers share whole rows, as the parts' shards need not line up.
+        runs = Stride(SameIndex(Interleaved(numbered, EACH_ONCE), (0,)))
+        return Stream(runs).map(_side_by_side)
+
+
+def _side_by_side(numbered: list[tuple[int, dict[str, Any]]]) -> dict[str, Any]:
+    return {name: value for _, row in numbered for name, value in row.items()}

@@ -1,6 +1,7 @@
 """The small stages that `datasets` has and `Stream` has no method for."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from loader.plan import Context, Traits, Transform
 from loader.records import Chunk, Chunks, Counted, ListBlock, Picked, Position
@@ -73,24 +74,37 @@ class SameEpoch(Transform):
 class Neighbours(Transform):
     """Make a list of each run of records that agree in some columns."""
 
-    columns: tuple[str, ...]
+    columns: tuple[str | int, ...]
 
     signed = ("batch by column", "columns")
     label = "batch"
     traits = Traits(keeps_order=False, lets_shards_shuffle=False, gives_batches=True)
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
-        run: Chunk | None = None
-        rows: list[object] = []
-        key = None
+        run: list[Any] = []
+        key, held = None, None  # Only the next chunk tells whether the last run has ended.
         async with self.inputs(context, start) as inputs:
             async for chunk in inputs:
+                runs, ends = [], []
                 for index, row in enumerate(chunk.block.rows()):
                     before, key = key, [row[name] for name in self.columns]
                     if run and key != before:
-                        yield run
-                        rows = []
-                    rows.append(row)
-                    run = Chunk(ListBlock([rows]), Picked(chunk.trail, [index]))
-        if run:
-            yield run
+                        if held and not index:
+                            yield held
+                        else:
+                            runs.append(run)
+                            ends.append(index - 1)
+                        run = []
+                    run.append(row)
+                if runs:
+                    yield Chunk(ListBlock(runs), Picked(chunk.trail, ends))
+                held = Chunk(ListBlock([run]), Picked(chunk.trail, [len(chunk) - 1]))
+        if held:
+            yield held
+
+
+class SameIndex(Neighbours):
+    """Its lists are about to become single rows, so they do not count as batches."""
+
+    label = "concatenate_datasets"
+    traits = Traits(keeps_order=False, lets_shards_shuffle=False)

@@ -87,6 +87,24 @@ def test_the_stream_beneath_shares_the_state_of_its_data_set(data, format):
     assert ids(third, 7) == whole[:7] and third.state_dict() == first.state_dict()
 
 
+def test_ranks_share_the_whole_rows_of_columns_side_by_side(data):
+    left, right = source(hf, data).select_columns("id"), source(hf, data).select_columns("x")
+    rows = hf.concatenate_datasets([left.take(20), right.skip(2)], axis=1)
+    whole = list(rows)
+    assert len(whole) == 31 and whole[0] == {"id": 0, "x": 0.5} and whole[-1]["id"] is None
+    assert [list(rows.stream.distribute(rank, 2)) for rank in (0, 1)] == [whole[::2], whole[1::2]]
+    assert_resumes(lambda: rows.with_format(), range(32))
+
+
+def test_runs_of_a_column_go_on_across_shards(data):
+    def runs(library):
+        rows = source(library, data).map(lambda row, n: {"run": n // 5}, with_indices=True)
+        return rows.batch(by_column="run")
+
+    assert list(runs(hf)) == list(runs(datasets))
+    assert_resumes(lambda: runs(hf), range(8))
+
+
 def test_a_hub_data_set_and_its_slices(hub):
     table = parquet_bytes(pa.table({"id": [1, 2, 3]}))
     hub.push("owner/name", {"data/train.parquet": table, "data/test.parquet": table})
