@@ -7,25 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from loader.hf.media import Audio, Image, Video
+# Programs import these from here too, as they do from `datasets.features`.
+from loader.hf.media import Audio, Image, Video  # noqa: F401
 
-__all__ = [
-    "Array2D",
-    "Array3D",
-    "Array4D",
-    "Array5D",
-    "Audio",
-    "ClassLabel",
-    "Features",
-    "Image",
-    "Json",
-    "LargeList",
-    "List",
-    "Sequence",
-    "Translation",
-    "Value",
-    "Video",
-]
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 

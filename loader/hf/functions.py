@@ -34,7 +34,14 @@ class Function:
     with_indices: bool
     input_columns: tuple[str, ...] | None
     batch_size: int | None  # None has it called on single rows.
-    kwargs: Mapping[str, Any]
+    kwargs: Mapping[str, Any] | None
+
+    def __post_init__(self) -> None:
+        arguments.function("function", self.function)
+
+    @property
+    def is_per_record(self) -> bool:
+        return not (self.batch_size or self.with_indices)
 
     def _prepared(self, item: Any) -> tuple[Any, Any, list[Any]]:
         """Return an item's row or rows, the same in the format, and the function's arguments."""
@@ -50,14 +57,15 @@ class Function:
 
     def _results(self, stream: Stream, finish: Callable[..., Any], drop_last: bool) -> Stream:
         """Give `finish(rows, given, arguments, result)` for each call."""
+        kwargs = self.kwargs or {}
 
         def call(item: Any) -> Any:
             rows, given, inputs = self._prepared(item)
-            return finish(rows, given, inputs, self.function(*inputs, **self.kwargs))
+            return finish(rows, given, inputs, self.function(*inputs, **kwargs))
 
         async def call_async(item: Any) -> Any:
             rows, given, inputs = self._prepared(item)
-            return finish(rows, given, inputs, await self.function(*inputs, **self.kwargs))
+            return finish(rows, given, inputs, await self.function(*inputs, **kwargs))
 
         call.__name__ = call_async.__name__ = getattr(self.function, "__name__", "function")
         if self.with_indices:

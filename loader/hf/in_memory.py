@@ -10,6 +10,7 @@ from loader.hf.casting import cast_between, with_decoding
 from loader.hf.features import Features
 from loader.hf.pipeline import Pipeline
 from loader.hf.recipes import Shards, Share
+from loader.stages.from_generator import FromGenerator
 from loader.util import arguments
 
 
@@ -18,18 +19,14 @@ def of_generator(
 ) -> Pipeline:
     arguments.function("generator", generator)
     lists = {name: list(value) for name, value in kwargs.items() if isinstance(value, list)}
-    if len(lengths := set(map(len, lists.values()))) > 1:
-        raise ValueError(
-            "the lists in gen_kwargs are shards, so they must be as long; pass a tuple for a value "
-            "that every call needs whole"
-        )
+    count = len(FromGenerator(generator, kwargs).shard_names())  # It checks the lists' lengths.
 
     def rows(_shard: list[int]) -> Iterator[dict[str, Any]]:
         own = {name: values[_shard[0] : _shard[0] + 1] for name, values in lists.items()}
         # A generator may yield one dict again and again, and we read ahead.
         yield from map(dict, generator(**{**kwargs, **own}))
 
-    shards = Shards(range(max({1, *lengths})), partial(_generated, rows))
+    shards = Shards(range(max(1, count)), partial(_generated, rows))
     return Pipeline(shards, None, None if features is None else Features(features))
 
 

@@ -88,8 +88,7 @@ class IterableDataset(Iterated):
 
         `features`, `info`, `split` and `num_shards` are those of `from_list`.
         """
-        rows = rows_of(mapping)
-        return IterableDataset.from_list(rows, features, info, split, num_shards)
+        return IterableDataset.from_list(rows_of(mapping), features, info, split, num_shards)
 
     @staticmethod
     def _from_files(
@@ -164,18 +163,6 @@ class IterableDataset(Iterated):
         """
         return self._with(format=format_named(type))
 
-    def _function(
-        self,
-        function: Callable[..., Any],
-        with_indices: bool,
-        input_columns: Columns | None,
-        batch_size: int | None,
-        fn_kwargs: Mapping[str, Any] | None,
-    ) -> Function:
-        arguments.function("function", function)
-        names, formatter = names_in(input_columns), self._pipeline.formatter()
-        return Function(function, formatter, with_indices, names, batch_size, fn_kwargs or {})
-
     def map(
         self,
         function: Callable[..., Any] | None = None,
@@ -195,12 +182,12 @@ class IterableDataset(Iterated):
         and `drop_last_batch` drops a short batch. Returned lists of unlike lengths are a
         ValueError. `remove_columns` are left out of the old row. `features` declares the result's.
         """
-        size = size_of(batch_size) if batched else None
+        size, formatter = size_of(batch_size) if batched else None, self._pipeline.formatter()
         function = _unchanged if function is None else function
-        call = self._function(function, with_indices, input_columns, size, fn_kwargs)
+        call = Function(function, formatter, with_indices, names_in(input_columns), size, fn_kwargs)
         removed = names_in(remove_columns) or ()
         apply = partial(call.mapped, removed=removed, drop_last=drop_last_batch)
-        mapped = self._pipeline.cast().then(apply, is_per_record=not (batched or with_indices))
+        mapped = self._pipeline.cast().then(apply, is_per_record=call.is_per_record)
         return IterableDataset(replace(mapped.describing(features), in_arrow=call.format.is_table))
 
     def filter(
@@ -219,11 +206,9 @@ class IterableDataset(Iterated):
         """
         if function is None:
             return self._with()
-        size = size_of(batch_size) if batched else None
-        call = self._function(function, with_indices, input_columns, size, fn_kwargs)
-        kept = self._pipeline.cast().then(
-            call.filtered, is_per_record=not (batched or with_indices)
-        )
+        size, formatter = size_of(batch_size) if batched else None, self._pipeline.formatter()
+        call = Function(function, formatter, with_indices, names_in(input_columns), size, fn_kwargs)
+        kept = self._pipeline.cast().then(call.filtered, is_per_record=call.is_per_record)
         return IterableDataset(kept.in_python())
 
     def shuffle(

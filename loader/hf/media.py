@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.decoders import samples
+from loader.decoders import image_files, samples
 from loader.decoders.audio import _MAX_RATIO
 from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS, Limits
 from loader.decoders.packed import check_size
 from loader.hf.refusals import check_unset, unsupported
 from loader.util import extras
-
-_ORIENTATION = 0x0112  # The tag in EXIF.
 
 
 class Media:
@@ -77,10 +75,8 @@ class Image(Media):
     def decode_example(self, value: Mapping[str, Any]) -> Any:
         """Return the image in `value`, which is `{"bytes", "path"}`."""
         image = extras.imported("PIL.Image").open(io.BytesIO(_content(value)))
-        image.load()
-        if _ORIENTATION in image.getexif():
-            image = extras.imported("PIL.ImageOps").exif_transpose(image)
-        return self._in_mode(image)
+        is_turned = image_files.orientation(image) != 1
+        return self._in_mode(image_files.loaded(image, upright=is_turned or None))
 
     def _in_mode(self, image: Any) -> Any:
         return image if self.mode in (None, image.mode) else image.convert(self.mode)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.plan import Context, Traits
+from loader.plan import Context
 from loader.records import (
     Chunk,
     Chunks,
@@ -22,13 +22,12 @@ from loader.records import (
     Wrapped,
 )
 from loader.stages.concat import Concat
-from loader.stages.mix import AtRandom, budget_shares
+from loader.stages.mix import AtRandom, Mix, budget_shares
 from loader.stages.parts.inputs import Input
-from loader.stages.parts.joined import NEEDS_PARTITIONS, Joined
+from loader.stages.parts.joined import Joined
 from loader.stages.parts.merge import Rule, merge
 
 FIRST, ALL, EACH_ONCE = "first_exhausted", "all_exhausted", "all_exhausted_without_replacement"
-_TRAITS = Traits(keeps_order=False, keeps_columns=True, cannot_move=NEEDS_PARTITIONS.format("mix"))
 
 
 class _InTurn(Rule):
@@ -85,7 +84,7 @@ class Interleaved(Joined):
     seed: int = 0
 
     label = "interleave_datasets"
-    traits = _TRAITS
+    traits = Mix.traits
 
     def signature(self) -> list[Any]:
         return [self.label, self.stop, self.weights, self.seed, *self.descriptions()]

@@ -2,15 +2,23 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from loader.hf import features
-from loader.hf.features import Array, ClassLabel, Json, LargeList, List, Translation, Value
-from loader.hf.media import Audio, Document, Image, Media, Sound
+from loader.hf.features import (
+    Array,
+    ClassLabel,
+    Json,
+    LargeList,
+    List,
+    Sequence,
+    Translation,
+    Value,
+)
+from loader.hf.media import Audio, Document, Image, Media, Sound, Video
 from loader.hf.refusals import unsupported
 
 NULL = Value("null")
@@ -22,6 +30,11 @@ _PLAIN: dict[type, str] = {
     float: "float64",
     str: "string",
     bytes: "binary",
+}
+_LISTS = {kind.__name__: kind for kind in (List, LargeList, Sequence)}
+_OTHERS: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (Value, Json, Translation, Audio, Image, Video, *Array.__subclasses__())
 }
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[+-]\d\d(:?\d\d)?)?)?")
 
@@ -82,16 +95,16 @@ def of_note(note: Any) -> Any:
         return {name: of_note(each) for name, each in note.items()}
     if kind == "ClassLabel":
         return ClassLabel(names=note["names"])
-    if kind in ("List", "LargeList", "Sequence"):
-        return getattr(features, kind)(of_note(note["feature"]), note.get("length", -1))
+    if kind in _LISTS:
+        return _LISTS[kind](of_note(note["feature"]), note.get("length", -1))
     if kind == "TranslationVariableLanguages":
         return dict.fromkeys(("language", "translation"), List(Value("string")))
-    made: Any = getattr(features, kind) if kind in features.__all__ else Document
+    made: Any = _OTHERS.get(kind, Document)
     known = {each.name for each in dataclasses.fields(made) if each.init}
     return made(**{name: value for name, value in note.items() if name in known})
 
 
-def of_rows(rows: Sequence[Mapping[str, Any]], *, in_json: bool = False) -> dict[str, Any]:
+def of_rows(rows: Collection[Mapping[str, Any]], *, in_json: bool = False) -> dict[str, Any]:
     """Infer features. `in_json` adds the rules of `datasets` for JSON: times, and unlike dicts."""
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: _of_values([row.get(name) for row in rows], in_json) for name in names}
@@ -122,7 +135,7 @@ def _of_values(values: list[Any], in_json: bool) -> Any:
     return Value(_PLAIN[type(first)]) if kinds <= _PLAIN.keys() else of_type(pa.infer_type([first]))
 
 
-def aligned(several: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def aligned(several: Collection[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the features of the union of the columns, or raise if two disagree on one."""
     union: dict[str, Any] = {}
     for name, feature in (pair for each in several for pair in each.items()):

@@ -50,19 +50,13 @@ class IterableDatasetDict(dict[str, IterableDataset]):
 
         If `with_split`, `function` gets the split's name after its other positional arguments.
         """
-        options = (
-            input_columns,
-            batched,
-            batch_size,
-            drop_last_batch,
-            remove_columns,
-            None,
-            fn_kwargs,
-        )
         mapped = IterableDatasetDict()
+        batching = batched, batch_size, drop_last_batch
         for split, rows in self.items():
             own = _told(function, split) if function and with_split else function
-            mapped[split] = rows.map(own, with_indices, *options)
+            mapped[split] = rows.map(
+                own, with_indices, input_columns, *batching, remove_columns, fn_kwargs=fn_kwargs
+            )
         return mapped
 
     cast = _on_each("cast")

@@ -82,7 +82,8 @@ class Neighbours(Transform):
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         run: list[Any] = []
-        key, held = None, None  # Only the next chunk tells whether the last run has ended.
+        key: list[Any] = []
+        held = None  # Only the next chunk tells whether the last run has ended.
         async with self.inputs(context, start) as inputs:
             async for chunk in inputs:
                 runs, ends = [], []

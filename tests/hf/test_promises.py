@@ -241,6 +241,8 @@ def test_mistakes_are_errors(data):
         hf.concatenate_datasets([rows, rows.cast_column("id", hf.Value("string"))])
     with pytest.raises(ValueError, match=r"lacks the columns \['text'"):
         source(hf, data, features=hf.Features(id=hf.Value("int32")))
+    with pytest.raises(ValueError, match="must be as long"):
+        hf.IterableDataset.from_generator(dict, gen_kwargs={"a": [1], "b": [1, 2]})
     with pytest.raises(ValueError, match="add up to 1"):
         hf.interleave_datasets([rows, rows], [1, 1])
     with pytest.raises(TypeError, match=r"no feature of loader\.hf"):

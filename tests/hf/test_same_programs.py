@@ -209,6 +209,21 @@ def test_images_in_parquet(pictures, program):
     assert_same(lambda lib: program(lib, load(lib, "parquet", str(pictures / "a.parquet"))))
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_images_are_turned_upright(format, orientation):
+    image = PIL.Image.open(io.BytesIO(png(0))).convert("RGB")
+    (exif := image.getexif())[0x0112] = orientation
+    image.save(file := io.BytesIO(), format, exif=exif)
+
+    def program(library):
+        rows = library.Dataset.from_dict({"file": [file.getvalue()]})
+        return rows.to_iterable_dataset().cast_column("file", library.Image())
+
+    [row] = assert_same(program)
+    assert len(row["file"][2]) == (3 if orientation == 6 else 2)
+
+
 def test_images_in_folders_in_tars_and_by_path(pictures):
     def by_path(library):
         rows = library.Dataset.from_dict({"file": [str(pictures / "pets/dog/c.png")]})
