@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -70,6 +71,40 @@ def test_the_stream_beneath(data):
     assert next(iter(rows.with_format("numpy").stream))["tokens"].dtype == np.int64
 
 
+@pytest.mark.parametrize("format", [None, "numpy"])
+def test_the_stream_beneath_shares_the_state_of_its_data_set(data, format):
+    def ids(rows, count=None):
+        return [int(row["id"]) for row in islice(rows, count)]
+
+    first, second, third = (shuffled(data).with_format(format) for _ in range(3))
+    whole = ids(first)
+    assert ids(first, 7) == whole[:7]
+    second.load_state_dict(first.state_dict())
+    assert ids(second.stream, 5) == whole[7:12]
+    assert second.state_dict() == second.stream.state_dict()
+    third.load_state_dict(second.state_dict())
+    assert ids(third.stream) == whole[12:] and ids(third) == whole
+    assert ids(third, 7) == whole[:7] and third.state_dict() == first.state_dict()
+
+
+def test_ranks_share_the_whole_rows_of_columns_side_by_side(data):
+    left, right = source(hf, data).select_columns("id"), source(hf, data).select_columns("x")
+    rows = hf.concatenate_datasets([left.take(20), right.skip(2)], axis=1)
+    whole = list(rows)
+    assert len(whole) == 31 and whole[0] == {"id": 0, "x": 0.5} and whole[-1]["id"] is None
+    assert [list(rows.stream.distribute(rank, 2)) for rank in (0, 1)] == [whole[::2], whole[1::2]]
+    assert_resumes(lambda: rows.with_format(), range(32))
+
+
+def test_runs_of_a_column_go_on_across_shards(data):
+    def runs(library):
+        rows = source(library, data).map(lambda row, n: {"run": n // 5}, with_indices=True)
+        return rows.batch(by_column="run")
+
+    assert list(runs(hf)) == list(runs(datasets))
+    assert_resumes(lambda: runs(hf), range(8))
+
+
 def test_a_hub_data_set_and_its_slices(hub):
     table = parquet_bytes(pa.table({"id": [1, 2, 3]}))
     hub.push("owner/name", {"data/train.parquet": table, "data/test.parquet": table})
@@ -97,6 +132,33 @@ def test_sounds(tmp_path):
     assert np.array_equal(sound["array"], channels.mean(axis=0))
     [sound] = rows.filter(bool).cast_column("audio", hf.Audio(sampling_rate=16000))["audio"]
     assert sound["array"].shape == (1600,) and sound["sampling_rate"] == 16000
+
+
+def sound_of(samples, rate, **options):
+    rows = {"audio": [by_soundfile(samples, subtype="FLOAT", rate=rate)]}
+    [sound] = hf.IterableDataset.from_dict(rows).cast_column("audio", hf.Audio(**options))["audio"]
+    return sound
+
+
+def test_sounds_are_mixed_and_resampled_as_by_torchcodec():
+    """The gains and the resampled values are those of `datasets` 5.2 with torchcodec 0.10."""
+    stereo = noise(100, 2)
+    mixed = sound_of(stereo, 8000, num_channels=1)["array"]
+    np.testing.assert_allclose(mixed, stereo.sum(axis=1) / 2**0.5, atol=1e-7)
+    doubled = sound_of(stereo[:, :1], 8000, num_channels=2).get_all_samples().data
+    np.testing.assert_allclose(doubled, [stereo[:, 0] / 2**0.5] * 2, atol=1e-7)
+    click = np.eye(301, 1, -150, np.float32)
+    resampled = sound_of(click, 48000, sampling_rate=16000)["array"]
+    assert len(resampled) == 100
+    np.testing.assert_allclose(
+        resampled[48:53], [-0.00935, 0.00983, 0.32334, 0.00983, -0.00935], atol=1e-5
+    )
+
+
+def test_an_empty_sound_and_an_absurd_rate():
+    assert sound_of(noise(0), 8000, sampling_rate=16000, num_channels=2)["array"].shape == (0,)
+    with pytest.raises(ValueError, match="too far from 16,000 Hz"):
+        sound_of(noise(9), 1, sampling_rate=16000)["array"]
 
 
 def test_class_labels():
@@ -179,6 +241,8 @@ def test_mistakes_are_errors(data):
         hf.concatenate_datasets([rows, rows.cast_column("id", hf.Value("string"))])
     with pytest.raises(ValueError, match=r"lacks the columns \['text'"):
         source(hf, data, features=hf.Features(id=hf.Value("int32")))
+    with pytest.raises(ValueError, match="must be as long"):
+        hf.IterableDataset.from_generator(dict, gen_kwargs={"a": [1], "b": [1, 2]})
     with pytest.raises(ValueError, match="add up to 1"):
         hf.interleave_datasets([rows, rows], [1, 1])
     with pytest.raises(TypeError, match=r"no feature of loader\.hf"):
