@@ -12,7 +12,7 @@ from loader.util import arguments, extras
 
 EXTENSIONS = ("wav", "flac", "mp3", "m4a", "ogg", "opus")
 # The resampler's time and memory grow with the ratio of the rates, however short the sound.
-_MAX_RATIO = 1024
+MAX_RESAMPLING = 1024
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _resampled(sound: Any, rate: int, wanted: int, limits: Limits) -> Any:
     """The length is rounded up, as in librosa and torchaudio, so that no sound becomes empty."""
     count = -(-len(sound) * wanted // rate)
     check_size(4 * count * sound.shape[1], limits.max_bytes)
-    if max(rate, wanted) > _MAX_RATIO * min(rate, wanted):
+    if max(rate, wanted) > MAX_RESAMPLING * min(rate, wanted):
         raise ValueError(f"its rate of {rate:,} Hz is too far from {wanted:,} Hz to resample")
     resampled = extras.imported("soxr").resample(sound, rate, wanted)[:count]
     missing = count - len(resampled)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from loader.api.stream import Stream
 from loader.hf.recipes import Concatenation, Recipe, Shards
@@ -26,8 +26,8 @@ class _Part(NamedTuple):
 class _RowGroups(Files):
     cuts: tuple[Cuts, ...] = ()  # Each of the shards has its own.
 
-    def shard_names(self) -> list[str]:
-        return [f"{name} {cut}" for name, cut in zip(super().shard_names(), self.cuts, strict=True)]
+    def signature(self) -> list[Any]:
+        return [*super().signature(), self.cuts]
 
     def whole_manifest(self) -> Manifest:
         pieces = [Piece(number, cuts) for number, cuts in enumerate(self.cuts)]

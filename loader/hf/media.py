@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.decoders import image_files, samples
-from loader.decoders.audio import _MAX_RATIO
+from loader.decoders.audio import MAX_RESAMPLING
 from loader.decoders.limits import MAX_DECODED_BYTES, MAX_PIXELS, Limits
 from loader.decoders.packed import check_size
 from loader.hf.refusals import check_unset, unsupported
@@ -168,11 +168,16 @@ class Sound:
         channels, rate = self._decoded
         return Samples(extras.imported("torch").tensor(channels), rate, channels.shape[1] / rate)
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("metadata", "get_samples_played_in_range"):
+            raise unsupported(f"a sound's {name}", "call get_all_samples()")
+        raise AttributeError(name)
+
 
 def _resampled(sound: Any, rate: int, new_rate: int, channels: int) -> Any:
     """Use FFmpeg as `datasets` does, since `loader.Audio` has another filter and other gains."""
     check_size(4 * channels * len(sound) * new_rate // rate, MAX_DECODED_BYTES)
-    if max(rate, new_rate) > _MAX_RATIO * min(rate, new_rate):
+    if max(rate, new_rate) > MAX_RESAMPLING * min(rate, new_rate):
         raise ValueError(f"a sound of {rate:,} Hz is too far from {new_rate:,} Hz to resample")
     av, frames = extras.imported("av"), []
     if len(sound):

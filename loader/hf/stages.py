@@ -15,7 +15,7 @@ class Enumerate(Transform):
 
     signed = ("enumerate",)
     label = None
-    traits = Traits(cannot_move="with_indices counts each consumer's own records")
+    traits = Traits(cannot_move="with_indices counts the records of each rank and worker apart")
 
     async def chunks(self, context: Context, start: Position) -> Chunks:
         count, upstream = (start["count"], start["upstream"]) if start else (0, None)

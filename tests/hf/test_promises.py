@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from both_sides import assert_resumes, datasets, load, source, write_shards
 
@@ -281,3 +282,22 @@ def test_no_order_depends_on_numpys_generator(data, monkeypatch):
 def test_the_lines_that_scripts_begin_with(data):
     hf.utils.logging.set_verbosity(30), hf.logging.set_verbosity_error(), hf.disable_progress_bars()
     assert source(hf, data).map(dict)._resolve_features().features == source(hf, data).features
+
+
+def test_row_groups_have_states_of_their_own_and_their_file_is_not_written_over(tmp_path):
+    pq.write_table(pa.table({"id": range(8)}), path := tmp_path / "a.parquet", row_group_size=2)
+    rows = hf.load_dataset("parquet", data_files=str(path), split="train", streaming=True).reshard()
+    first, second = rows.shard(2, 0), rows.shard(2, 1)
+    next(iter(first))
+    with pytest.raises(loader.StateError):
+        second.load_state_dict(first.state_dict())
+        list(second)
+    with pytest.raises(ValueError, match="being read"):
+        loader.write(rows.stream, path)
+
+
+def test_what_a_sound_lacks_is_named():
+    sound = hf.Audio().decode_example({"bytes": b"", "path": None})
+    with pytest.raises(NotImplementedError, match=r"metadata.*get_all_samples"):
+        _ = sound.metadata
+    assert not hasattr(sound, "shape")

@@ -239,7 +239,7 @@ def _one_format(found: Sorting) -> None:
         found.notes.append(not_reading(doubtful, why))
 
 
-class Rule(NamedTuple):
+class LayoutRule(NamedTuple):
     """The first three are a row of the table in docs/layouts.md."""
 
     layout: str
@@ -250,45 +250,45 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule(
+    LayoutRule(
         "A Delta, Iceberg or Hudi table",
         "`_delta_log/`, `metadata/*.metadata.json` or `.hoodie/`, in the folder or above it",
         "An error, since the files also hold deleted rows. Files that you name are read.",
         _versioned_table,
     ),
-    Rule(
+    LayoutRule(
         "Bookkeeping",
         "A name that starts with `.` or `_`, a README, a licence, `config.json`, "
         "`dataset_info.json` or `dataset_dict.json`",
         "Left out. One that has the data's format, such as `_a.parquet`, gets a warning.",
         _bookkeeping,
     ),
-    Rule(
+    LayoutRule(
         "Saved by `datasets`",
         "`state.json` beside Arrow files",
         "The shards are read, without `cache-*.arrow`. Several splits get a warning.",
         _saved_dataset,
         also_for_globs=True,
     ),
-    Rule(
+    LayoutRule(
         "TensorFlow Datasets",
         "`name-train.tfrecord-00000-of-00001`",
         "The shards are read, without `features.json` and labels. Several splits get a warning.",
         _tfds,
     ),
-    Rule(
+    LayoutRule(
         "img2dataset",
         "`00000_stats.json` beside a shard of that number",
         "The samples are read, without the statistics and the Parquet index of each shard.",
         _img2dataset,
     ),
-    Rule(
+    LayoutRule(
         "LibriSpeech",
         "`*.trans.txt` beside audio",
         "Each clip is a record, with its line of the transcript as `text`.",
         _librispeech,
     ),
-    Rule(
+    LayoutRule(
         "Media with captions",
         "`a.png` and `a.txt`, `a.png.txt` or `a.en.txt`, side by side or in a parallel folder "
         "named `labels`, `captions`, `annotations`, `transcripts` or `txt`; also "
@@ -296,20 +296,20 @@ RULES = (
         "Each media file is a record, with the other as a field named by its extension.",
         _captions,
     ),
-    Rule(
+    LayoutRule(
         "Zip archives",
         "`*.zip`, with no other data beside them",
         "Each is read [as the folder that it holds](formats.md#zip-archives). Beside other data "
         "they are left out, with a warning.",
         _archives,
     ),
-    Rule(
+    LayoutRule(
         "Side files",
         "`classes.txt`, `labels.txt`, `stats.json` and the like, beside other files",
         "Left out with a warning. One that has the data's format is read, with a warning.",
         _side_files,
     ),
-    Rule(
+    LayoutRule(
         "Anything else",
         "The extensions",
         "One format is read, and other files get a warning. Arrow and media count only if there "
