@@ -172,7 +172,7 @@ def docs(arguments: list[str]) -> None:
 
 def benchmark(arguments: list[str]) -> None:
     programs = environment(
-        ".venv", "--editable", ".[demo,media,plot]", TORCH, TOKENIZERS, "trustme"
+        ".venv", "--editable", ".[demo,media,plot]", TORCH, TOKENIZERS, "trustme", "py-spy==0.4.4"
     )
     peers = environment(".venv-peers", *PEERS, TOKENIZERS)
     tensorflow = environment(".venv-tensorflow", TENSORFLOW)

@@ -38,6 +38,7 @@ async def read_stream(reading: Reading, start: Position) -> Chunks:
 
 
 async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: int) -> Chunks:
+    place = None
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
             block, ends, numbers = parser.drain()
@@ -52,7 +53,7 @@ async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: i
                 label, shown = f"{parser.shard}, {parser.unit}", numbers
                 if not parser.counts_from_the_start:
                     label, shown = f"{label} ending at byte", ends
-                place = [reading.file.version, content.compression]
+                place = place or [reading.file.version, content.compression]
                 trail = InFile(place, [ends, numbers], label, shown)
                 yield Chunk(block, trail, ends[-1] - offset)
                 offset = ends[-1]
