@@ -47,7 +47,9 @@ def test_repeated_values_are_decoded_within_the_budget(tmp_path, kind, on_error)
         peak = max(peak, pa.total_allocated_bytes() - before)
         if count == len(values):
             assert row["value"] == (LONG if kind == "JSON" else values[-1].as_py())
-    assert count == len(values) and peak < 2 * BUDGET
+    # For a moment, an older pyarrow reserves room for 1,024 such values, and never touches it.
+    reserves = kind == "of one length" and int(pa.__version__.split(".")[0]) < 27
+    assert count == len(values) and peak < 2 * BUDGET + reserves * 1024 * len(LONG)
 
 
 def test_row_groups_are_held_once_and_one_at_a_time(tmp_path):

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _MOST_THREADS = 8
 _MOST_SHORT_READS = 64
 
+# glibc would give each freed fragment back to the system, which then has to clear its pages again.
+# It keeps twice the size of the largest block that it has seen freed, so we free a large one.
+bytes(4 * LARGEST_FRAGMENT)
+
 
 @dataclass
 class Footer:
@@ -33,20 +37,11 @@ class Footer:
     shard: "ParquetShard | None" = None
 
 
-def _keep_freed_fragments() -> None:
-    """glibc gives freed memory back to the system, which then has to clear each page again.
-
-    It keeps twice the size of the largest block that it has seen freed, so we free a large one.
-    """
-    bytes(4 * LARGEST_FRAGMENT)
-
-
 class SharedByReaders(AsyncExitStack):
     """What all the readers of one iteration share."""
 
     def __init__(self) -> None:
         super().__init__()
-        _keep_freed_fragments()
         # Interleaving keeps the loop busy, so it needs a core. With a sole shard, it mostly waits.
         self.beside_the_loop = self.enter_context(Threads(min(_MOST_THREADS, max(1, CORES - 1))))
         self.on_all_cores = self.enter_context(Threads(min(_MOST_THREADS, CORES)))
