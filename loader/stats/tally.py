@@ -6,11 +6,11 @@ import warnings
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from loader.errors import FormatError, LoaderError
 from loader.records import Block
@@ -28,7 +28,10 @@ _CAUSE = re.compile(r"HTTP \d+|[^:;,(]*")
 _SIZED_ONE_IN = 17  # blocks; a prime, so that it does not fall in step with a cycle of shards
 
 
-class Meter(Struct):
+@dataclass(slots=True)
+class Meter:
+    """It is written to at every step, which is faster with plain slots than in a Struct."""
+
     name: str
     kind: Kind
     records: int = 0
@@ -82,7 +85,7 @@ class Counts(Struct):
         meters = self.meters | later.meters
         for key in self.meters.keys() & later.meters.keys():
             both = self.meters[key], later.meters[key]
-            sums = {name: sum(getattr(meter, name) for meter in both) for name in _ADDED_UP}
+            sums: dict[str, Any] = {n: sum(getattr(each, n) for each in both) for n in _ADDED_UP}
             meters[key] = replace(later.meters[key], **sums)
         return Counts(
             self.skipped + later.skipped,
