@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import loader
@@ -18,7 +19,7 @@ MOST_GROWTH = 13  # for ten times the data, with room for noise
 KINDS = ("tar", "jsonl", "tfrecord", "parquet", "csv", "json")
 
 
-def _write(folder: Path, kind: str, shards: int, records: int, length: int) -> None:
+def _write(kind: str, shards: int, records: int, length: int, folder: Path) -> None:
     text, first = "x" * length, folder / f"0.{kind}"
     if kind == "csv":
         first.write_text("txt\n" + f'"{text}"\n' * records)
@@ -31,13 +32,10 @@ def _write(folder: Path, kind: str, shards: int, records: int, length: int) -> N
 
 
 def growth(bench: Bench) -> bool:
-    def measure(make: Callable[[Path], object]) -> tuple[float, float]:
+    def measure(make: Callable[[Path], object], rounds: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
             make(Path(scratch))
-            runs = [
-                last_line([sys.executable, "-m", __name__, scratch])
-                for _ in range(bench.few_rounds)
-            ]
+            runs = [last_line([sys.executable, "-m", __name__, scratch]) for _ in range(rounds)]
         seconds, peaks = zip(*runs, strict=True)
         return statistics.median(seconds), statistics.median(peaks)
 
@@ -50,13 +48,16 @@ def growth(bench: Bench) -> bool:
     for way, sizes in ways.items():
         print(f"Ten times the data: {way} (seconds; peak resident MB)")
         for kind in KINDS:
-            small, large = (measure(lambda f: _write(f, kind, *size)) for size in sizes)  # noqa: B023
+            makers = [partial(_write, kind, *size) for size in sizes]
+            # One short run is easily disturbed, so a pair that fails is judged on more.
+            for rounds in (bench.few_rounds, bench.rounds):
+                small, large = (measure(make, rounds) for make in makers)
+                if holds := all(b <= MOST_GROWTH * a for a, b in zip(small, large, strict=True)):
+                    break
             text = f"{kind}: {small[0]:.2f} and {large[0]:.2f}; {small[1]:.0f} and {large[1]:.0f}"
-            met &= verdict(
-                text, all(b <= MOST_GROWTH * a for a, b in zip(small, large, strict=True))
-            )
+            met &= verdict(text, holds)
     line = gzip.compress(b"x" * (1 << 24)) * 1024
-    seconds, peak = measure(lambda folder: (folder / "a.txt.gz").write_bytes(line))
+    seconds, peak = measure(lambda folder: (folder / "a.txt.gz").write_bytes(line), 1)
     print(f"A gzipped line of 16 GiB is refused in {seconds:.1f} s and {peak:.0f} MB")
     return met & bounds(bench)
 

@@ -139,9 +139,8 @@ def polars(workload: str, setting: str) -> Build:
             rows = pl.scan_parquet(urls)
         else:
             rows = pl.scan_ndjson(urls, schema={"id": pl.Int64, "text": pl.String})
-        size = None if setting == "its own chunks" else BATCH_SIZE
-        for frame in rows.collect_batches(chunk_size=size):
-            for batch in [frame] if size else frame.iter_slices(BATCH_SIZE):
+        for frame in rows.collect_batches():
+            for batch in frame.iter_slices(BATCH_SIZE):
                 yield batch.to_dict(as_series=False)
 
     return build

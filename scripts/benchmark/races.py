@@ -2,7 +2,8 @@
 
 These settings were tried too, and lose:
 - webdataset: 0 workers on small records, 2 on undecoded JPEGs and 3 on resized ones.
-- datasets: 2 workers on batches and on tokens, and tokenising and grouping in two maps.
+- datasets: 0 workers on rows, 2 on batches and on tokens, and tokenising and grouping in two maps.
+- Polars: chunks of 256.
 - Mosaic: a torch DataLoader, with 0 workers or 2.
 - LitData: 2 workers.
 - SPDL: streaming on small records, and 0 threads fetching on JPEGs.
@@ -27,9 +28,9 @@ class Race(NamedTuple):
 _NO_WORKERS, _WORKERS = ("0 workers",), ("2 workers",)
 _SPDL = {"SPDL": ("0 threads fetching", "1 thread fetching")}
 _AIOHTTP = {"aiohttp alone": ("64 KiB buffer", "512 KiB buffer")}
-_POLARS = {"Polars": ("chunks of 256", "its own chunks")}
+_POLARS = {"Polars": ("its own chunks",)}
 _TF_DATA = {"tf.data": ("one file at a time",)}
-_TEXT_ROWS = {"loader.hf": _NO_WORKERS, "datasets": _NO_WORKERS + _WORKERS}
+_TEXT_ROWS = {"loader.hf": _NO_WORKERS, "datasets": _WORKERS}
 _USTAR, _PAX, _PHOTOS = "fashion-0?.tar", "pax-0?.tar", "photos-*.tar"
 
 RACES = {
@@ -39,7 +40,7 @@ RACES = {
         _USTAR,
         {**_SPDL, "LitData": _NO_WORKERS, "webdataset": _WORKERS},
     ),
-    "pax": Race("Small tar records, PAX", "tar", _PAX, {**_SPDL, "webdataset": _WORKERS}),
+    "pax": Race("Small tar records, PAX", "tar", _PAX, {**_SPDL}),
     "tar-batches": Race("Small tar records, batches", "tar batches", _USTAR, {**_SPDL}),
     "pax-batches": Race("Small tar records, PAX, batches", "tar batches", _PAX, {**_SPDL}),
     "photos": Race(
