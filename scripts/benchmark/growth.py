@@ -57,7 +57,7 @@ def growth(bench: Bench) -> bool:
             text = f"{kind}: {small[0]:.2f} and {large[0]:.2f}; {small[1]:.0f} and {large[1]:.0f}"
             met &= verdict(text, holds)
     line = gzip.compress(b"x" * (1 << 24)) * 1024
-    seconds, peak = measure(lambda folder: (folder / "a.txt.gz").write_bytes(line), 1)
+    seconds, peak = measure(lambda f: (f / "a.txt.gz").write_bytes(line), bench.few_rounds)
     print(f"A gzipped line of 16 GiB is refused in {seconds:.1f} s and {peak:.0f} MB")
     return met & bounds(bench)
 
