@@ -27,7 +27,7 @@ class Alike(NamedTuple):
         columns: dict[str, Any] = {"__key__": self.keys, "__url__": repeat(shard)}
         for first, field in enumerate(self.fields, self.first):
             ours = slice(first, self.stop, len(self.fields))
-            spans = zip(starts[ours].tolist(), stops[ours].tolist(), strict=True)
+            spans = zip(starts[ours].data, stops[ours].data, strict=True)
             columns[field] = [data[start:stop] for start, stop in spans]
         return FieldBlock.of_columns(columns, len(self.keys))
 
@@ -44,8 +44,9 @@ def alike(run: PlainFiles, split: Callable[[str], tuple[str, str | None]]) -> Al
         return None
     stop, stems = first + count * width, set()
     names = tar_headers.trimmed(run.names[first:stop])
-    if np.count_nonzero((names[:, :-1] == 0) & (names[:, 1:] != 0)):
-        return None  # A writer has left rubbish after a name's end.
+    is_nul = names.reshape(-1) == 0
+    if not names[:, 0].all() or np.count_nonzero(is_nul[:-1] > is_nul[1:]) >= len(names):
+        return None  # More names start than there are rows, so rubbish follows a name's end.
     for place, (key, _) in enumerate(pattern):
         joined = names[place::width].tobytes()
         ending = joined[len(key.encode(errors="surrogateescape")) : joined.index(0) + 1]

@@ -25,6 +25,19 @@ USUAL_RETRIES, OUTAGE_SECONDS = 7, 600
 _OUR_HEADERS = ("range", "accept-encoding")
 
 
+class Baton(Struct):
+    """A fragment on its way through a generator, which would keep a variable's value as it waits.
+
+    Each open shard would then hold its last fragment, and the next could not reuse that memory.
+    """
+
+    fragment: bytes = b""
+
+    def passed(self) -> bytes:
+        fragment, self.fragment = self.fragment, b""
+        return fragment
+
+
 class Address(Struct, frozen=True, gc=False):
     """A file's names. As there is one for each shard, it is a Struct that the collector skips."""
 

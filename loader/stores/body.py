@@ -7,13 +7,17 @@ aiohttp still does all else, and gets the connection back after the last byte.
 
 import asyncio
 import io
+import os
 from collections import deque
+from contextlib import suppress
 
 import aiohttp
 
 from loader.stores.timeouts import Timeout
 
 _WORTH_TAKING_OVER = 256 << 10
+# A buffer has to be cleared first, so it is only this many times as long as what came last.
+_GROWTH = 4
 
 
 def _may_take_over(response: aiohttp.ClientResponse) -> bool:
@@ -36,7 +40,8 @@ class Body:
         self._response, self._timeout = response, timeout
         self._fragment_bytes = max(fragment_bytes, _WORTH_TAKING_OVER)
         self._receiver: _Receiver | None = None
-        self._missing = (response.content_length or 0) if _may_take_over(response) else 0
+        self.may_take_over = _may_take_over(response)
+        self._missing = (response.content_length or 0) if self.may_take_over else 0
 
     async def read(self) -> bytes:
         """Return what has arrived, once any has. It is empty at the end."""
@@ -51,6 +56,8 @@ class Body:
                 fragment, self._missing = fragment + more, self._missing - len(more)
             if self._missing and not content.exception():
                 self._receiver = _Receiver(transport, content, self._missing, self._fragment_bytes)
+                self._receiver.begin_with(fragment)
+                return await self.read()
         return fragment
 
     async def _through_aiohttp(self) -> bytes:
@@ -65,18 +72,20 @@ class Body:
 
 
 class _Receiver(asyncio.BufferedProtocol):
-    """It stands in for aiohttp's protocol for `missing` bytes, and holds about one fragment."""
+    """It stands in for aiohttp's protocol for `missing` bytes.
+
+    It reads only when asked. Until then the bytes wait in the socket, where they take none of our
+    memory, and a parser gets them while they are still in the processor's cache.
+    """
 
     def __init__(
-        self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, size: int
+        self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, most: int
     ) -> None:
-        self._transport, self._content, self._missing, self._size = (
-            transport,
-            content,
-            missing,
-            size,
-        )
+        self._transport, self._content, self._missing = transport, content, missing
         self._aiohttp = transport.get_protocol()
+        self._is_plain = hasattr(os, "readv") and not transport.get_extra_info("ssl_object")
+        # Plain sockets fill their buffers one at a time, so those may be longer.
+        self._size = self._most = most * (2 if self._is_plain else 1)
         # A BytesIO can be written in place, and then gives its bytes with no copy.
         self._full: deque[io.BytesIO] = deque()
         self._filling: io.BytesIO | None = None
@@ -85,16 +94,19 @@ class _Receiver(asyncio.BufferedProtocol):
         self._hand_to(self)
 
     def _hand_to(self, protocol: asyncio.BaseProtocol) -> None:
-        """uvloop chooses how it reads only as it resumes."""
+        """uvloop chooses how it reads only as it resumes, so this leaves the transport paused."""
         self._transport.pause_reading()
         self._transport.set_protocol(protocol)
-        self._transport.resume_reading()
+
+    def begin_with(self, head: bytes) -> io.BytesIO:
+        self._filled = len(head)
+        self._room = len(head) + min(max(1, self._size - len(head)), self._missing)
+        self._filling = io.BytesIO(bytes(self._room))
+        self._filling.write(head)
+        return self._filling
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        if not self._filling:
-            self._room = min(self._size, self._missing)
-            self._filling, self._filled = io.BytesIO(bytes(self._room)), 0
-        return self._filling.getbuffer()[self._filled : self._filled + self._missing]
+        return (self._filling or self.begin_with(b"")).getbuffer()[self._filled :]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._filled, self._missing = self._filled + nbytes, self._missing - nbytes
@@ -105,6 +117,7 @@ class _Receiver(asyncio.BufferedProtocol):
             self._transport.pause_reading()
         if not self._missing:
             self._hand_to(self._aiohttp)
+            self._transport.resume_reading()
             self._content.feed_eof()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -112,18 +125,30 @@ class _Receiver(asyncio.BufferedProtocol):
         self._missing = 0
         self._arrival.set()
 
+    def _read_what_waits(self) -> None:
+        """This saves a turn of the loop. The transport finds any error or hang-up again."""
+        if self._is_plain and self._missing and not self._transport.is_closing():
+            number = self._transport.get_extra_info("socket").fileno()
+            with suppress(OSError):
+                while not self._full and (nbytes := os.readv(number, [self.get_buffer(-1)])):
+                    self.buffer_updated(nbytes)
+
     async def read(self, seconds: float) -> bytes:
+        self._read_what_waits()
         while self._missing and not (self._full or self._filled):
             self._arrival.clear()
+            self._transport.resume_reading()
             async with Timeout(seconds):
                 await self._arrival.wait()
         if self._full:
             fragment = self._full.popleft().getvalue()
-            if self._missing and not self._full:
-                self._transport.resume_reading()
-            return fragment
-        if self._filling and self._filled:
-            fragment, self._filled = bytes(self._filling.getbuffer()[: self._filled]), 0
-            return fragment
-        # aiohttp has not seen these bytes, so it takes even a later hang-up for a break.
-        return b"" if self._content.is_eof() else self._content.read_nowait()
+        elif self._filling and self._filled:
+            fragment = bytes(self._filling.getbuffer()[: self._filled])
+            self._filling, self._filled = None, 0
+        else:
+            # aiohttp has not seen these bytes, so it takes even a later hang-up for a break.
+            return b"" if self._content.is_eof() else self._content.read_nowait()
+        if self._missing:
+            self._transport.pause_reading()
+        self._size = min(max(_GROWTH * len(fragment), _WORTH_TAKING_OVER), self._most)
+        return fragment

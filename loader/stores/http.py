@@ -14,13 +14,15 @@ import aiohttp
 from yarl import URL
 
 from loader.stores import range_headers
-from loader.stores.base import Address, Bytes, ShardFile, Store
+from loader.stores.base import Address, Baton, Bytes, ShardFile, Store
 from loader.stores.body import Body
 from loader.stores.client import SIGNING, Client, Resource, is_signed, status_line
 from loader.stores.environment import netrc_logins
 from loader.stores.failures import FAILURES, Interrupted, RangeRefused, Refused
 from loader.stores.ranges import briefly, read_in_ranges
 from loader.stores.retries import Attempts
+
+_BEFORE_TAKING_OVER = 32 << 10
 
 
 class _GoOnFrom(Exception):
@@ -90,6 +92,7 @@ class HttpFile(ShardFile):
     ) -> None:
         super().__init__(address, version)
         self._store, self._resource = store, resource
+        self._skips_aiohttp = False  # as the last body could
 
     @property
     def cache_key(self) -> str | None:
@@ -130,10 +133,10 @@ class HttpFile(ShardFile):
         while True:
             try:
                 async with aclosing(self._request(offset, stop, or_to_the_end)) as fragments:
-                    async for fragment_offset, fragment in fragments:
-                        offset = fragment_offset + len(fragment)
+                    async for offset, baton in fragments:
+                        offset += len(baton.fragment)
                         attempts.succeeded()
-                        yield fragment
+                        yield baton.passed()
                 return
             except _GoOnFrom as rest:
                 offset = rest.args[0]
@@ -147,7 +150,7 @@ class HttpFile(ShardFile):
 
     async def _request(
         self, start: int, stop: int | None, or_to_the_end: bool
-    ) -> AsyncGenerator[tuple[int, bytes], None]:
+    ) -> AsyncGenerator[tuple[int, Baton], None]:
         """Make one request, and yield what it gives of the range with each fragment's offset."""
         if or_to_the_end and not self.seekable:
             stop = None
@@ -158,11 +161,11 @@ class HttpFile(ShardFile):
                 self.pin(self.address.tag or "", 0)
                 return
             body = Body(response, self._store.options.read_timeout, self.window.received_bytes)
-            fragment = await body.read()
+            self._skips_aiohttp, baton = body.may_take_over, Baton(await body.read())
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
             if offset == 0:
-                self._check_start(response, fragment)
+                self._check_start(response, baton.fragment)
             self._pin_to(response, size)
             tail = (self.size or 0) + start
             knows_ranges = sent or response.headers.get("Accept-Ranges") == "bytes"
@@ -173,14 +176,15 @@ class HttpFile(ShardFile):
             start = offset if start < 0 else start
             if offset > start:
                 raise Refused("the server sent another range than it was asked for")
-            while fragment:
-                wanted = fragment[max(0, start - offset) : None if stop is None else stop - offset]
-                if wanted:
-                    yield max(start, offset), wanted
-                offset += len(fragment)
+            while length := len(baton.fragment):
+                wanted = slice(max(0, start - offset), None if stop is None else stop - offset)
+                baton.fragment = baton.fragment[wanted]
+                if baton.fragment:
+                    yield max(start, offset), baton
+                offset += length
                 if stop is not None and offset >= stop:
                     return
-                fragment = await body.read()
+                baton.fragment = await body.read()
             self._check_end(sent, start, offset, stop)
 
     @asynccontextmanager
@@ -190,6 +194,7 @@ class HttpFile(ShardFile):
         A 416 is given only if it says that the file is empty.
         """
         size, refused, buffer = self.size, set[str | None](), self.window.received_bytes // 2
+        buffer = min(buffer, _BEFORE_TAKING_OVER) if self._skips_aiohttp else buffer
         while True:
             ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
             span = next(way for way in ways if way not in refused)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from loader.errors import LoaderError
-from loader.stores.base import Bytes, ShardFile
+from loader.stores.base import Baton, Bytes, ShardFile
 from loader.stores.window import MIB, Window
 from loader.util import tasks
 from loader.util.read_ahead import ReadAhead
@@ -49,7 +49,7 @@ async def read_in_ranges(
     file: ShardFile, download: Download, window: Window, start: int, stop: int | None
 ) -> Bytes:
     """Yield one range at its reader's pace, and fetch those after it into memory."""
-    offset = start
+    offset, baton = start, Baton()
     ahead: deque[tuple[int, ReadAhead[bytes]]] = deque()  # each with where it stops
 
     def fetch(first: int, until: int, or_to_the_end: bool) -> Bytes:
@@ -90,11 +90,11 @@ async def read_in_ranges(
                 until = until if file.seekable else stop or until
                 fragments = fetch(offset, until, stop is None)
             async with aclosing(fragments):
-                async for fragment in fragments:
+                async for baton.fragment in fragments:
                     window.review()
-                    offset += len(fragment)
+                    offset += len(baton.fragment)
                     fetch_ahead(until, is_downloading=not fetched)
-                    yield fragment
+                    yield baton.passed()
             if fetched:
                 ahead.popleft()
             elif stop is None and not file.seekable and file.size is None:

@@ -16,6 +16,8 @@ Build = Callable[[list[str]], Iterable[Any]]
 
 
 def shardloader(workload: str, setting: str) -> Build:
+    import uvloop  # noqa: F401 (the clock starts after the imports)
+
     import loader
     import loader.stores.http
     import loader.stores.local

@@ -17,7 +17,7 @@ from loader.formats.compression import (
     split_suffix,
 )
 from loader.formats.parser import LFS_POINTER, refuse_a_pointer
-from loader.stores.base import Bytes, ShardFile
+from loader.stores.base import Baton, Bytes, ShardFile
 from loader.stores.window import Window
 from loader.util.tasks import TimedThreads
 
@@ -53,14 +53,14 @@ class Content:
         return self._read(start)
 
     async def _read(self, start: int) -> Bytes:
-        offset = start if self.compression == NONE else 0
+        offset, baton = start if self.compression == NONE else 0, Baton()
         async with aclosing(self._file.read(offset)) as stored:
             fragments = stored if offset else await self._peeked(stored)
             if self.compression != NONE:
                 fragments = self._decompressed(fragments, start)
             async with aclosing(fragments):
-                async for fragment in fragments:
-                    yield fragment
+                async for baton.fragment in fragments:
+                    yield baton.passed()
 
     async def _peeked(self, stored: Bytes) -> Bytes:
         """Refuse a pointer and find the compression. Return all of `stored`, its error included."""
@@ -79,7 +79,7 @@ class Content:
         refuse_a_pointer(head, self._file.address.name)
         if not self.compression:
             self.compression = compression_of(head, named, self._is_plain(head[:HEAD_BYTES]))
-        return _chained(head, failure, stored)
+        return _chained(Baton(head), failure, stored)
 
     async def _decompressed(self, stored: Bytes, start: int) -> Bytes:
         """Inflate from `start` on. On damage, read again and go through that stretch byte by byte.
@@ -148,12 +148,11 @@ async def _as_utf8(fragments: Bytes, encoding: str, start: int) -> Bytes:
                 return
 
 
-async def _chained(head: bytes, failure: FetchError | None, rest: Bytes) -> Bytes:
+async def _chained(baton: Baton, failure: FetchError | None, rest: Bytes) -> Bytes:
     async with aclosing(rest):
-        if head:
-            yield head
-        del head  # Or it would be held for as long as the shard is open.
+        if baton.fragment:
+            yield baton.passed()
         if failure:
             raise failure
-        async for fragment in rest:
-            yield fragment
+        async for baton.fragment in rest:
+            yield baton.passed()

@@ -76,10 +76,10 @@ async def _parse(parser: Parser, content: _Readable, offset: int) -> AsyncGenera
                     break
                 parser.compressed = content.compression != NONE
                 at = 0
-                while at < len(fragment):
-                    data, began = fragment[at : at + step], perf_counter()
-                    parser.feed(data)
-                    at, step = at + len(data), _next_step(parser, len(data), perf_counter() - began)
+                while fragment:
+                    at, step = at + step, _feed(parser, fragment[at : at + step])
+                    if at >= len(fragment):
+                        fragment = b""  # Or it would be held for as long as its records wait.
                     yield
         parser.finish()
     except LoaderError:
@@ -88,9 +88,12 @@ async def _parse(parser: Parser, content: _Readable, offset: int) -> AsyncGenera
     yield
 
 
-def _next_step(parser: Parser, nbytes: int, seconds: float) -> int:
-    """Each slice costs a trip down the stages, so bytes that parse quickly come in longer ones."""
-    is_quick = nbytes * _SLICE_SECONDS > LONG_SLICE * parser.slice_bytes * seconds
+def _feed(parser: Parser, data: bytes) -> int:
+    """Return the next slice's length. Each costs a trip down the stages, so quick ones grow."""
+    began = perf_counter()
+    parser.feed(data)
+    seconds = perf_counter() - began
+    is_quick = len(data) * _SLICE_SECONDS > LONG_SLICE * parser.slice_bytes * seconds
     return parser.slice_bytes * (LONG_SLICE if is_quick else 1)
 
 
