@@ -125,9 +125,9 @@ class ParquetShard:
             tests = ArrowFilters(filters, schema, shard)
             flat = {name: paths.index([name]) for name in filters.columns if [name] in paths}
             self.groups = [group for group in self.groups if self._may_keep(group, tests, flat)]
-        self._edges = list(accumulate(map(self._rows_in, self.groups), initial=0))
+        self._edges = list(accumulate(map(self.rows_in, self.groups), initial=0))
 
-    def _rows_in(self, group: int) -> int:
+    def rows_in(self, group: int) -> int:
         return int(self.first_rows[group + 1] - self.first_rows[group])
 
     def _may_keep(self, group: int, filters: ArrowFilters, leaves: Mapping[str, int]) -> bool:
@@ -136,7 +136,7 @@ class ParquetShard:
             with self._damage("the footer", f"row group {group}"):
                 self._check_columns(group)
                 statistics = {name: self._statistics(group, leaf) for name, leaf in leaves.items()}
-                return filters.may_keep(statistics, self._rows_in(group))
+                return filters.may_keep(statistics, self.rows_in(group))
         except FormatError:
             return True
 
@@ -246,7 +246,7 @@ class ParquetShard:
         self, group: int, fragments: Sequence[Fragment], block_bytes: int
     ) -> Iterator[ArrowBlock]:
         """Decode a row group bit by bit, from sorted fragments that cover its spans."""
-        rows = self._rows_in(group)
+        rows = self.rows_in(group)
         place = f"row group {group} (byte {self.spans(group)[0][0]})"
         with self._damage("the rows", place):
             source = _FetchedBytes(fragments, self._size)

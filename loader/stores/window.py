@@ -57,8 +57,7 @@ class Window:
 
     @property
     def is_in_demand(self) -> bool:
-        """Tell whether the caller has taken more than a look."""
-        return self._consumed > self.block_bytes
+        return self._consumed > 0
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
         """Return the bytes that one read may hold in ranges that it has not reached yet.

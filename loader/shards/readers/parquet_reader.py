@@ -28,6 +28,7 @@ _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 _FOOTERS_SHARE, _FEWEST_FOOTERS = 1 / 32, 4
 # Small fetches are decoded early, unless other open shards keep the threads busy anyway.
 _FETCHES_AHEAD, _SMALL_FETCHES_A_SHARE = 3, 16
+_CHUNKS_A_CALL = 16
 
 
 class _Fetch(NamedTuple):
@@ -49,10 +50,13 @@ class _Tailed:
         # Joining the fragments would hold them twice, and stall the loop for the whole copy.
         data, held = np.empty(stop - first, np.uint8).data, 0
         async for fragment in self._file.read(first, min(stop, tail_start)):
-            data[held : held + len(fragment)] = fragment
+            if len(fragment) == stop - first:
+                data = memoryview(fragment)
+            else:
+                data[held : held + len(fragment)] = fragment
             held += len(fragment)
-        rest = self._tail[: max(0, stop - tail_start)]
-        data[held : held + len(rest)] = rest
+        if rest := self._tail[: max(0, stop - tail_start)]:
+            data[held : held + len(rest)] = rest
         return first, data[: held + len(rest)]
 
     async def shard(
@@ -134,20 +138,60 @@ def _fetches_ahead(reading: Reading) -> int:
 async def _decoded(
     reading: Reading, tailed: _Tailed, shard: ParquetShard, fetch: _Fetch, rows: range
 ) -> Chunks:
-    file, window, threads = reading.file, reading.window, reading.threads
+    file, window = reading.file, reading.window
     fragments = await tasks.in_parallel(tailed.fetch, fetch.spans, window.connections)
     await reading.active.wait()  # Fetching early is cheap, but decoded rows are far larger.
-    for group in fetch.groups:
-        row, end = shard.first_rows[group : group + 2]
-        decode = partial(shard.decode, group, fragments, window.block_bytes)
-        blocks = await _blocks(reading, decode, end - row)
-        while row < min(end, rows.stop) and (block := await threads.call(next, blocks, None)):
+
+    def decode(group: int) -> Iterator[ArrowBlock]:
+        return shard.decode(group, fragments, window.block_bytes)
+
+    def stop_of(group: int) -> int:
+        return min(shard.first_rows[group + 1], rows.stop)
+
+    def chunks_of(group: int, blocks: Iterator[ArrowBlock]) -> Iterator[Chunk]:
+        row = shard.first_rows[group]
+        while row < stop_of(group) and (block := next(blocks, None)):
             first = max(row, rows.start)
             if first < row + len(block):
                 unseen = block.slice(first - row, rows.stop - row)
                 trail = InFile.of_rows(file.address.name, [file.version], first, len(unseen))
                 yield Chunk(unseen, trail, block.nbytes)
             row += len(block)
+
+    if reading.options.skips_damage:
+        for group in fetch.groups:
+            blocks = await _unless_damaged(reading, partial(decode, group), shard.rows_in(group))
+            async for chunk in _on_a_thread(reading, chunks_of(group, blocks), stop_of(group)):
+                yield chunk
+    else:
+        chunks = (chunk for group in fetch.groups for chunk in chunks_of(group, decode(group)))
+        async for chunk in _on_a_thread(reading, chunks, stop_of(fetch.groups[-1])):
+            yield chunk
+
+
+async def _on_a_thread(reading: Reading, chunks: Iterator[Chunk], stop: int) -> Chunks:
+    """Small row groups share a call, so that the thread need not wait for the loop after each."""
+    ready: deque[Chunk] = deque()
+
+    def decode_some() -> bool:
+        """Tell whether row `stop` is still to come."""
+        room = reading.window.block_bytes // 2
+        for chunk in chunks:
+            ready.append(chunk)
+            if (room := room - chunk.nbytes) <= 0 or len(ready) == _CHUNKS_A_CALL:
+                return bool(chunk.trail.after(len(chunk) - 1)[-1] < stop)
+        return False
+
+    has_more, failure = True, None
+    while has_more:
+        try:
+            has_more = await reading.threads.call(decode_some)
+        except FormatError as error:
+            has_more, failure = False, error
+        while ready:
+            yield ready.popleft()
+    if failure:
+        raise failure
 
 
 def _shared(reading: Reading, new: Footer) -> Footer:
@@ -160,12 +204,10 @@ def _shared(reading: Reading, new: Footer) -> Footer:
     return footers[key]
 
 
-async def _blocks(
+async def _unless_damaged(
     reading: Reading, decode: Callable[[], Iterator[ArrowBlock]], rows: int
 ) -> Iterator[ArrowBlock]:
     """A damaged row group is skipped whole, as how much of it decodes depends on the blocks."""
-    if not reading.options.skips_damage:
-        return decode()
     kept: list[ArrowBlock] = []
     blocks, room = decode(), reading.window.share // 2
     try:
