@@ -6,18 +6,16 @@ aiohttp still does all else, and gets the connection back after the last byte.
 """
 
 import asyncio
-import io
 import os
 from collections import deque
 from contextlib import suppress
 
 import aiohttp
 
+from loader.stores.buffer import Buffer
 from loader.stores.timeouts import Timeout
 
 _WORTH_TAKING_OVER = 256 << 10
-# A buffer has to be cleared first, so it is only this many times as long as what came last.
-_GROWTH = 4
 
 
 def _may_take_over(response: aiohttp.ClientResponse) -> bool:
@@ -56,7 +54,7 @@ class Body:
                 fragment, self._missing = fragment + more, self._missing - len(more)
             if self._missing and not content.exception():
                 self._receiver = _Receiver(transport, content, self._missing, self._fragment_bytes)
-                self._receiver.begin_with(fragment)
+                self._receiver.add_buffer(fragment)
                 return await self.read()
         return fragment
 
@@ -79,17 +77,14 @@ class _Receiver(asyncio.BufferedProtocol):
     """
 
     def __init__(
-        self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, most: int
+        self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, size: int
     ) -> None:
         self._transport, self._content, self._missing = transport, content, missing
         self._aiohttp = transport.get_protocol()
         self._is_plain = hasattr(os, "readv") and not transport.get_extra_info("ssl_object")
         # Plain sockets fill their buffers one at a time, so those may be longer.
-        self._size = self._most = most * (2 if self._is_plain else 1)
-        # A BytesIO can be written in place, and then gives its bytes with no copy.
-        self._full: deque[io.BytesIO] = deque()
-        self._filling: io.BytesIO | None = None
-        self._filled = self._room = 0
+        self._size = size * (2 if self._is_plain else 1)
+        self._buffers: deque[Buffer] = deque()  # TLS may give a little more after a pause.
         self._arrival = asyncio.Event()
         self._hand_to(self)
 
@@ -98,27 +93,25 @@ class _Receiver(asyncio.BufferedProtocol):
         self._transport.pause_reading()
         self._transport.set_protocol(protocol)
 
-    def begin_with(self, head: bytes) -> io.BytesIO:
-        self._filled = len(head)
-        self._room = len(head) + min(max(1, self._size - len(head)), self._missing)
-        self._filling = io.BytesIO(bytes(self._room))
-        self._filling.write(head)
-        return self._filling
+    def add_buffer(self, head: bytes = b"") -> None:
+        length = max(len(head), min(self._size, len(head) + self._missing))
+        self._buffers.append(Buffer(length, head))
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return (self._filling or self.begin_with(b"")).getbuffer()[self._filled :]
+        if not self._buffers or self._buffers[-1].is_full:
+            self.add_buffer()
+        return self._buffers[-1].room()
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._filled, self._missing = self._filled + nbytes, self._missing - nbytes
+        self._buffers[-1].filled += nbytes
+        self._missing -= nbytes
         self._arrival.set()
-        if self._filling and self._filled == self._room:
-            self._full.append(self._filling)
-            self._filling, self._filled = None, 0
-            self._transport.pause_reading()
         if not self._missing:
             self._hand_to(self._aiohttp)
             self._transport.resume_reading()
             self._content.feed_eof()
+        elif self._buffers[-1].is_full:
+            self._transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._aiohttp.connection_lost(exc)
@@ -130,25 +123,21 @@ class _Receiver(asyncio.BufferedProtocol):
         if self._is_plain and self._missing and not self._transport.is_closing():
             number = self._transport.get_extra_info("socket").fileno()
             with suppress(OSError):
-                while not self._full and (nbytes := os.readv(number, [self.get_buffer(-1)])):
+                while not (self._buffers and self._buffers[0].is_full):
+                    if not (nbytes := os.readv(number, [self.get_buffer(-1)])):
+                        break
                     self.buffer_updated(nbytes)
 
     async def read(self, seconds: float) -> bytes:
         self._read_what_waits()
-        while self._missing and not (self._full or self._filled):
+        while not (self._buffers and self._buffers[0].filled):
+            if not self._missing:
+                # aiohttp has not seen these bytes, so it takes even a later hang-up for a break.
+                return b"" if self._content.is_eof() else self._content.read_nowait()
             self._arrival.clear()
             self._transport.resume_reading()
             async with Timeout(seconds):
                 await self._arrival.wait()
-        if self._full:
-            fragment = self._full.popleft().getvalue()
-        elif self._filling and self._filled:
-            fragment = bytes(self._filling.getbuffer()[: self._filled])
-            self._filling, self._filled = None, 0
-        else:
-            # aiohttp has not seen these bytes, so it takes even a later hang-up for a break.
-            return b"" if self._content.is_eof() else self._content.read_nowait()
         if self._missing:
             self._transport.pause_reading()
-        self._size = min(max(_GROWTH * len(fragment), _WORTH_TAKING_OVER), self._most)
-        return fragment
+        return self._buffers.popleft().fragment()

@@ -7,7 +7,6 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, aclosing, suppress
-from functools import cached_property
 from io import BufferedReader
 from pathlib import PurePath
 from urllib.request import url2pathname
@@ -15,10 +14,10 @@ from urllib.request import url2pathname
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from loader.errors import FetchError
-from loader.stores.base import Address, Bytes, Listing, ShardFile, Store
+from loader.stores.base import Address, Baton, Bytes, Listing, ShardFile, Store
+from loader.stores.buffer import Buffer
 from loader.stores.hidden import is_hidden_folder, warn_if_they_may_hold_data
 from loader.stores.ranges import briefly
-from loader.stores.window import LARGEST_FRAGMENT
 
 
 def path_of(url: str) -> str:
@@ -80,17 +79,15 @@ class LocalStore(Store):
     def file(self, address: Address, version: str | None) -> ShardFile:
         return LocalFile(address, version, self)
 
-    @cached_property
-    def _scratch(self) -> memoryview:
-        return memoryview(bytearray(LARGEST_FRAGMENT))
 
-    def in_memory(self, file: BufferedReader, offset: int, length: int) -> bytes:
-        """Read what Linux can give without waiting for the disk, which is not worth a thread."""
-        if hasattr(os, "RWF_NOWAIT"):
-            with suppress(OSError):  # a read that waits will tell if it is a real error
-                count = os.preadv(file.fileno(), [self._scratch[:length]], offset, os.RWF_NOWAIT)
-                return bytes(self._scratch[:count])
-        return b""
+def _in_memory(file: BufferedReader, offset: int, length: int) -> bytes:
+    """Read what Linux can give without waiting for the disk, which is not worth a thread."""
+    if hasattr(os, "RWF_NOWAIT"):
+        with suppress(OSError):  # a read that waits will tell if it is a real error
+            buffer = Buffer(length)
+            buffer.filled = os.preadv(file.fileno(), [buffer.room()], offset, os.RWF_NOWAIT)
+            return buffer.fragment()
+    return b""
 
 
 class LocalFile(ShardFile):
@@ -134,16 +131,16 @@ class LocalFile(ShardFile):
                 file = AsyncBufferedReader(raw, asyncio.get_running_loop(), threads)
                 while offset < stop:
                     length = min(self.window.fragment_bytes, stop - offset)
-                    if data := self._store.in_memory(raw, offset, length):
-                        await asyncio.sleep(0)
-                    else:
+                    await asyncio.sleep(0)
+                    baton = Baton(_in_memory(raw, offset, length))
+                    if not baton.fragment:
                         raw.seek(offset)
-                        data = await file.read(length)
+                        baton.fragment = await file.read(length)
                     self._check(raw)
-                    if not data:
+                    if not baton.fragment:
                         raise self.changed()
-                    offset += len(data)
-                    yield data
+                    offset += len(baton.fragment)
+                    yield baton.passed()
         except OSError as error:
             position = f"byte {offset}" if offset > 0 else None
             raise FetchError(error.strerror or str(error), self.address.name, position) from error
