@@ -77,6 +77,9 @@ class ListBlock(Block):
         rows = self._rows
         return ListBlock([rows[index] for index in indices.tolist()])
 
+    def permuted(self, order: Indices) -> Block:
+        return ListBlock(np.fromiter(self._rows, object, len(self._rows))[order].tolist())
+
     def rows(self) -> list[Any]:
         return self._rows
 

@@ -24,6 +24,8 @@ def collate(block: Block) -> Any:
 
 
 def _by_field(rows: list[Any], column: Callable[[list[Any]], Any]) -> Any:
+    if rows and not isinstance(rows[0], dict | tuple | Mapping):
+        return column(rows)
     kinds = set(map(type, rows))
     if kinds == {dict} and len(set(map(len, rows))) == 1:
         with suppress(KeyError):  # Most batches have the same fields throughout.
