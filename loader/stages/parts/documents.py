@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loader.records import Block, Chunk, ColumnBlock, Indices
-from loader.records.padding import check_fits, filled
+from loader.records.padding import array_of, check_fits, filled
 from loader.stages.parts.calls import Call
 from loader.stages.parts.measuring import field_of, results_of
 
@@ -108,7 +108,7 @@ class DocumentReader:
         return arrays
 
     def _array(self, name: str, value: Any) -> NDArray[Any]:
-        array = np.asarray(value)
+        array = array_of(value)
         dtype = array.dtype
         kinds, wanted = ("iu", "integers") if len(self._fields) == 1 else ("iubf", "numbers")
         if array.ndim != 1 or (array.size and dtype.kind not in kinds):
