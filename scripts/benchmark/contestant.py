@@ -30,6 +30,7 @@ LOADERS: dict[str, Callable[[str, str], Build]] = {
     "Polars": native_peers.polars,
     "tf.data": native_peers.tf_data,
     "aiohttp alone": bare.aiohttp_alone,
+    "pyarrow alone": bare.pyarrow_alone,
     "tokenizer alone": bare.tokenizer_alone,
 }
 

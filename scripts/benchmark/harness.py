@@ -16,8 +16,7 @@ from benchmark.usage import family_megabytes
 SCRIPTS = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 _SAMPLING_SECONDS = 0.1
-_SLOW_PEERS = ("webdataset", "datasets")
-_IN_OUR_ENVIRONMENT = ("shardloader", "loader.hf", "aiohttp alone", "tokenizer alone")
+_SLOW_PEERS = ("webdataset", "datasets", "LitData", "Mosaic")  # to run, or to import
 
 
 class Entry(NamedTuple):
@@ -61,7 +60,7 @@ class Bench:
         return [f"{self.base}/{shard.relative_to(self.folder)}" for shard in shards]
 
     def python(self, loader: str) -> str:
-        if loader in _IN_OUR_ENVIRONMENT:
+        if loader in ("shardloader", "loader.hf") or loader.endswith(" alone"):
             return sys.executable
         apart = {"tf.data": self.tensorflow_python, "Mosaic": self.mosaic_python}
         return apart.get(loader, self.peer_python)

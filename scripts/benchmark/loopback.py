@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import loader
@@ -19,16 +20,16 @@ OPEN_SHARDS = 12  # under a default shuffle: ten in the cycle and two opened ear
 
 def training(bench: Bench) -> bool:
     print("Fashion-MNIST, softmax regression")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         command = [sys.executable, "-m", "benchmark.fashion", bench.base]
-        unbroken = last_line([*command, f"{scratch}/unbroken.npz"])
+        beside = thread.submit(last_line, [*command, f"{scratch}/unbroken.npz"])  # None is timed.
         command.append(f"{scratch}/killed.npz")
         for kill_step in KILL_STEPS:
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
                 assert process.stdout
                 next(line for line in process.stdout if int(line) >= kill_step)
                 process.kill()
-        resumed = last_line(command)
+        resumed, unbroken = last_line(command), beside.result()
     print(f"  killed at steps {KILL_STEPS} of {unbroken['steps']}")
     print(f"  last resumed from step {resumed['first_step']}")
     accuracy, weights = resumed["accuracy"], (unbroken["weights"], resumed["weights"])

@@ -55,8 +55,10 @@ def shardloader(workload: str, setting: str) -> Build:
 
 def loader_hf(workload: str, setting: str) -> Build:
     """This is the program of `datasets`, with the import changed."""
+    import uvloop  # noqa: F401 (the clock starts after the imports)
+
     import loader.hf as datasets
-    import loader.stores.http  # noqa: F401 (the clock starts after the imports)
+    import loader.stores.http  # noqa: F401
 
     def build(urls: list[str]) -> Any:
         builder = "json" if workload == "jsonl" else "parquet"

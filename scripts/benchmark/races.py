@@ -23,12 +23,14 @@ class Race(NamedTuple):
     peers: dict[str, tuple[str, ...]]  # Each has its settings, of which the best counts.
     setting: str = "defaults"  # This one is ours.
     is_https: bool = False
+    more_rounds: int = 0  # Short epochs vary the most, and long ones the least.
 
 
 _NO_WORKERS, _WORKERS = ("0 workers",), ("2 workers",)
 _SPDL = {"SPDL": ("0 threads fetching", "1 thread fetching")}
 _AIOHTTP = {"aiohttp alone": ("64 KiB buffer", "512 KiB buffer")}
 _POLARS = {"Polars": ("its own chunks",)}
+_PYARROW = {"pyarrow alone": ("2 threads",)}
 _TF_DATA = {"tf.data": ("one file at a time",)}
 _TEXT_ROWS = {"loader.hf": _NO_WORKERS, "datasets": _WORKERS}
 _USTAR, _PAX, _PHOTOS = "fashion-0?.tar", "pax-0?.tar", "photos-*.tar"
@@ -39,26 +41,43 @@ RACES = {
         "tar",
         _USTAR,
         {**_SPDL, "LitData": _NO_WORKERS, "webdataset": _WORKERS},
+        more_rounds=2,
     ),
-    "pax": Race("Small tar records, PAX", "tar", _PAX, {**_SPDL}),
-    "tar-batches": Race("Small tar records, batches", "tar batches", _USTAR, {**_SPDL}),
-    "pax-batches": Race("Small tar records, PAX, batches", "tar batches", _PAX, {**_SPDL}),
+    "pax": Race("Small tar records, PAX", "tar", _PAX, {**_SPDL}, more_rounds=2),
+    "tar-batches": Race(
+        "Small tar records, batches", "tar batches", _USTAR, {**_SPDL}, more_rounds=2
+    ),
+    "pax-batches": Race(
+        "Small tar records, PAX, batches", "tar batches", _PAX, {**_SPDL}, more_rounds=2
+    ),
     "photos": Race(
         "JPEGs, undecoded",
         "photos",
         _PHOTOS,
         {"SPDL": ("streaming", "1 thread fetching"), "webdataset": _NO_WORKERS},
     ),
-    "http": Race("JPEGs in order, HTTP", "photos in order", _PHOTOS, {**_AIOHTTP}),
-    "https": Race("JPEGs in order, HTTPS", "photos in order", _PHOTOS, {**_AIOHTTP}, is_https=True),
+    "http": Race("JPEGs in order, HTTP", "photos in order", _PHOTOS, {**_AIOHTTP}, more_rounds=2),
+    "https": Race(
+        "JPEGs in order, HTTPS",
+        "photos in order",
+        _PHOTOS,
+        {**_AIOHTTP},
+        is_https=True,
+        more_rounds=2,
+    ),
     "images": Race(
         "JPEGs, resized to 224",
         "images",
         "photos-0[0-5].tar",
         {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
+        more_rounds=-1,
     ),
     "crops": Race(
-        "JPEGs, random resized crop to 224", "crops", "photos-0[0-5].tar", {"DALI": ("2 threads",)}
+        "JPEGs, random resized crop to 224",
+        "crops",
+        "photos-0[0-5].tar",
+        {"DALI": ("2 threads",)},
+        more_rounds=-1,
     ),
     "jsonl": Race("JSONL.gz, rows", "jsonl", "*.jsonl.gz", {**_TEXT_ROWS}),
     "jsonl-batches": Race(
@@ -66,13 +85,18 @@ RACES = {
     ),
     "parquet": Race("Parquet, rows", "parquet", "*.parquet", {**_TEXT_ROWS}),
     "parquet-batches": Race(
-        "Parquet, batches", "parquet batches", "*.parquet", {**_POLARS, "datasets": _NO_WORKERS}
+        "Parquet, batches",
+        "parquet batches",
+        "*.parquet",
+        {**_POLARS, "datasets": _NO_WORKERS, **_PYARROW},
+        more_rounds=2,
     ),
     "parquet-in-order": Race(
         "Parquet, batches, in order",
         "parquet batches in order",
         "*.parquet",
-        {**_POLARS, "datasets": ("Arrow batches",)},
+        {**_POLARS, "datasets": ("Arrow batches",), **_PYARROW},
+        more_rounds=2,
     ),
     "tfrecord": Race("TFRecord, raw batches", "tfrecord batches", "*.tfrecord", {**_TF_DATA}),
     "examples": Race("TFRecord, parsed batches", "example batches", "*.tfrecord", {**_TF_DATA}),

@@ -51,6 +51,7 @@ def _entry(bench: Bench, peer: str, setting: str, shards: list[Path], scratch: s
 
 def _run(bench: Bench, race: Race) -> list[tuple[Entry, Figures]]:
     """Return our figures, then those of each peer's best setting."""
+    bench = replace(bench, rounds=max(1, bench.rounds + race.more_rounds))
     shards = bench.shards(race.files)
     with tempfile.TemporaryDirectory(dir=bench.folder) as scratch, ExitStack() as stack:
         urls = (stack.enter_context(over_https(bench)) if race.is_https else bench).urls(shards)

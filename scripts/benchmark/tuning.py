@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,4 +79,5 @@ def autotune(bench: Bench) -> None:
     _calls(bench, "on threads", _blocking)
     _calls(bench, "async", _awaiting)
     limited = f"async, for a service that takes {_SERVED_AT_ONCE} at once"
-    _calls(bench, limited, lambda: _awaiting(_SERVED_AT_ONCE))
+    # The service sets this speed, so it hardly varies.
+    _calls(replace(bench, rounds=bench.few_rounds), limited, lambda: _awaiting(_SERVED_AT_ONCE))
