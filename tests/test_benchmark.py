@@ -63,6 +63,13 @@ def test_tar_batches_hold_the_rows_with_payloads_as_bytes(checked, tars):
     assert [type(payload) for payload in first["jpg"]] == [bytes] * 256
 
 
+@pytest.mark.parametrize("workload", ["parquet batches", "parquet batches in order"])
+def test_the_bare_pyarrow_loop_gives_our_rows(checked, tmp_path, workload):
+    shards = write_shards(tmp_path, "parquet", [900, 9, 700])
+    ours = checked("shardloader", workload, shards)
+    assert ours == checked("pyarrow alone", workload, shards) and ours[0] == 1609
+
+
 def test_the_heavy_map_gives_the_same_with_workers(checked, documents):
     alone = checked("shardloader", "heavy map", documents, "no workers")
     assert alone == checked("shardloader", "heavy map", documents, "parallel(2)")

@@ -15,7 +15,7 @@ from loader.formats.parser import FormatOptions
 from loader.formats.tfrecord import framed
 from loader.records import ListBlock
 from loader.records.collate import collate
-from support import SEEDS, flipped, plain
+from support import SEEDS, flipped, plain, tar_bytes
 
 ODD_NAMES = [
     *["README", ".hidden.txt", "__meta__/a.txt", "__MACOSX/a.txt", "a/.txt", "_a.txt", "a."],
@@ -80,6 +80,18 @@ def test_tar_samples(monkeypatch):
             patches.setattr(tar, "alike", watched)
             assert outcome(data, options) == expected, seed
     assert sum(map(bool, in_bulk)) > 20
+
+
+@pytest.mark.parametrize("odd", [b"7.txt\0ab.txt", b"\0000007.txt", b"0007.txt\0\0x"])
+def test_what_follows_the_end_of_a_name_is_ignored(odd, monkeypatch):
+    data = bytearray(tar_bytes([(f"{n:08}.txt", b"a") for n in range(40)]))
+    header = memoryview(data)[7 * 1024 :][:512]
+    header[:100], header[148:156] = odd.ljust(100, b"\0"), b" " * 8
+    header[148:155] = b"%06o\0" % sum(header)
+    found = outcome(bytes(data), FormatOptions())
+    monkeypatch.setattr(tar, "alike", lambda *_: None)
+    assert found == outcome(bytes(data), FormatOptions())
+    assert len(found[0]) == 39 + (odd[0] != 0)
 
 
 def sound_payloads(data):

@@ -104,13 +104,14 @@ def test_small_row_groups_are_decoded_ahead_within_the_budget(tmp_path, monkeypa
     assert 40 < max(leads) < (4 << 20) // 4000
 
 
-def test_damage_that_is_decoded_ahead_waits_for_its_turn(tmp_path):
+@pytest.mark.parametrize("group", [300, 301, 302])  # Some share a call with the groups before.
+def test_damage_that_is_decoded_ahead_waits_for_its_turn(tmp_path, group):
     path = write(tmp_path / "a.parquet", range(8000), pad=4000, group=20)
-    start = pq.read_metadata(path).row_group(300).column(0).dictionary_page_offset
+    start = pq.read_metadata(path).row_group(group).column(0).dictionary_page_offset
     data = path.read_bytes()
     path.write_bytes(data[:start] + bytes(8) + data[start + 8 :])
     rows, error = until_error(loader.read(path), loader.FormatError)
-    assert ids(rows) == list(range(6000)) and "row group 300" in str(error)
+    assert ids(rows) == list(range(20 * group)) and f"row group {group}" in str(error)
 
 
 def test_damage_to_a_row_group_in_the_footer_waits_for_its_turn(tmp_path, monkeypatch):

@@ -151,6 +151,27 @@ def test_the_bytes_before_a_cut_come_before_its_error(download, taken_over):
     assert taken_over
 
 
+def test_nothing_is_received_until_it_is_asked_for(download, monkeypatch):
+    def updated(receiver, nbytes):
+        turns.add(receiver.is_asked)
+        update(receiver, nbytes)
+
+    async def asked(receiver, seconds):
+        receiver.is_asked = True
+        try:
+            return await read(receiver, seconds)
+        finally:
+            receiver.is_asked = False
+
+    turns, update, read = set(), body._Receiver.buffer_updated, body._Receiver.read
+    monkeypatch.setattr(body._Receiver, "buffer_updated", updated)
+    monkeypatch.setattr(body._Receiver, "read", asked)
+    with serving(None) as base:
+        download(f"{base}/a", fragments := [], pause=0.01)
+    assert b"".join(fragments) == DATA
+    assert turns == {True}
+
+
 def test_leaving_in_the_middle_logs_nothing(tls, download, taken_over, caplog):
     with serving(tls) as base:
         download(f"{base}/a", fragments := [], pause=0.01, enough=4_000_000)
