@@ -16,7 +16,10 @@ _NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 
 
 def array_of(value: Any) -> NDArray[Any]:
-    """This is `np.asarray`, but three times as quick on a list of tokens. Only read the result."""
+    """This is `np.asarray`, but three times as quick on a list of tokens. Only read the result.
+
+    In a list that starts with an int, whatever Python takes as an index counts as one.
+    """
     if type(value) is list and value and type(value[0]) is int:
         with suppress(struct.error, TypeError):  # Not all of them are integers of 64 bits.
             return np.frombuffer(struct.Struct(f"{len(value)}q").pack(*value), np.int64)

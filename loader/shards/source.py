@@ -11,7 +11,6 @@ from itertools import count
 from typing import Any, Self
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS
-from loader.formats.compression import NONE, split_suffix
 from loader.formats.custom import Custom
 from loader.plan import Context, Traits
 from loader.plan.dealing import Cuts
@@ -30,7 +29,7 @@ from loader.stages.parts.skipping import Skippable
 from loader.stores import Stores
 from loader.stores.base import Address, ShardFile
 from loader.stores.watched import Watched
-from loader.stores.window import LARGEST_FRAGMENT, Window
+from loader.stores.window import Window
 from loader.util.tasks import TimedThreads
 
 # With more shards open than this, they read in short bursts, and open fewer ahead.
@@ -153,14 +152,7 @@ class Files(FileSet):
             fetching=context.tally.meter(place, name, "disk" if is_local else "network"),
             limit=self.max_buffer_bytes or DEFAULT_BUDGET,
             short_reads=shared.short_reads if is_crowded else None,
-            keeps_fragments=not self._is_parsed_at_once(self.shards[0]),
         ), ahead
-
-    def _is_parsed_at_once(self, shard: Shard) -> bool:
-        """Tell whether a long fragment of it goes to its parser in one slice."""
-        parser, compression = FORMATS[shard.format].parser, split_suffix(shard.address.path)[1]
-        is_plain = (self.compression or compression or NONE) == NONE
-        return is_plain and parser is not None and parser.slice_bytes > LARGEST_FRAGMENT
 
     def chunks(self, context: Context, start: Position) -> Chunks:
         if isinstance(self.format_options.spec, Custom):

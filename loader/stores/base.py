@@ -141,6 +141,8 @@ def _hashable(value: object) -> object:
 class ShardFile(ABC):
     """One version of one file. `size` and `seekable` are known once a read has begun."""
 
+    reader_keeps_fragments = True  # A reader that does not may be given longer ones.
+
     def __init__(self, address: Address, version: str | None) -> None:
         self.address = address
         self.version = version

@@ -80,10 +80,8 @@ class _Receiver(asyncio.BufferedProtocol):
         self, transport: asyncio.Transport, content: aiohttp.StreamReader, missing: int, size: int
     ) -> None:
         self._transport, self._content, self._missing = transport, content, missing
-        self._aiohttp = transport.get_protocol()
+        self._aiohttp, self._size = transport.get_protocol(), size
         self._is_plain = hasattr(os, "readv") and not transport.get_extra_info("ssl_object")
-        # Plain sockets fill their buffers one at a time, so those may be longer.
-        self._size = size * (2 if self._is_plain else 1)
         self._buffers: deque[Buffer] = deque()  # TLS may give a little more after a pause.
         self._arrival = asyncio.Event()
         self._hand_to(self)
@@ -119,7 +117,7 @@ class _Receiver(asyncio.BufferedProtocol):
         self._arrival.set()
 
     def _read_what_waits(self) -> None:
-        """This saves a turn of the loop. The transport finds any error or hang-up again."""
+        """This saves a turn of the loop. If the connection breaks, the transport sees its end."""
         if self._is_plain and self._missing and not self._transport.is_closing():
             number = self._transport.get_extra_info("socket").fileno()
             with suppress(OSError):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, aclosing
 from typing import Any, BinaryIO
 
 from loader.errors import FetchError
-from loader.stores.base import Bytes, ShardFile
+from loader.stores.base import Baton, Bytes, ShardFile
 from loader.stores.cache_folder import HEADER_BYTES, CacheFolder, Entry, NoRoom
 from loader.util.tasks import Threads
 
@@ -51,12 +51,13 @@ class _CachedFile(ShardFile):
                 fragments = self._copying()
             else:
                 fragments = self._remote.read(start, stop)
+            baton = Baton()
             async with aclosing(fragments):
-                async for fragment in fragments:
+                async for baton.fragment in fragments:
                     self.version = self._remote.version
                     self.size = entry.size if entry else self._remote.size
                     self.seekable = bool(entry) or self._remote.seekable
-                    yield fragment
+                    yield baton.passed()
 
     async def _entry(self, stack: ExitStack) -> Entry | None:
         def open_entry() -> Entry | None:
@@ -94,16 +95,16 @@ class _CachedFile(ShardFile):
 
     async def _copying(self, *, only_to_copy: bool = False) -> Bytes:
         with ExitStack() as stack:
-            copy = _Copy(self._cache, self._key, stack)
+            copy, baton = _Copy(self._cache, self._key, stack), Baton()
             async with aclosing(self._remote.read(0)) as fragments:
-                async for fragment in fragments:
+                async for baton.fragment in fragments:
                     self._identified = True
                     if not self._remote.tagged:
                         copy.give_up("the server sends no ETag or Last-Modified to check a copy by")
-                    await copy.attempt(copy.write, fragment, self._remote.size)
+                    await copy.attempt(copy.write, baton.fragment, self._remote.size)
                     if only_to_copy and copy.given_up:
                         return
-                    yield fragment
+                    yield baton.passed()
             await copy.attempt(copy.commit, self._remote.version)
 
 

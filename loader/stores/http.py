@@ -22,6 +22,7 @@ from loader.stores.failures import FAILURES, Interrupted, RangeRefused, Refused
 from loader.stores.ranges import briefly, read_in_ranges
 from loader.stores.retries import Attempts
 
+# aiohttp copies what it buffers, so it gets little room for a body that is likely to be taken over.
 _BEFORE_TAKING_OVER = 32 << 10
 
 
@@ -92,7 +93,7 @@ class HttpFile(ShardFile):
     ) -> None:
         super().__init__(address, version)
         self._store, self._resource = store, resource
-        self._skips_aiohttp = False  # as the last body could
+        self._allows_taking_over = False  # The server's last response did.
 
     @property
     def cache_key(self) -> str | None:
@@ -160,8 +161,8 @@ class HttpFile(ShardFile):
             if response.status == 416:
                 self.pin(self.address.tag or "", 0)
                 return
-            body = Body(response, self._store.options.read_timeout, self.window.received_bytes)
-            self._skips_aiohttp, baton = body.may_take_over, Baton(await body.read())
+            body = Body(response, self._store.options.read_timeout, self._fragment_bytes(response))
+            self._allows_taking_over, baton = body.may_take_over, Baton(await body.read())
             sent = range_headers.sent(response)
             offset, size = (sent.start, sent.size) if sent else (0, response.content_length)
             if offset == 0:
@@ -187,6 +188,12 @@ class HttpFile(ShardFile):
                 baton.fragment = await body.read()
             self._check_end(sent, start, offset, stop)
 
+    def _fragment_bytes(self, response: aiohttp.ClientResponse) -> int:
+        if self.reader_keeps_fragments:
+            return self.window.received_bytes
+        # Plain sockets fill their buffers one at a time, so those may be longer.
+        return self.window.passing_bytes * (2 if response.url.scheme == "http" else 1)
+
     @asynccontextmanager
     async def _answer(self, first: int, stop: int | None) -> AsyncIterator[aiohttp.ClientResponse]:
         """Ask in ever plainer ways, since some servers refuse some forms of a range.
@@ -194,7 +201,7 @@ class HttpFile(ShardFile):
         A 416 is given only if it says that the file is empty.
         """
         size, refused, buffer = self.size, set[str | None](), self.window.received_bytes // 2
-        buffer = min(buffer, _BEFORE_TAKING_OVER) if self._skips_aiohttp else buffer
+        buffer = min(buffer, _BEFORE_TAKING_OVER) if self._allows_taking_over else buffer
         while True:
             ways = range_headers.span(first, stop, size), f"{max(0, first)}-", None
             span = next(way for way in ways if way not in refused)

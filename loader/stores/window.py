@@ -33,15 +33,15 @@ class Window:
     limit: int = 256 * MIB  # on what can be read at all, which sharing the budget must not lower
     # Among very many shards, each takes one of these for a short read, and then lets go.
     short_reads: asyncio.Semaphore | None = None
-    keeps_fragments: bool = True  # while it works through them, so that each open shard has one
 
     def __post_init__(self) -> None:
         self.share = self.budget // self.open_shards
         self.whole_file_bytes = self.limit // self.cycle_length
-        most = max(min(self.share // _FRAGMENTS_PER_SHARD, LARGEST_FRAGMENT), _SMALLEST_FRAGMENT)
-        self.fragment_bytes = min(most, max(_ALL_FRAGMENTS // self.open_shards, _SMALLEST_FRAGMENT))
-        kept = min(self.fragment_bytes, _ALL_RECEIVED // self.open_shards)
-        self.received_bytes = kept if self.keeps_fragments or self.short_reads else most
+        # Fragments that no shard keeps do not add up, however many shards are open.
+        self.passing_bytes = min(self.share // _FRAGMENTS_PER_SHARD, LARGEST_FRAGMENT)
+        fragment = min(self.passing_bytes, _ALL_FRAGMENTS // self.open_shards)
+        self.fragment_bytes = max(fragment, _SMALLEST_FRAGMENT)
+        self.received_bytes = min(self.fragment_bytes, _ALL_RECEIVED // self.open_shards)
         # Large blocks keep the threads decoding while the loop is busy with the stages below.
         # Among very many shards none decodes ahead, so one block may take more of the share.
         block = min(4 * self.fragment_bytes, self.share // (4 if self.short_reads else 16))
@@ -57,7 +57,8 @@ class Window:
 
     @property
     def is_in_demand(self) -> bool:
-        return self._consumed > 0
+        """Tell whether the caller has taken more than a look."""
+        return self._consumed > self.block_bytes
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
         """Return the bytes that one read may hold in ranges that it has not reached yet.

@@ -22,7 +22,8 @@ def training(bench: Bench) -> bool:
     print("Fashion-MNIST, softmax regression")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         command = [sys.executable, "-m", "benchmark.fashion", bench.base]
-        beside = thread.submit(last_line, [*command, f"{scratch}/unbroken.npz"])  # None is timed.
+        # Nothing here is timed, so the runs may overlap.
+        beside = thread.submit(last_line, [*command, f"{scratch}/unbroken.npz"])
         command.append(f"{scratch}/killed.npz")
         for kill_step in KILL_STEPS:
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

@@ -1,7 +1,9 @@
 """What Parquet holds in memory, and how often it parses a footer."""
 
 import random
+import time
 import tracemalloc
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -102,6 +104,15 @@ def test_small_row_groups_are_decoded_ahead_within_the_budget(tmp_path, monkeypa
     leads = [20 * len(decoded) - row["id"] for row in stream]
     assert sorted(group for _, group, *_ in decoded) == list(range(400))
     assert 40 < max(leads) < (4 << 20) // 4000
+
+
+def test_a_slow_look_at_the_first_rows_starts_no_fetches_ahead(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.parquet", range(10_000), pad=3000, group=1000)
+    decoded = spy(monkeypatch, "decode")
+    with closing(iter(loader.read(path))) as rows:
+        next(rows)
+        time.sleep(0.3)
+    assert len(decoded) <= 4
 
 
 @pytest.mark.parametrize("group", [300, 301, 302])  # Some share a call with the groups before.

@@ -94,6 +94,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
         reading.window,
         await reading.tail(_TAIL_BYTES, "Parquet file"),
     )
+    reading.uncached.reader_keeps_fragments = False
     tailed = _Tailed(file, tail, size := file.size or len(tail))
     footer = Footer(max(_TAIL_BYTES, footer_length(file.address.name, tail, size)))
     footer = _shared(reading, footer) if cuts else footer
@@ -186,7 +187,7 @@ async def _on_a_thread(reading: Reading, chunks: Iterator[Chunk], stop: int) -> 
     while has_more:
         try:
             has_more = await reading.threads.call(decode_some)
-        except FormatError as error:
+        except Exception as error:
             has_more, failure = False, error
         while ready:
             yield ready.popleft()

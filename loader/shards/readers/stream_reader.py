@@ -14,6 +14,7 @@ from loader.records import Chunk, Chunks, InFile, Position
 from loader.shards.readers.content import Content
 from loader.shards.readers.reading import Reading
 from loader.stores.base import Bytes
+from loader.stores.window import LARGEST_FRAGMENT
 
 _SLICE_SECONDS = 0.005
 
@@ -41,6 +42,8 @@ async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: i
     place = None
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
+            is_sliced = parser.compressed or parser.slice_bytes <= LARGEST_FRAGMENT
+            reading.uncached.reader_keeps_fragments = is_sliced
             block, ends, numbers = parser.drain()
             for damage in parser.skipped:
                 reading.tally.skip(damage)
