@@ -6,6 +6,7 @@ what the caller has really taken, so that a `take(5)` or a resume fetches little
 """
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ _ALL_FRAGMENTS, _ALL_RECEIVED = 12 * MIB, 6 * MIB
 _FRAGMENTS_PER_SHARD = 8
 _MOST_CONNECTIONS = 32
 _STARVED_SECONDS, _CALM_SECONDS = 0.03, 5.0
+_STALLS_APART = 20  # times the length of one
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Window:
         self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
         self._consumed = 0
-        self._needed_at = time.monotonic()
+        self._needed_at, self._starved_at = time.monotonic(), -math.inf
         self._last_review = self._needed_at, self.fetching.away, time.thread_time()
 
     def consumed(self, nbytes: int) -> None:
@@ -82,8 +84,11 @@ class Window:
         self._last_review = now, self.fetching.away, time.thread_time()
         idle = min(self._last_review[1] - waited, elapsed - (self._last_review[2] - busy))
         if idle > max(_STARVED_SECONDS, elapsed / 2):
-            most = max(2, _MOST_CONNECTIONS * min(2, self.cycle_length) // self.cycle_length)
-            self.connections = min(8 * self.connections, most)
+            # A fast link has the odd stall too, so later on it takes two that are close together.
+            if not self.is_in_demand or since - self._starved_at < _STALLS_APART * idle:
+                most = max(2, _MOST_CONNECTIONS * min(2, self.cycle_length) // self.cycle_length)
+                self.connections = min(8 * self.connections, most)
+            self._starved_at = now
         if idle > elapsed / 4:
             self._needed_at = now
         elif now - self._needed_at > _CALM_SECONDS:
