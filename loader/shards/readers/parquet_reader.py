@@ -28,7 +28,8 @@ _TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 _FOOTERS_SHARE, _FEWEST_FOOTERS = 1 / 32, 4
 # Small fetches are decoded early, unless other open shards keep the threads busy anyway.
 _FETCHES_AHEAD, _SMALL_FETCHES_A_SHARE = 3, 16
-_CHUNKS_A_CALL = 16
+# Only small chunks share a call to a thread, since they are held until it is over.
+_CHUNKS_A_CALL, _CALLS_A_BLOCK = 16, 8
 
 
 class _Fetch(NamedTuple):
@@ -176,7 +177,7 @@ async def _on_a_thread(reading: Reading, chunks: Iterator[Chunk], stop: int) -> 
 
     def decode_some() -> bool:
         """Tell whether row `stop` is still to come."""
-        room = reading.window.block_bytes // 2
+        room = reading.window.block_bytes // _CALLS_A_BLOCK
         for chunk in chunks:
             ready.append(chunk)
             if (room := room - chunk.nbytes) <= 0 or len(ready) == _CHUNKS_A_CALL:
