@@ -101,7 +101,11 @@ def test_small_row_groups_are_decoded_ahead_within_the_budget(tmp_path, monkeypa
     path = write(tmp_path / "a.parquet", range(8000), pad=4000, group=20)
     decoded = spy(monkeypatch, "decode")
     stream = loader.read(path, max_buffer_bytes=4 << 20)
-    leads = [20 * len(decoded) - row["id"] for row in stream]
+    leads = []
+    for row in stream:
+        if row["id"] % 2000 == 1000:
+            time.sleep(0.1)  # A quick loop would leave the reader no time to get ahead.
+        leads.append(20 * len(decoded) - row["id"])
     assert sorted(group for _, group, *_ in decoded) == list(range(400))
     assert 40 < max(leads) < (4 << 20) // 4000
 
