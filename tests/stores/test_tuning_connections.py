@@ -4,27 +4,52 @@ from types import SimpleNamespace
 
 import pytest
 
+from loader.stats.tally import Meter
 from loader.stores import window
 
 
 @pytest.fixture
-def connections_after(monkeypatch):
+def clock(monkeypatch):
+    clock = SimpleNamespace(wall=0.0, cpu=0.0)
+    fake = SimpleNamespace(monotonic=lambda: clock.wall, thread_time=lambda: clock.cpu)
+    monkeypatch.setattr(window, "time", fake)
+    return clock
+
+
+@pytest.fixture
+def connections_after(clock):
     def run(steps, consumed):
         """Each step is some seconds of work, and then some of waiting for the network."""
-        clock = SimpleNamespace(now=0.0, cpu=0.0)
-        clock.monotonic, clock.thread_time = lambda: clock.now, lambda: clock.cpu
-        monkeypatch.setattr(window, "time", clock)
         tuned = window.Window()
         tuned.consumed(consumed)
         for work, wait in steps:
-            clock.now, clock.cpu = clock.now + work, clock.cpu + work
+            clock.wall, clock.cpu = clock.wall + work, clock.cpu + work
             tuned.review()
-            clock.now += wait
+            clock.wall += wait
             tuned.fetching.add_away(wait)
             tuned.review()
         return tuned.connections
 
     return run
+
+
+def test_connections_follow_the_waits(clock):
+    fetching = Meter("fetch", "network")
+    tuned, fixed = (window.Window(connections=count, fetching=fetching) for count in (None, 3))
+
+    def spend(seconds, *, waiting, busy):
+        for _ in range(int(seconds * 10)):
+            clock.wall, clock.cpu = clock.wall + 0.1, clock.cpu + 0.1 * busy
+            fetching.add_away(0.1 * waiting)
+            tuned.review()
+            fixed.review()
+        return tuned.connections, fixed.connections
+
+    assert spend(1, waiting=0.9, busy=0.9) == (1, 3)  # receiving is no idleness
+    assert spend(1, waiting=0, busy=0) == (1, 3)  # nor is a slow consumer
+    assert spend(1, waiting=0.9, busy=0.1) == (32, 3)
+    assert spend(6, waiting=0.1, busy=0.1) == (16, 3)
+    assert spend(30, waiting=0.1, busy=0.1) == (1, 3)
 
 
 def test_the_first_wait_adds_connections_at_once(connections_after):

@@ -6,14 +6,11 @@ import subprocess
 import sys
 import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 
 import loader
 from loader.stages.parts.tuning import Moment, Slots, Tuner, Work
-from loader.stats.tally import Meter
-from loader.stores import window
 from support import consume, ids, write
 
 
@@ -134,28 +131,6 @@ def test_a_tuned_map_holds_no_more_than_the_byte_budget(tmp_path):
     for handed, _ in enumerate(stream.take(200)):
         assert (service.calls - handed) * 100_000 <= 4_000_000
     assert service.peak > 2
-
-
-def test_connections_follow_the_waits(monkeypatch):
-    clock = SimpleNamespace(wall=0.0, cpu=0.0)
-    fake = SimpleNamespace(monotonic=lambda: clock.wall, thread_time=lambda: clock.cpu)
-    monkeypatch.setattr(window, "time", fake)
-    fetching = Meter("fetch", "network")
-    tuned, fixed = (window.Window(connections=count, fetching=fetching) for count in (None, 3))
-
-    def spend(seconds, *, waiting, busy):
-        for _ in range(int(seconds * 10)):
-            clock.wall, clock.cpu = clock.wall + 0.1, clock.cpu + 0.1 * busy
-            fetching.add_away(0.1 * waiting)
-            tuned.review()
-            fixed.review()
-        return tuned.connections, fixed.connections
-
-    assert spend(1, waiting=0.9, busy=0.9) == (1, 3)  # receiving is no idleness
-    assert spend(1, waiting=0, busy=0) == (1, 3)  # nor is a slow consumer
-    assert spend(1, waiting=0.9, busy=0.1) == (32, 3)
-    assert spend(6, waiting=0.1, busy=0.1) == (16, 3)
-    assert spend(30, waiting=0.1, busy=0.1) == (1, 3)
 
 
 @pytest.mark.parametrize("connections", [1, 3])
