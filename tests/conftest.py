@@ -15,11 +15,11 @@ import faultserver
 import loader
 import nginx
 import torchrun
-from loader.formats import FORMATS
+from loader.formats import FORMATS, arrow_views
 from loader.formats.parquet import ParquetShard
 from loader.plan import stage
 from loader.shards import source
-from loader.shards.readers import reading
+from loader.shards.readers import parquet_chunks, reading
 from loader.stages.parts import pacing, shuffle_pool
 from loader.stores import clock, ranges, window
 from loader.workers import parcels, process
@@ -129,6 +129,10 @@ def recut(monkeypatch):
             "decode",
             lambda self, group, pieces, _: decode(self, group, pieces, block_bytes),
         )
+        monkeypatch.setattr(window.Window, "request_bytes", rng.choice([0, 2000, 1 << 20]))
+        monkeypatch.setattr(parquet_chunks, "_ENOUGH_ROWS", rng.choice([1, 7, 2048]))
+        monkeypatch.setattr(arrow_views, "_LONG_JOIN", rng.choice([1, 1 << 20]))
+        monkeypatch.setattr(arrow_views, "_LONG_VALUE", 1)
 
     return recut
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate
+from contextlib import suppress
+from itertools import accumulate, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -14,84 +13,61 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.errors import FormatError
+from loader.formats import arrow_views
+from loader.formats.arrow_schemas import notes_of
 from loader.formats.arrow_types import (
     extension_name,
     is_list,
     parts_of,
-    with_children,
-    without_views,
 )
 from loader.formats.arrow_values import column_of, values_of
+from loader.formats.arrow_views import Views
 from loader.records import Block, ColumnBlock, Indices, ListBlock
 from loader.records.fields import dicts
 
-FEATURE = b"shardloader.feature"
-_MEDIA = re.compile(r'"_type": "(Image|Audio|Video)"')
-
-
-def with_features(schema: pa.Schema, folder: str | None) -> pa.Schema:
-    """Move Hugging Face's notes from the schema to its fields, which survive a renaming.
-
-    The fields get the types in which we hold them, so a reader casts its batches to the result.
-    """
-    try:
-        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
-    except (KeyError, TypeError, ValueError):
-        features = {}
-
-    def noted(field: pa.Field) -> pa.Field:
-        field = field.with_type(_as_described(without_views(field.type), features.get(field.name)))
-        if field.name not in features:
-            return field.remove_metadata()
-        # Only media need the folder. Without it, the shards of several folders are alike.
-        feature = features[field.name]
-        note = [feature, folder if _MEDIA.search(json.dumps(feature)) else None]
-        return field.with_metadata({FEATURE: json.dumps(note)})
-
-    return pa.schema(map(noted, schema))
-
-
-def _as_described(kind: pa.DataType, feature: Any) -> pa.DataType:
-    """Mark text as JSON where a feature says so, since other tools drop the extension type."""
-    if not isinstance(feature, dict):
-        return kind
-    if feature.get("_type") == "Json" and kind in (pa.string(), pa.large_string()):
-        return pa.json_(kind)
-    if pa.types.is_struct(kind):
-        return with_children(kind, lambda f: _as_described(f.type, feature.get(f.name)))
-    return with_children(kind, lambda f: _as_described(f.type, feature.get("feature")))
-
-
-def selected(schema: pa.Schema, columns: Sequence[str] | None, shard: str) -> pa.Schema:
-    counts = Counter(schema.names)
-    for name in columns or counts:
-        if not counts[name]:
-            cause = f"no column is named {name!r}; the file has {', '.join(schema.names)}"
-            raise FormatError(cause, shard).unskippable()
-        if counts[name] > 1:
-            cause = f"{counts[name]} columns are named {name!r}; choose the others with columns="
-            raise FormatError(cause, shard).unskippable()
-    return pa.schema(map(schema.field, columns)) if columns else schema
-
 
 class ArrowBlock(ColumnBlock):
-    __slots__ = ("_batch", "_order", "_tuples")
+    __slots__ = ("_batch", "_order", "_tuples", "_views")
 
     def __init__(
-        self, batch: pa.RecordBatch, tuples: bool = False, order: Indices | None = None
+        self,
+        batch: pa.RecordBatch,
+        tuples: bool = False,
+        order: Indices | None = None,
+        views: Views | None = None,
     ) -> None:
         self._batch, self._tuples = batch, tuples
         self._order = order  # a permutation that the next copy of the rows will apply
+        self._views = views  # They never leave this class.
 
     def __len__(self) -> int:
         return int(self._batch.num_rows)
 
     @property
     def nbytes(self) -> int:
-        return size_of(self._batch)
+        batch, viewed = self._batch, self._viewed
+        if not viewed:
+            return size_of(batch)
+        others = batch.select([n for n in range(batch.num_columns) if n not in viewed])
+        return size_of(others) + sum(arrow_views.size_of(batch.column(n)) for n in viewed)
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return self._views.schema if self._views else self._batch.schema
+
+    @property
+    def _viewed(self) -> Sequence[int]:
+        return self._views.columns if self._views else ()
+
+    def _without_views(self) -> Self:
+        if not self._views:
+            return self
+        return type(self)(self._views.copied(self._batch), self._tuples, self._order)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """pyarrow cannot pickle every extension type, but it can send them all."""
+        if self._views:
+            return self._without_views().__reduce_ex__(protocol)
         schema = self._batch.schema
         if not any(extension_name(part) for kind in schema.types for part in parts_of(kind)):
             return super().__reduce_ex__(protocol)
@@ -100,48 +76,58 @@ class ArrowBlock(ColumnBlock):
         return _received, (type(self), sink.getvalue(), self._tuples, self._order)
 
     def batch(self) -> pa.RecordBatch:
-        return self._batch if self._order is None else _taken(self._batch, self._order)
+        in_order = self if self._order is None else self.picked(np.arange(len(self)))
+        return in_order._without_views()._batch
 
     def _like(self, batch: pa.RecordBatch, order: Indices | None = None) -> Self:
-        return type(self)(batch, self._tuples, order)
+        return type(self)(batch, self._tuples, order, self._views)
 
     def _indices(self) -> Indices:
         return np.arange(len(self)) if self._order is None else self._order
 
     def slice(self, start: int, stop: int) -> Block:
         if self._order is not None:
-            return self.take(np.arange(start, min(stop, len(self))))
+            return self.picked(np.arange(start, min(stop, len(self))))
         return self._like(self._batch.slice(start, min(stop, len(self)) - start))
 
     def take(self, indices: Indices) -> Block:
+        return self.picked(indices)._without_views()
+
+    def picked(self, indices: Indices) -> Self:
         stored = indices if self._order is None else self._order[indices]
-        return self._like(_taken(self._batch, stored))
+        return self._like(_taken(self._batch, stored, self._viewed))
 
     def permuted(self, order: Indices) -> Block:
         return self._like(self._batch, self._indices()[order])
 
     @property
     def kind(self) -> Hashable:
-        return type(self), self._tuples, self._batch.schema.serialize().to_pybytes()
+        return type(self), self._tuples, self._schema.serialize().to_pybytes()
 
     def joined(self, others: Sequence[Block]) -> Block | None:
-        blocks, schema = [self], self._batch.schema
+        blocks, schema = [self], self._schema
         for other in others:
             if type(other) is not type(self) or other._tuples != self._tuples:
                 return None
             # Arrow would give them all the first one's features.
-            if not schema.equals(other._batch.schema, check_metadata=True):
+            if not schema.equals(other._schema, check_metadata=True):
                 return None
             blocks.append(other)
+        order = None
+        if any(block._order is not None for block in blocks):
+            starts = accumulate(map(len, blocks), initial=0)
+            pairs = zip(blocks, starts, strict=False)
+            order = np.concatenate([block._indices() + start for block, start in pairs])
+        batches = [block._batch for block in blocks]
+        viewed = sorted({number for block in blocks for number in block._viewed})
+        viewed = viewed or arrow_views.long_columns(self._batch, sum(map(len, batches)))
         try:
-            batch = pa.concat_batches([block._batch for block in blocks])
+            if viewed and (batch := arrow_views.joined(batches, viewed)) is not None:
+                return type(self)(batch, self._tuples, order, Views(schema, viewed))
+            batch = pa.concat_batches([block._without_views()._batch for block in blocks])
         except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
             return None  # such as a column of over 2 GiB
-        if all(block._order is None for block in blocks):
-            return self._like(batch)
-        starts = accumulate(map(len, blocks), initial=0)
-        orders = [block._indices() + start for block, start in zip(blocks, starts, strict=False)]
-        return self._like(batch, np.concatenate(orders))
+        return type(self)(batch, self._tuples, order)
 
     def _arranged(self, values: Any) -> Any:
         if self._order is None:
@@ -180,21 +166,37 @@ class ArrowBlock(ColumnBlock):
     def with_layout(self, layout: Any) -> ColumnBlock:
         tuples = isinstance(layout, tuple)
         numbers = {str(place): n for place, n in enumerate(layout)} if tuples else layout
-        columns = [self._batch.column(number) for number in numbers.values()]
-        schema = pa.schema(self._batch.field(n).with_name(name) for name, n in numbers.items())
-        return type(self)(pa.RecordBatch.from_arrays(columns, schema=schema), tuples, self._order)
+
+        def laid_out(batch: pa.RecordBatch) -> pa.RecordBatch:
+            columns = [batch.column(number) for number in numbers.values()]
+            schema = pa.schema(batch.field(n).with_name(name) for name, n in numbers.items())
+            return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+        return self._with_columns(laid_out, tuples)
 
     def reshaped(self, constants: Mapping[str, Any], names: Sequence[str] | None) -> ArrowBlock:
         """Set columns that have one value throughout, and then keep only `names`."""
-        batch = self._batch
-        for name, value in constants.items():
-            kind = pa.int32() if isinstance(value, int) else None
-            column = pa.repeat(pa.scalar(value, kind), len(self))
-            if name in batch.schema.names:
-                batch = batch.set_column(batch.schema.get_field_index(name), name, column)
-            else:
-                batch = batch.append_column(name, column)
-        return self._like(batch.select(names) if names else batch, self._order)
+
+        def reshaped(batch: pa.RecordBatch) -> pa.RecordBatch:
+            for name, value in constants.items():
+                kind = pa.int32() if isinstance(value, int) else None
+                column = pa.repeat(pa.scalar(value, kind), len(batch))
+                if name in batch.schema.names:
+                    batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+                else:
+                    batch = batch.append_column(name, column)
+            return batch.select(names) if names else batch
+
+        return self._with_columns(reshaped, self._tuples)
+
+    def _with_columns(
+        self, change: Callable[[pa.RecordBatch], pa.RecordBatch], tuples: bool
+    ) -> Self:
+        batch, views = change(self._batch), None
+        if self._views:
+            no_rows = self._views.copied(self._batch.slice(0, 0))
+            views = Views.between(batch.schema, change(no_rows).schema)
+        return type(self)(batch, tuples, self._order, views)
 
     def features(self) -> list[dict[str, Any] | None]:
         notes = notes_of(self._batch.schema)
@@ -230,25 +232,22 @@ def _received(block: type[ArrowBlock], data: pa.Buffer, *settings: Any) -> Arrow
     return block(pa.ipc.open_stream(data).read_next_batch(), *settings)
 
 
-def notes_of(schema: pa.Schema) -> dict[str, str]:
-    """Return what `with_features` has noted, by column."""
-    notes = ((field.name, (field.metadata or {}).get(FEATURE)) for field in schema)
-    return {name: note.decode() for name, note in notes if note}
-
-
-def _taken(batch: pa.RecordBatch, indices: Indices) -> pa.RecordBatch:
+def _taken(batch: pa.RecordBatch, indices: Indices, viewed: Sequence[int]) -> pa.RecordBatch:
     wanted = _arrow_indices(indices)
 
-    def taken(column: pa.Array) -> pa.Array:
+    def taken(number: int, column: pa.Array) -> pa.Array:
+        if number in viewed:
+            return arrow_views.taken(column, wanted)
         try:
             return pc.take(column, wanted)
         except pa.ArrowNotImplementedError:
             return pa.concat_arrays([column[:0], *(column.slice(n, 1) for n in indices.tolist())])
 
-    try:
-        return pc.take(batch, wanted)
-    except pa.ArrowNotImplementedError:  # One such column must not slow the others down.
-        return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
+    if not viewed:
+        with suppress(pa.ArrowNotImplementedError):  # One such column must not slow the others.
+            return pc.take(batch, wanted)
+    columns = list(starmap(taken, enumerate(batch.columns)))
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _arrow_indices(indices: Indices) -> pa.Array:

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from loader.errors import FormatError
-from loader.formats.arrow_block import ArrowBlock, selected
+from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_schemas import selected
 from loader.formats.filters import Condition, Filters
 from loader.records import Indices
 
@@ -123,7 +124,8 @@ class ArrowFilters:
         ]
 
     def kept(self, block: ArrowBlock) -> Indices:
-        batch = block.batch()
+        names = {test.condition.column for tests in self._alternatives for test in tests}
+        batch = block.reshaped({}, sorted(names)).batch()
         masks = (
             reduce(pc.and_kleene, (test.mask(batch[test.condition.column]) for test in tests))
             for tests in self._alternatives

@@ -12,7 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from loader.errors import FormatError
-from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_schemas import selected, with_features
 from loader.formats.arrow_types import parts_of
 
 _MAGIC = b"ARROW1"

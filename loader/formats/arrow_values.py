@@ -15,7 +15,9 @@ from loader.formats.arrow_types import BOXED, extension_name, is_list, parts_of
 from loader.records.pairs import Pairs
 
 # For a small batch, a closer look at these types would take a measurable time.
-_COMMON = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64())}
+_COMMON = {
+    kind.id for kind in (pa.string(), pa.string_view(), pa.binary(), pa.int64(), pa.float64())
+}
 
 
 def _interval(*parts: int) -> Any:

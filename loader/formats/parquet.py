@@ -1,34 +1,31 @@
 """Parquet: which bytes a row group needs, and how to decode them."""
 
-import io
 import re
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loader.errors import FormatError
 from loader.formats import parquet_times
-from loader.formats.arrow_block import ArrowBlock, selected, with_features
+from loader.formats.arrow_block import ArrowBlock
 from loader.formats.arrow_filters import ArrowFilters
+from loader.formats.arrow_schemas import selected, with_features
 from loader.formats.filters import Filters
 from loader.formats.parquet_sizes import PAGE_HEAD_BYTES, fixed_size, strings_size
 from loader.formats.parser import refuse_a_pointer
+from loader.formats.sparse_file import ByteRange, Fragment, SparseFile, merged
 from loader.records import CHUNK_RECORDS
-
-ByteRange: TypeAlias = tuple[int, int]
-Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there
 
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _NO_KEYS = "is encrypted; decrypt the file first, as pyarrow can with its keys"
 _TRAILER_BYTES = 8
-# Skipping a gap smaller than this is not worth another request.
-_NEGLIGIBLE_GAP = 4096
 _MOST_BLOCK_ROWS, _SCAN_ROWS = 4 * CHUNK_RECORDS, 16
 _MOST_DIGITS = 76  # of a decimal
 _PARQUET_MR = re.compile(r"parquet-mr(?: version ([\d.]*)|\s*$)")
@@ -48,47 +45,11 @@ def footer_length(shard: str, tail: bytes, size: int) -> int:
     return length
 
 
-def merged(spans: Iterable[ByteRange]) -> list[ByteRange]:
-    result: list[ByteRange] = []
-    for start, stop in sorted(spans):
-        if result and start <= result[-1][1] + _NEGLIGIBLE_GAP:
-            result[-1] = (result[-1][0], max(stop, result[-1][1]))
-        else:
-            result.append((start, stop))
-    return result
-
-
 def _padding(created_by: str | None) -> int:
     """Return how far Arrow reads past a column: parquet-mr before 1.2.9 left a header uncounted."""
     if not (match := _PARQUET_MR.match(created_by or "")):
         return 0
     return 100 if [*map(int, re.findall(r"\d+", match[1] or ""))] < [1, 2, 9] else 0
-
-
-class _FetchedBytes(io.RawIOBase):
-    """A file of which only some fragments are at hand."""
-
-    def __init__(self, fragments: Sequence[Fragment], size: int) -> None:
-        self._fragments, self._size, self._at = fragments, size, 0
-        self.was_read = False
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._at
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, count: int = -1) -> Any:
-        self.was_read = True
-        index = bisect_right(self._fragments, self._at, key=lambda fragment: fragment[0])
-        start, data = self._fragments[index - 1]
-        part = data[self._at - start : self._at - start + count]
-        self._at += len(part)
-        return part
 
 
 class ParquetShard:
@@ -105,7 +66,8 @@ class ParquetShard:
         position = f"byte {size - len(footer)}"
         with self._damage("the footer", position):
             self._metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
-            reader = self._open(pa.BufferReader(b""))
+            self._no_bytes, self._probing = SparseFile([], size), threading.Lock()
+            reader = self._probe = self._open(self._no_bytes, buffer_size=64)
             schema, paths = with_features(reader.schema_arrow, folder), reader.column_paths
             self._padding = _padding(self._metadata.created_by)
             groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
@@ -113,7 +75,7 @@ class ParquetShard:
             self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         if self._metadata.num_rows not in (self.first_rows[-1], 0):  # Some writers give no total.
             raise FormatError("the footer's row counts do not add up", shard, position)
-        self._checked: set[int] = set()
+        self._spans: dict[int, list[ByteRange]] = {}
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
         leaves = self._metadata.schema
@@ -189,26 +151,33 @@ class ParquetShard:
         return int(self.first_rows[self.groups[place]] + row - self._edges[place])
 
     def _open(self, source: Any, int96: str = "us", **options: Any) -> pq.ParquetReader:
-        options["coerce_int96_timestamp_unit"] = int96
+        options |= {"coerce_int96_timestamp_unit": int96, "arrow_extensions_enabled": True}
         options |= {"pre_buffer": False, "page_checksum_verification": True}
-        return pq.ParquetFile(source, metadata=self._metadata, **options).reader
+        # Arrow's default allocator is no faster here, and keeps tens of megabytes for each thread.
+        reader = pq.ParquetReader(pa.system_memory_pool())
+        reader.open(source, metadata=self._metadata, **options)
+        return reader
 
     def _check_columns(self, group: int) -> None:
         """Start a reader, which raises for damage on which `column()` would abort the process."""
-        source = _FetchedBytes([(0, memoryview(b""))], self._size)
-        reader = self._open(source, buffer_size=64)
-        try:
-            next(reader.iter_batches(1, [group], self._leaves, False), None)
-        except (pa.ArrowException, OSError):
-            if not source.was_read:
-                raise
-        self._checked.add(group)
+        with self._probing:
+            self._no_bytes.was_read = False
+            try:
+                next(self._probe.iter_batches(1, [group], self._leaves, False), None)
+            except (pa.ArrowException, OSError):
+                if not self._no_bytes.was_read:
+                    raise
 
     def spans(self, group: int) -> list[ByteRange]:
+        if group not in self._spans:
+            self._spans[group] = self._find_spans(group)
+        return self._spans[group]
+
+    def _find_spans(self, group: int) -> list[ByteRange]:
         spans = []
         with self._damage("the footer", f"row group {group}"):
             metadata = self._metadata.row_group(group)
-            if metadata.num_rows and group not in self._checked:
+            if metadata.num_rows:
                 self._check_columns(group)
             for column in map(metadata.column, self._leaves if metadata.num_rows else ()):
                 start = self._start_of(column)
@@ -226,7 +195,7 @@ class ParquetShard:
         """Return a column's first byte. Some writers give 0 for a missing dictionary's offset."""
         return int(min(column.dictionary_page_offset or self._size, column.data_page_offset))
 
-    def _block_rows(self, group: int, source: _FetchedBytes, block_bytes: int) -> int:
+    def _block_rows(self, group: int, source: SparseFile, block_bytes: int) -> int:
         def scan(leaf: int, as_dictionary: bool) -> Iterator[pa.RecordBatch]:
             reader = self._open(source, read_dictionary=[leaf] * as_dictionary)
             yield from reader.iter_batches(_SCAN_ROWS, [group], [leaf], False)
@@ -249,12 +218,12 @@ class ParquetShard:
         rows = self.rows_in(group)
         place = f"row group {group} (byte {self.spans(group)[0][0]})"
         with self._damage("the rows", place):
-            source = _FetchedBytes(fragments, self._size)
+            source = SparseFile(fragments, self._size)
             block_rows = self._block_rows(group, source, block_bytes)
             # Arrow's own thread pool would outlive the iterator.
             batches = self._open(source).iter_batches(block_rows, [group], self._leaves, False)
             if self._int96_leaves:
-                reader = self._open(_FetchedBytes(fragments, self._size), "ns")
+                reader = self._open(SparseFile(fragments, self._size), "ns")
                 finer = reader.iter_batches(block_rows, [group], self._int96_leaves, False)
             for batch in batches:
                 batch.validate(full=True)

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from loader.api.stream import Stream
 from loader.decoders import media_kind
-from loader.formats.arrow_block import ArrowBlock, notes_of
+from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_schemas import notes_of
 from loader.hf import schemas
 from loader.hf.casting import Cast
 from loader.hf.features import ClassLabel, List, Value

@@ -37,6 +37,10 @@ class Block(ABC):
         """Return a block whose plain records are the same objects at each call of `rows`."""
         return ListBlock(self.rows()) if self.is_plain else self
 
+    def picked(self, indices: Indices) -> Block:
+        """Take records that will soon leave. Like a slice, they may hold on to the others."""
+        return self.take(indices)
+
     def permuted(self, order: Indices) -> Block:
         """Take every record once. It frees no memory, so it may be put off."""
         return self.take(order)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import count
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.custom import Custom
@@ -173,14 +174,15 @@ class Files(FileSet):
         cycle = max(1, min(self._cycle_length(context), len(pieces)))
         window, ahead = self._window(context, cycle, len(pieces), shared)
         tally, parsing = context.tally, self.meter(context)
-        cpu = shared.on_all_cores if cycle == context.siblings == 1 else shared.beside_the_loop
+        is_light = context.siblings == 1 and (cycle == 1 or self._gives_columns)
+        cpu = shared.on_all_cores if is_light else shared.beside_the_loop
         threads = TimedThreads(cpu, partial(parsing.add_away, width=min(cpu.count, cycle)))
         through_cache, warned = await self._cache(stores, window), count()
         options = RingOptions(
             cycle_length=cycle,
             block_length=self.block_length,
             deterministic=self.in_order,
-            parallel_calls=self.num_parallel_calls or cycle,
+            parallel_calls=self.num_parallel_calls or cycle + ahead,
             inputs_ahead=ahead,
             records_ahead=self.buffer_output_elements or self._queue_records(),
             bytes_ahead=self._queue_bytes(window),
@@ -188,8 +190,19 @@ class Files(FileSet):
             on_fill=parsing.saw_fill,
         )
 
+        places: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
+
+        def make_way(index: int, file: ShardFile) -> None:
+            # Without ranges, an active shard is held whole, and the budget has no room for more.
+            if (
+                file.seekable
+                and places[index].is_set()
+                and (successor := places.get(index + cycle))
+            ):
+                successor.set()
+
         def open_shard(index: int, position: Position, active: asyncio.Event) -> Chunks:
-            piece = pieces[index]
+            piece, places[index] = pieces[index], active
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
             file.window = window
@@ -203,6 +216,7 @@ class Files(FileSet):
                 tally=tally,
                 active=active,
                 footers=shared.footers,
+                make_way=partial(make_way, index, file),
             )
             if shard.format == ARCHIVE_FORMAT:
                 return tally.charged(parsing, archives.read(reading, shard, piece.cuts, position))

@@ -8,11 +8,11 @@ from contextlib import aclosing
 
 from loader.errors import LoaderError
 from loader.stores.base import Baton, Bytes, ShardFile
-from loader.stores.window import MIB, Window
+from loader.stores.window import LONGEST_RANGE, MIB, Window
 from loader.util import tasks
 from loader.util.read_ahead import ReadAhead
 
-_FIRST_RANGE, _LONGEST_RANGE = MIB, 16 * MIB
+_FIRST_RANGE = MIB
 _SHORTEST_PARALLEL_RANGE = MIB // 2
 
 # Yields the bytes from a start to a stop. If the file turns out not to be seekable, and the
@@ -65,13 +65,13 @@ async def read_in_ranges(
         if window.connections > 1:
             return _FIRST_RANGE
         earned = max(_FIRST_RANGE, 4 * (offset - start - _FIRST_RANGE))
-        return _LONGEST_RANGE if stop else min(earned, _LONGEST_RANGE)
+        return LONGEST_RANGE if stop else min(earned, LONGEST_RANGE)
 
     def fetch_ahead(planned: int, *, is_downloading: bool = False) -> None:
         if file.size is None or not file.seekable:
             return
         room = window.ahead(needed=stop - offset if stop else 0, delivered=offset - start)
-        step = min(max(room // window.connections, _SHORTEST_PARALLEL_RANGE), _LONGEST_RANGE)
+        step = min(max(room // window.connections, _SHORTEST_PARALLEL_RANGE), LONGEST_RANGE)
         planned = ahead[-1][0] if ahead else planned
         while planned < end() and len(ahead) + is_downloading < window.connections:
             until = int(min(planned + step, end()))

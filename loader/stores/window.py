@@ -14,7 +14,8 @@ from loader.stats.tally import Meter
 
 MIB = 1 << 20
 _SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB
-_SHORTEST_READ = 64 << 10
+_SHORTEST_READ, LONGEST_RANGE = 64 << 10, 16 * MIB
+_EARNED_TIMES = 4
 # More is hardly faster, and larger buffers that come and go leave larger holes in the heap.
 _ALL_FRAGMENTS, _ALL_RECEIVED = 12 * MIB, 6 * MIB
 # An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
@@ -60,7 +61,13 @@ class Window:
     @property
     def is_in_demand(self) -> bool:
         """Tell whether the caller has taken more than a look."""
-        return self._consumed > self.block_bytes
+        return self._consumed > self.fragment_bytes
+
+    @property
+    def request_bytes(self) -> int:
+        """One connection may be asked for this much, which waits in its socket until it is read."""
+        is_fast = self.is_in_demand and self.connections == 1 and not self.short_reads
+        return min(_EARNED_TIMES * self._consumed, LONGEST_RANGE) if is_fast else 0
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
         """Return the bytes that one read may hold in ranges that it has not reached yet.

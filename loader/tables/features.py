@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from loader.formats.arrow_block import FEATURE, ArrowBlock, notes_of
+from loader.formats.arrow_block import ArrowBlock
+from loader.formats.arrow_schemas import FEATURE, notes_of
 from loader.records import Block, Indices, MixedBlock
 
 _NOTES, _NUMBERS = b"shardloader.row_features", b"shardloader.row_features.numbers"

@@ -31,6 +31,10 @@ REPEATED = {
 }
 
 
+def arrow_bytes():
+    return pa.total_allocated_bytes() + pa.system_memory_pool().bytes_allocated()
+
+
 def spy(monkeypatch, name):
     """The arguments of each call of a method of ParquetShard."""
     calls, method = [], getattr(ParquetShard, name)
@@ -44,9 +48,9 @@ def test_repeated_values_are_decoded_within_the_budget(tmp_path, kind, on_error)
     values, options = REPEATED[kind]()
     pq.write_table(pa.table({"value": values}), tmp_path / "a.parquet", **options)
     stream = loader.read(tmp_path / "a.parquet", max_buffer_bytes=BUDGET, on_error=on_error)
-    before, peak, count = pa.total_allocated_bytes(), 0, 0
+    before, peak, count = arrow_bytes(), 0, 0
     for count, row in enumerate(stream, 1):
-        peak = max(peak, pa.total_allocated_bytes() - before)
+        peak = max(peak, arrow_bytes() - before)
         if count == len(values):
             assert row["value"] == (LONG if kind == "JSON" else values[-1].as_py())
     # For a moment, an older pyarrow reserves room for 1,024 such values, and never touches it.

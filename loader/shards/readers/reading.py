@@ -60,6 +60,7 @@ class Reading:
     tally: Tally
     active: asyncio.Event  # set when the interleave has a place for this shard
     footers: dict[Hashable, Footer]
+    make_way: Callable[[], None] = lambda: None  # It makes the next shard active early.
 
     @classmethod
     def alone(

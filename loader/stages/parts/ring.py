@@ -34,7 +34,7 @@ from loader.util import seeds, tasks
 from loader.util.read_ahead import ReadAhead
 
 INPUTS_AHEAD = 2
-_LONGEST_STRETCH = 2 * CHUNK_RECORDS
+_LONGEST_STRETCH = 4 * CHUNK_RECORDS
 
 # Opens input `index` at a position. The event is set once it has a place in the ring.
 Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
@@ -156,7 +156,9 @@ class Ring:
             await check_resumed(self._members())
             while self._slots:
                 if members := await step():
-                    yield self._stretch(members)
+                    chunk, nbytes = self._stretch(members)
+                    yield chunk
+                    self._options.on_consumed(nbytes)  # Only now is it known that more is wanted.
         finally:
             await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
 
@@ -245,7 +247,7 @@ class Ring:
             await self._arrival.wait()
         return list(ready)
 
-    def _stretch(self, members: list[_Member | None]) -> Chunk:
+    def _stretch(self, members: list[_Member | None]) -> tuple[Chunk, int]:
         weave = _Weave(len(members), self._options.block_length, self._phase)
         length = weave.length([member.available if member else 0 for member in members])
         length = min(length, _LONGEST_STRETCH)
@@ -255,13 +257,13 @@ class Ring:
         progress = self._progress._replace(opened=self._next, active=len(slots) - slots.count(None))
         trail = _Woven(weave, slots, self._finished, progress)
         parts: list[Block] = []
-        counts = weave.counts(length)
+        counts, nbytes = weave.counts(length), 0
         for member, count in zip(members, counts, strict=True):
             if member and count:
-                self._options.on_consumed(member.take(count, parts))
+                nbytes += member.take(count, parts)
         block = concat(parts)
         if len(members) > 1 and len(parts) > 1:
             block = block.permuted(weave.order(counts))
         head, self._phase = weave.turned(length)
         self._slots.rotate(-head)
-        return Chunk(block, trail)
+        return Chunk(block, trail), nbytes

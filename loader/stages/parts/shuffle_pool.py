@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from loader.plan import Context
 from loader.records import CHUNK_RECORDS, Block, FieldBlock, Indices, ListBlock, MixedBlock, concat
 from loader.stats import sizes
 
@@ -13,8 +14,11 @@ _ROUND_BYTES = 32 << 20
 class ShufflePool:
     """It keeps records in the cheapest way that suits all the blocks that it has had."""
 
-    def __init__(self, buffer_size: int, partitions: int) -> None:
-        self._buffer_size, self._round_bytes = buffer_size, _ROUND_BYTES // partitions
+    def __init__(self, buffer_size: int, context: Context) -> None:
+        # Longer rounds are cheaper, but the memory that they take adds up among many shuffles.
+        shortest = (4 if context.siblings == 1 else 2) * CHUNK_RECORDS
+        self._round_rows = max(buffer_size // 4, shortest)
+        self._round_bytes = _ROUND_BYTES // context.partitions
         self._pool: RowPool | ColumnPool = RowPool(in_fields=True)
 
     @property
@@ -33,8 +37,7 @@ class ShufflePool:
                 most = min(
                     self._round_bytes * len(p) // max(1, sizes.of_block(p)) for p in parts if p
                 )
-                enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
-                self._pool = ColumnPool(max(1, min(enough, most)))
+                self._pool = ColumnPool(max(1, min(self._round_rows, most)))
             if rows:
                 self._pool.add(held, rows)
         self._pool.add(numbers, block)
@@ -108,7 +111,7 @@ class _Segment:
 
     def remove(self, numbers: Indices) -> Block:
         indices = np.searchsorted(self.numbers, numbers)
-        removed = self.block.take(indices)
+        removed = self.block.picked(indices)
         self._held[indices] = False
         self.count -= len(indices)
         if 2 * self.count < len(self.numbers):

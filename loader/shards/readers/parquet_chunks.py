@@ -1,0 +1,104 @@
+"""Decoding the fetched row groups of a Parquet shard into chunks, on a thread."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from loader.errors import FormatError
+from loader.formats.arrow_block import ArrowBlock
+from loader.formats.parquet import ParquetShard
+from loader.formats.sparse_file import Fragment
+from loader.records import CHUNK_RECORDS, Block, Chunk, Chunks, InFile
+from loader.shards.readers.reading import Reading
+
+_ENOUGH_ROWS = 2 * CHUNK_RECORDS
+
+
+class _Run(NamedTuple):
+    """Rows that follow each other in the file."""
+
+    first: int
+    stop: int
+    block: Block
+    nbytes: int
+
+
+async def decoded(
+    reading: Reading,
+    shard: ParquetShard,
+    groups: Sequence[int],
+    fragments: list[Fragment],
+    rows: range,
+) -> Chunks:
+    file, block_bytes = reading.file, reading.window.block_bytes
+
+    def decode(group: int) -> Iterator[ArrowBlock]:
+        return shard.decode(group, fragments, block_bytes)
+
+    # Damage is counted as it is decoded, so a stream that skips it takes one row group at a time.
+    for some in [[group] for group in groups] if reading.options.skips_damage else [groups]:
+        blocks: Iterable[Iterator[ArrowBlock]] = map(decode, some)
+        if reading.options.skips_damage:
+            blocks = [await _unless_damaged(reading, partial(decode, *some), shard.rows_in(*some))]
+        runs = _gathered(_wanted(shard, some, blocks, rows), block_bytes)
+        stop = min(shard.first_rows[some[-1] + 1], rows.stop)
+        while run := await reading.threads.call(next, runs, None):
+            trail = InFile.of_rows(file.address.name, [file.version], run.first, len(run.block))
+            yield Chunk(run.block, trail, run.nbytes)
+            if run.stop == stop:  # This saves a last call to the thread.
+                break
+
+
+async def _unless_damaged(
+    reading: Reading, decode: Callable[[], Iterator[ArrowBlock]], rows: int
+) -> Iterator[ArrowBlock]:
+    """A damaged row group is skipped whole, as how much of it decodes depends on the blocks."""
+    kept: list[ArrowBlock] = []
+    blocks, room = decode(), reading.window.share // 2
+    try:
+        while block := await reading.threads.call(next, blocks, None):
+            room -= block.nbytes
+            kept = [*kept, block] if room >= 0 else []
+    except FormatError as error:
+        reading.tally.skip(error, rows, "a damaged row group")
+        return iter(())
+    return iter(kept) if room >= 0 else decode()
+
+
+def _wanted(
+    shard: ParquetShard, groups: Sequence[int], blocks: Iterable[Iterator[ArrowBlock]], rows: range
+) -> Iterator[_Run]:
+    """Yield what the blocks of each row group have of these rows, and decode nothing after them."""
+    for group, own in zip(groups, blocks, strict=True):
+        row = shard.first_rows[group]
+        while row < min(shard.first_rows[group + 1], rows.stop) and (block := next(own, None)):
+            first, stop = max(row, rows.start), min(row + len(block), rows.stop)
+            if first < stop:
+                yield _Run(first, stop, block.slice(first - row, stop - row), block.nbytes)
+            row += len(block)
+
+
+def _gathered(runs: Iterator[_Run], most_bytes: int) -> Iterator[_Run]:
+    """Join small runs, since each chunk costs the loop as much as some hundreds of rows."""
+    held: list[_Run] = []
+    try:
+        for run in runs:
+            nbytes = sum(each.nbytes for each in held) + run.nbytes
+            if held and (run.first != held[-1].stop or nbytes > most_bytes):
+                yield from _joined(held)
+                nbytes = run.nbytes
+            held.append(run)
+            if nbytes + run.nbytes > most_bytes or run.stop - held[0].first >= _ENOUGH_ROWS:
+                yield from _joined(held)
+    except Exception:
+        yield from _joined(held)  # The rows before the damage come before its error.
+        raise
+    yield from _joined(held)
+
+
+def _joined(held: list[_Run]) -> list[_Run]:
+    """Take the runs out of `held`. They stay apart if no one block can hold them."""
+    runs, held[:] = held[:], []
+    if len(runs) > 1 and (block := runs[0].block.joined([run.block for run in runs[1:]])):
+        return [_Run(runs[0].first, runs[-1].stop, block, sum(run.nbytes for run in runs))]
+    return runs

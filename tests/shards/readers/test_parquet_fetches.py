@@ -1,0 +1,119 @@
+"""Small row groups share requests and chunks, and the next shard may begin before its turn."""
+
+import asyncio
+import random
+import threading
+from contextlib import aclosing
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import loader
+from loader.formats.parquet import ParquetShard
+from loader.runtime.iterators import chunks_of
+from loader.stores.local import LocalFile
+from loader.stores.window import Window
+from support import ids, until_error, write
+
+GROUPS, ROWS, ROW_BYTES = 60, 100, 2000
+OPTIONS = {"max_buffer_bytes": 8 << 20, "connections": 1}
+
+
+def table_at(path, groups=GROUPS):
+    rng, count = random.Random(0), groups * ROWS
+    columns = {name: [rng.randbytes(ROW_BYTES // 2) for _ in range(count)] for name in "ab"}
+    pq.write_table(table := pa.table({"id": range(count), **columns}), path, row_group_size=ROWS)
+    return table
+
+
+@pytest.fixture
+def short_fragments(monkeypatch):
+    """A fetch then holds one row group, and a column lies in several fragments."""
+    set_up = Window.__post_init__
+
+    def shorter(window):
+        set_up(window)
+        window.fragment_bytes = window.passing_bytes = 130_000
+
+    monkeypatch.setattr(Window, "__post_init__", shorter)
+
+
+def test_a_fast_link_gets_few_requests_and_sends_each_byte_once(site, short_fragments):
+    table = table_at(path := site.folder / "a.parquet")
+    assert list(loader.read(site.url(path.name), **OPTIONS)) == table.to_pylist()
+    assert site.stats()["requests"] < GROUPS // 4
+    assert site.stats()["bytes_sent"] <= path.stat().st_size
+
+
+@pytest.mark.parametrize("mode", ["reset", "reset-once", "random", "norange", "redirect"])
+def test_a_shared_request_rides_out_faults(site, short_fragments, mode):
+    table = table_at(site.folder / "a.parquet")
+    stream = loader.read(site.url("a.parquet", mode), connections=1, read_timeout=1)
+    assert list(stream) == table.to_pylist()
+
+
+def test_a_file_that_changes_under_a_shared_request_is_refused_in_its_turn(site, short_fragments):
+    table = table_at(site.folder / "a.parquet")
+    stream = loader.read(site.url("a.parquet", "changed"), **OPTIONS)
+    rows, error = until_error(stream, loader.FetchError)
+    assert "changed" in str(error) and rows == table.to_pylist()[: len(rows)]
+    assert len(rows) >= (GROUPS // 2 - 2) * ROWS
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"columns": ["id", "a"]}, {"filters": [("id", "in", [n * 2 * ROWS for n in range(30)])]}],
+)
+def test_what_is_left_out_is_not_fetched(site, short_fragments, options):
+    table_at(path := site.folder / "a.parquet")
+    rows = list(loader.read(site.url(path.name), **OPTIONS, **options))
+    assert rows == pq.read_table(path, **options).to_pylist()
+    assert site.stats()["bytes_sent"] < 0.55 * path.stat().st_size
+
+
+async def test_leaving_early_closes_a_shared_request(tmp_path, short_fragments, monkeypatch):
+    table_at(tmp_path / "a.parquet")
+    opened, open_file = [], LocalFile._open
+    monkeypatch.setattr(LocalFile, "_open", lambda *it: opened.append(open_file(*it)) or opened[-1])
+    async with aclosing(aiter(loader.read(tmp_path, **OPTIONS))) as rows:
+        for _ in range(15 * ROWS):
+            await anext(rows)
+        while all(file.closed for file in opened):  # It may be between two requests.
+            await anext(rows)
+            await asyncio.sleep(0)
+    assert all(file.closed for file in opened)
+
+
+def test_small_row_groups_share_a_chunk(tmp_path):
+    path = write(tmp_path / "a.parquet", range(6000), group=10)
+    chunks = list(chunks_of(loader.read(path)._plan))
+    assert ids(row for chunk in chunks for row in chunk.rows()) == list(range(6000))
+    assert len(chunks) < 20
+
+
+def test_the_next_shard_is_decoded_while_the_caller_waits_for_this_one(tmp_path, monkeypatch):
+    def waiting(shard, group, *rest):
+        if shard._shard.endswith("b.parquet"):
+            has_begun.set()
+        elif group == 19:
+            in_time.append(has_begun.wait(10))
+        return decode(shard, group, *rest)
+
+    has_begun, in_time, decode = threading.Event(), [], ParquetShard.decode
+    monkeypatch.setattr(ParquetShard, "decode", waiting)
+    monkeypatch.setattr("loader.shards.readers.reading.CORES", 2)
+    tables = [table_at(tmp_path / f"{name}.parquet", 20) for name in "ab"]
+    stream = loader.read(tmp_path, max_buffer_bytes=16 << 20)
+    assert list(stream) == pa.concat_tables(tables).to_pylist()
+    assert in_time == [True]
+
+
+def test_a_look_at_the_first_rows_decodes_no_other_shard(tmp_path, monkeypatch):
+    for name in "ab":
+        table_at(tmp_path / f"{name}.parquet", 4)
+    decoded, decode = set(), ParquetShard.decode
+    monkeypatch.setattr(ParquetShard, "decode", lambda *it: decoded.add(it[0]) or decode(*it))
+    assert ids(islice(loader.read(tmp_path), 5)) == list(range(5))
+    assert len(decoded) == 1
