@@ -13,7 +13,7 @@ import loader
 from benchmark.harness import Bench, extra_cost, last_line
 from benchmark.pipelines import BUFFER_SIZE, IMAGE_BATCH_SIZE, IMAGE_SIZE
 
-_PAIRS_A_ROUND = 5  # of short epochs, as the machine's speed changes within seconds
+_PAIRS_A_ROUND = 3  # of short epochs, as the machine's speed changes within seconds
 # By title: the shards, the size to decode to, and each rank's batches in an epoch.
 _WORKLOADS = {
     "JPEGs resized to 224": ("photos-0[01].tar", IMAGE_SIZE, 5),

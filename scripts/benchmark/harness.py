@@ -16,7 +16,7 @@ from benchmark.usage import family_megabytes
 SCRIPTS = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 _SAMPLING_SECONDS = 0.1
-_SLOW_PEERS = ("webdataset", "datasets")
+_SLOW_PEERS = ("webdataset", "datasets", "LitData", "Mosaic")  # to run, or to import
 
 
 class Entry(NamedTuple):

@@ -48,7 +48,7 @@ def _on_one_rank(bench: Bench, folder: Path, url: str) -> bool:
         table = _documents(_DOCUMENTS_EACH, shard)
         pq.write_table(table, folder / f"{shard}.parquet", row_group_size=_ROW_GROUP)
     runs: dict[int, list[Any]] = {0: [], _PARTITIONS: []}
-    for number in range(bench.rounds):
+    for number in range(max(1, bench.rounds - 1)):
         for count in sorted(runs, reverse=bool(number % 2)):
             runs[count].append(_in_a_new_process("epoch", url, count))
     speeds = {count: statistics.median(run["speed"] for run in runs[count]) for count in runs}

@@ -68,14 +68,14 @@ RACES = {
     "images": Race(
         "JPEGs, resized to 224",
         "images",
-        "photos-0[0-5].tar",
+        "photos-0[0-3].tar",
         {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
         more_rounds=-1,
     ),
     "crops": Race(
         "JPEGs, random resized crop to 224",
         "crops",
-        "photos-0[0-5].tar",
+        "photos-0[0-3].tar",
         {"DALI": ("2 threads",)},
         more_rounds=-1,
     ),
@@ -106,6 +106,7 @@ RACES = {
         "documents-0[0-3].jsonl.gz",
         {"shardloader": ("no workers",)},
         "parallel(2)",
+        more_rounds=-1,
     ),
     "tokens": Race(
         "Tokens, packed",

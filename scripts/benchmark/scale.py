@@ -29,17 +29,17 @@ MANY_SHARDS, MANY_RANKS = 100_000, 1024
 
 
 def waiting(bench: Bench) -> None:
-    for workload, (title, files) in TRAININGS.items():
+    shards = {name: bench.urls(bench.shards(files)) for name, (_, files) in TRAININGS.items()}
+    runs: dict[str, list[Any]] = {feeder: [] for feeder in FEEDERS}
+    for _ in range(bench.few_rounds):
+        for feeder, (name, workers) in FEEDERS.items():
+            command = [bench.python(name), "-m", "benchmark.trainee", name, str(workers)]
+            runs[feeder].append(last_line([*command, json.dumps(shards)]))
+    for workload, (title, _) in TRAININGS.items():
         print(f"{title} (share of time waiting; records/s)")
-        urls = bench.urls(bench.shards(files))
-        runs: dict[str, list[Any]] = {feeder: [] for feeder in FEEDERS}
-        for _ in range(bench.few_rounds):
-            for feeder, (name, workers) in FEEDERS.items():
-                command = [bench.python(name), "-m", "benchmark.trainee", name, workload]
-                runs[feeder].append(last_line([*command, str(workers), *urls]))
         for feeder, results in runs.items():
-            share = statistics.median(run["waiting"] for run in results)
-            speed = statistics.median(run["speed"] for run in results)
+            share = statistics.median(run[workload]["waiting"] for run in results)
+            speed = statistics.median(run[workload]["speed"] for run in results)
             print(f"  {feeder:26}{share:7.2%}{speed:8,.0f}")
 
 

@@ -16,7 +16,7 @@ from benchmark.harness import SCRIPTS, TIMEOUT_SECONDS, Bench
 from benchmark.races import RACES
 
 _RACES = ("tar", "photos", "jsonl", "parquet-batches", "examples")
-_SECONDS_A_ROUND, _SAMPLES_A_SECOND = 4, 300
+_SECONDS_A_ROUND, _SAMPLES_A_SECOND = 3, 300
 _IDLE = re.compile(r"importlib|(get \(\S+loop_thread|_worker \(\S+thread|wait \(threading)\.py\)$")
 # A meter's frame is below every stage, so it counts only as the innermost. Sizing counts whole.
 _METERING = re.compile(r"(tally|watched)\.py\)$|Meter\.count |\.note \(\S+plan/stage\.py")

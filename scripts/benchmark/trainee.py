@@ -3,6 +3,7 @@
 The peer runs this file in its own environment, so it imports nothing of ours at the top.
 """
 
+import gc
 import json
 import sys
 import time
@@ -53,15 +54,14 @@ def network(workload: str) -> Any:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10))
 
 
-def main() -> None:
+def train(name: str, workers: int, workload: str, urls: list[str]) -> dict[str, float]:
     import torch
 
-    name, workload, workers, *urls = sys.argv[1:]
     torch.set_num_threads(1)  # leaves the other core to the loader
     model, size = network(workload), 32 if workload == "photos" else 64
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     build = {"shardloader": shardloader, "webdataset": webdataset}[name]
-    batches = iter(build(urls, workload, size, int(workers)))
+    batches = iter(build(urls, workload, size, workers))
 
     def step() -> float:
         """Return the seconds spent waiting for the tensors."""
@@ -79,7 +79,17 @@ def main() -> None:
     waits, began = [], time.perf_counter()
     while (seconds := time.perf_counter() - began) < SECONDS:
         waits.append(step())
-    print(json.dumps({"waiting": sum(waits) / seconds, "speed": len(waits) * size / seconds}))
+    return {"waiting": sum(waits) / seconds, "speed": len(waits) * size / seconds}
+
+
+def main() -> None:
+    """The trainings share a process, since importing torch takes as long as one of them."""
+    name, workers, shards = sys.argv[1:]
+    figures = {}
+    for workload, urls in json.loads(shards).items():
+        figures[workload] = train(name, int(workers), workload, urls)
+        gc.collect()  # This ends the loader's threads and workers.
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":
