@@ -22,6 +22,7 @@ from loader.hf.media import Audio, Document, Image, Media, Sound, Video
 from loader.hf.refusals import unsupported
 
 NULL = Value("null")
+_NO_TABLE = "remove it, or use with_format(None)"
 _FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 # Arrow would import pandas to tell us these.
 _PLAIN: dict[type, str] = {
@@ -67,11 +68,13 @@ def type_of(feature: Any) -> pa.DataType:
         case Media():
             return _FILE
         case Json():
-            raise unsupported("a Json column in a table", "remove it, or use with_format(None)")
+            raise unsupported("a Json column in a table", _NO_TABLE)
     if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)]", feature.dtype):
         return pa.timestamp(*zoned.groups())
     if decimal := re.fullmatch(r"(decimal128|decimal256)\((\d+), *(-?\d+)\)", feature.dtype):
         return getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3]))
+    if feature.dtype.startswith("extension<"):
+        raise unsupported(f"a column of {feature.dtype} in a table", _NO_TABLE)
     return pa.type_for_alias(feature.dtype)
 
 

@@ -35,6 +35,7 @@ from loader.util.tasks import TimedThreads
 
 # With more shards open than this, they read in short bursts, and open fewer ahead.
 _MANY_SHARDS, _FEWER_AHEAD = 128, 4
+_FEW_SHARDS = 32  # Each of so many may keep a socket or a file that it could do without.
 _UNORDERED_CYCLE_LENGTH = 4
 _SMALL_FILES_AHEAD = 32
 _CHUNKS_QUEUED = 2
@@ -142,6 +143,7 @@ class Files(FileSet):
         ahead = self.prefetch_input_elements
         if ahead is None:
             ahead = usual // _FEWER_AHEAD if is_crowded else usual
+        is_few = (cycle + ahead) * context.siblings <= _FEW_SHARDS
         is_local = self.shards[0].address.scheme == self.shards[-1].address.scheme == "file"
         place, name = self.within(context, 0, "").branch, f"{context.prefix}fetch"
         return Window(
@@ -153,6 +155,8 @@ class Files(FileSet):
             fetching=context.tally.meter(place, name, "disk" if is_local else "network"),
             limit=self.max_buffer_bytes or DEFAULT_BUDGET,
             short_reads=shared.short_reads if is_crowded else None,
+            # A server may drop a request that waits for a slow caller, which takes a retry.
+            may_keep_requests=is_few and self.store_options.retries != 0,
         ), ahead
 
     def chunks(self, context: Context, start: Position) -> Chunks:
@@ -189,24 +193,21 @@ class Files(FileSet):
             on_consumed=window.consumed,
             on_fill=parsing.saw_fill,
         )
+        readings: WeakValueDictionary[int, Reading] = WeakValueDictionary()
 
-        places: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
-
-        def make_way(index: int, file: ShardFile) -> None:
+        def make_way(index: int) -> None:
+            own, successor = readings[index], readings.get(index + cycle)
+            may_overlap = not self.num_parallel_calls and own.format != ARCHIVE_FORMAT
             # Without ranges, an active shard is held whole, and the budget has no room for more.
-            if (
-                file.seekable
-                and places[index].is_set()
-                and (successor := places.get(index + cycle))
-            ):
-                successor.set()
+            if may_overlap and own.active.is_set() and successor and successor.has_ranges:
+                successor.active.set()
 
         def open_shard(index: int, position: Position, active: asyncio.Event) -> Chunks:
-            piece, places[index] = pieces[index], active
+            piece = pieces[index]
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
             file.window = window
-            reading = Reading(
+            reading = readings[index] = Reading(
                 file=Watched(through_cache(file), tally, window.fetching),
                 uncached=file,
                 format=shard.format,
@@ -216,7 +217,7 @@ class Files(FileSet):
                 tally=tally,
                 active=active,
                 footers=shared.footers,
-                make_way=partial(make_way, index, file),
+                make_way=partial(make_way, index),
             )
             if shard.format == ARCHIVE_FORMAT:
                 return tally.charged(parsing, archives.read(reading, shard, piece.cuts, position))

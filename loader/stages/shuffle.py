@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from loader.plan import Context, Traits, Transform
+from loader.plan import Context, Traits, Transform, source_of
 from loader.plan.context import ShardShuffle
 from loader.records import CHUNK_RECORDS, Chunk, Chunks, Position
 from loader.resume.replay import Replay, Replayed, Span, replay_error
@@ -37,14 +37,14 @@ class _Drained(_Evicted, frozen=True):
 
 
 class _Buffer:
-    def __init__(self, keys: Keys, start: Position, context: Context) -> None:
+    def __init__(self, keys: Keys, start: Position, pool: ShufflePool) -> None:
         self._keys = keys
         self._saved_count: int = start["count"] if start else 0
         self._drained: int = start["drained"] if start else 0
         self._saved = keys.held_after(self._saved_count) if start else np.arange(1)
         self.replay = Replay(start, int(self._saved[0]), self._saved_count)
         self._evictions = Evictions(keys, self._saved_count)
-        self._pool = ShufflePool(keys.size, context)
+        self._pool = pool
         self._due = 0  # the count pushed out and not yet given
 
     def push(self, chunk: Chunk) -> None:
@@ -104,7 +104,8 @@ class Shuffle(Transform):
         # Two shuffles with one seed must not apply the same permutation twice.
         depth = sum(stage.traits.shuffles for stage in self.upstream.lineage())
         keys = Keys(context.seed(self.seed, "shuffle", depth), self.buffer_size)
-        buffer = _Buffer(keys, start, context)
+        pool = ShufflePool(keys.size, context.partitions, source_of(self).byte_budget(context))
+        buffer = _Buffer(keys, start, pool)
         shards = ShardShuffle(self.seed, self.max_buffer_input_shards)
         above = replace(context, shard_shuffle=shards)
         failure = None

@@ -15,7 +15,6 @@ from loader.stats.tally import Meter
 MIB = 1 << 20
 _SMALLEST_FRAGMENT, LARGEST_FRAGMENT = 16 << 10, MIB
 _SHORTEST_READ, LONGEST_RANGE = 64 << 10, 16 * MIB
-_EARNED_TIMES = 4
 # More is hardly faster, and larger buffers that come and go leave larger holes in the heap.
 _ALL_FRAGMENTS, _ALL_RECEIVED = 12 * MIB, 6 * MIB
 # An open shard holds about this many fragments: in the socket's buffer, the decompressor, the
@@ -36,6 +35,7 @@ class Window:
     limit: int = 256 * MIB  # on what can be read at all, which sharing the budget must not lower
     # Among very many shards, each takes one of these for a short read, and then lets go.
     short_reads: asyncio.Semaphore | None = None
+    may_keep_requests: bool = False  # open between the fetches of a Parquet shard
 
     def __post_init__(self) -> None:
         self.share = self.budget // self.open_shards
@@ -66,8 +66,10 @@ class Window:
     @property
     def request_bytes(self) -> int:
         """One connection may be asked for this much, which waits in its socket until it is read."""
-        is_fast = self.is_in_demand and self.connections == 1 and not self.short_reads
-        return min(_EARNED_TIMES * self._consumed, LONGEST_RANGE) if is_fast else 0
+        is_fast = self.is_in_demand and self.connections == 1 and self.may_keep_requests
+        # The first fragments of each shard may only have filled a buffer, or replayed a state.
+        earned = self._consumed // self.cycle_length - 2 * self.fragment_bytes
+        return max(0, min(earned, LONGEST_RANGE)) if is_fast else 0
 
     def ahead(self, *, needed: int = 0, delivered: int = 0) -> int:
         """Return the bytes that one read may hold in ranges that it has not reached yet.

@@ -93,6 +93,11 @@ def test_a_join_does_not_hold_on_to_much_more_than_its_rows():
     assert concat(parts)._batch.get_total_buffer_size() < 2 * 40 * 20 * 2000
 
 
+def test_a_join_of_very_many_parts_is_copied():
+    parts = [long_block(20) for _ in range(100)]
+    assert concat(parts[:50])._views and not concat(parts)._views
+
+
 def test_a_join_that_could_not_be_copied_later_is_copied_at_once(monkeypatch):
     monkeypatch.setattr(arrow_views, "_MOST_BYTES", 3 << 20)
     half = concat([long_block(600), long_block(600)])

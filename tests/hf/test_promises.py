@@ -301,3 +301,11 @@ def test_what_a_sound_lacks_is_named():
     with pytest.raises(NotImplementedError, match=r"metadata.*get_all_samples"):
         _ = sound.metadata
     assert not hasattr(sound, "shape")
+
+
+def test_a_column_of_an_extension_type_is_refused_in_a_table_by_name(tmp_path):
+    column = pa.array([bytes(16)], pa.uuid())
+    pq.write_table(pa.table({"id": column}), path := tmp_path / "a.parquet")
+    rows = hf.load_dataset("parquet", data_files=str(path), split="train", streaming=True)
+    with pytest.raises(NotImplementedError, match=r"arrow\.uuid.*with_format\(None\)"):
+        list(rows.with_format("arrow"))

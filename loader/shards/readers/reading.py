@@ -80,6 +80,11 @@ class Reading:
     def window(self) -> Window:
         return self.uncached.window
 
+    @property
+    def has_ranges(self) -> bool:
+        """It is false until the store has answered."""
+        return self.uncached.size is not None and self.uncached.seekable
+
     async def tail(self, nbytes: int, what: str) -> bytes:
         """Return the file's last bytes, or all of it from a source that cannot serve ranges."""
         file, fragments, held = self.file, [], 0

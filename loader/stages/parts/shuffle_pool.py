@@ -4,21 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from loader.plan import Context
 from loader.records import CHUNK_RECORDS, Block, FieldBlock, Indices, ListBlock, MixedBlock, concat
 from loader.stats import sizes
 
-_ROUND_BYTES = 32 << 20
+_ROUND_BYTES, _ROUNDS_A_BUDGET = 32 << 20, 32
 
 
 class ShufflePool:
     """It keeps records in the cheapest way that suits all the blocks that it has had."""
 
-    def __init__(self, buffer_size: int, context: Context) -> None:
-        # Longer rounds are cheaper, but the memory that they take adds up among many shuffles.
-        shortest = (4 if context.siblings == 1 else 2) * CHUNK_RECORDS
-        self._round_rows = max(buffer_size // 4, shortest)
-        self._round_bytes = _ROUND_BYTES // context.partitions
+    def __init__(self, buffer_size: int, partitions: int, budget: int) -> None:
+        self._buffer_size, self._round_bytes = buffer_size, _ROUND_BYTES // partitions
+        self._spare_bytes = budget // _ROUNDS_A_BUDGET
         self._pool: RowPool | ColumnPool = RowPool(in_fields=True)
 
     @property
@@ -33,14 +30,18 @@ class ShufflePool:
             if block.is_plain:
                 self._pool = RowPool(in_fields=False)
             else:
-                parts = [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
-                most = min(
-                    self._round_bytes * len(p) // max(1, sizes.of_block(p)) for p in parts if p
+                self._pool = self._for_columns(
+                    [rows, *(block.parts if isinstance(block, MixedBlock) else [block])]
                 )
-                self._pool = ColumnPool(max(1, min(self._round_rows, most)))
             if rows:
                 self._pool.add(held, rows)
         self._pool.add(numbers, block)
+
+    def _for_columns(self, samples: list[Block]) -> "ColumnPool":
+        row_bytes = max(max(1, sizes.of_block(block)) / len(block) for block in samples if block)
+        enough = max(self._buffer_size // 4, 2 * CHUNK_RECORDS)
+        first = max(1, min(enough, int(self._round_bytes / row_bytes)))
+        return ColumnPool(first, min(4 * CHUNK_RECORDS, int(self._spare_bytes / row_bytes)))
 
     def remove(self, numbers: Indices) -> Block:
         return self._pool.remove(numbers)
@@ -132,8 +133,9 @@ class _Segment:
 class ColumnPool:
     """Each `take` from columns has a fixed cost, so blocks are few and removals come in rounds."""
 
-    def __init__(self, round: int) -> None:
-        self.round = round
+    def __init__(self, round: int, later_round: int) -> None:
+        """Longer rounds are cheaper, but the first record waits for one, so they grow slowly."""
+        self.round, self._longest_round = round, max(round, later_round)
         self._segments: list[_Segment] = []
         self._loose: list[tuple[Indices, Block]] = []
         self._loose_count = 0
@@ -161,6 +163,7 @@ class ColumnPool:
         is_single = len(self._segments) == 1
         removed = self._segments[0].remove(numbers) if is_single else self._gather(numbers)
         self._segments = [segment for segment in self._segments if segment.count]
+        self.round = min(self.round + CHUNK_RECORDS // 2, self._longest_round)
         return removed
 
     def oldest(self) -> int:

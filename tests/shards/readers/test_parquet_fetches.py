@@ -3,7 +3,7 @@
 import asyncio
 import random
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from itertools import islice
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pytest
 import loader
 from loader.formats.parquet import ParquetShard
 from loader.runtime.iterators import chunks_of
+from loader.shards.readers.parquet_fetches import Fetcher
 from loader.stores.local import LocalFile
 from loader.stores.window import Window
 from support import ids, until_error, write
@@ -43,7 +44,7 @@ def short_fragments(monkeypatch):
 def test_a_fast_link_gets_few_requests_and_sends_each_byte_once(site, short_fragments):
     table = table_at(path := site.folder / "a.parquet")
     assert list(loader.read(site.url(path.name), **OPTIONS)) == table.to_pylist()
-    assert site.stats()["requests"] < GROUPS // 4
+    assert site.stats()["requests"] < GROUPS // 3
     assert site.stats()["bytes_sent"] <= path.stat().st_size
 
 
@@ -75,7 +76,9 @@ def test_what_is_left_out_is_not_fetched(site, short_fragments, options):
 
 async def test_leaving_early_closes_a_shared_request(tmp_path, short_fragments, monkeypatch):
     table_at(tmp_path / "a.parquet")
-    opened, open_file = [], LocalFile._open
+    opened, open_file, kept, fragments = [], LocalFile._open, [], Fetcher.fragments
+    # The collector would close the request too, some time later.
+    monkeypatch.setattr(Fetcher, "fragments", lambda *it: kept.append(it) or fragments(*it))
     monkeypatch.setattr(LocalFile, "_open", lambda *it: opened.append(open_file(*it)) or opened[-1])
     async with aclosing(aiter(loader.read(tmp_path, **OPTIONS))) as rows:
         for _ in range(15 * ROWS):
@@ -86,6 +89,45 @@ async def test_leaving_early_closes_a_shared_request(tmp_path, short_fragments, 
     assert all(file.closed for file in opened)
 
 
+def test_a_shared_request_leaves_its_connection_for_the_next(site, short_fragments, monkeypatch):
+    table_at(site.folder / "a.parquet")
+    stops, ended, read = [], [], Fetcher._read
+
+    async def to_its_end(fetcher, first, stop):
+        stops.append(stop)
+        async for fragment in read(fetcher, first, stop):
+            yield fragment
+        ended.append(stop)
+
+    monkeypatch.setattr(Fetcher, "_read", to_its_end)
+    assert len(ids(loader.read(site.url("a.parquet"), **OPTIONS))) == GROUPS * ROWS
+    assert sorted(ended) == sorted(stops) and len(stops) < GROUPS // 3
+
+
+@pytest.mark.parametrize("options", [{"retries": 0}, {"prefetch_input_elements": 40}])
+def test_no_request_is_kept_open_without_retries_or_among_many(site, short_fragments, options):
+    table_at(site.folder / "a.parquet")
+    assert len(ids(loader.read(site.url("a.parquet"), **OPTIONS, **options))) == GROUPS * ROWS
+    assert site.stats()["requests"] >= GROUPS
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_the_first_shuffled_rows_fetch_little(site, is_resumed):
+    table_at(first := site.folder / "0.parquet", 100)
+    for shard in range(1, 8):
+        (site.folder / f"{shard}.parquet").hardlink_to(first)
+    stream = loader.read(site.url("{0..7}.parquet"), connections=1).shuffle(buffer_size=1000)
+    if is_resumed:
+        with closing(iter(stream)) as rows:
+            assert len(list(islice(rows, 5000))) == 5000
+            stream.load_state_dict(rows.state_dict())
+        site.reset()
+    with closing(iter(stream)) as rows:
+        next(rows)
+    # Each shard has 20 MB, and may get a few fetches ahead of its 400 rows that are needed.
+    assert site.stats()["bytes_sent"] < 8 * (6 << 20)
+
+
 def test_small_row_groups_share_a_chunk(tmp_path):
     path = write(tmp_path / "a.parquet", range(6000), group=10)
     chunks = list(chunks_of(loader.read(path)._plan))
@@ -93,21 +135,26 @@ def test_small_row_groups_share_a_chunk(tmp_path):
     assert len(chunks) < 20
 
 
-def test_the_next_shard_is_decoded_while_the_caller_waits_for_this_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("mode", "options", "is_early"),
+    [("ok", {}, True), ("norange", {}, False), ("ok", {"num_parallel_calls": 1}, False)],
+)
+def test_the_next_shard_begins_while_the_caller_waits(site, monkeypatch, mode, options, is_early):
     def waiting(shard, group, *rest):
         if shard._shard.endswith("b.parquet"):
             has_begun.set()
         elif group == 19:
-            in_time.append(has_begun.wait(10))
+            in_time.append(has_begun.wait(20 if is_early else 0.3))
         return decode(shard, group, *rest)
 
     has_begun, in_time, decode = threading.Event(), [], ParquetShard.decode
     monkeypatch.setattr(ParquetShard, "decode", waiting)
     monkeypatch.setattr("loader.shards.readers.reading.CORES", 2)
-    tables = [table_at(tmp_path / f"{name}.parquet", 20) for name in "ab"]
-    stream = loader.read(tmp_path, max_buffer_bytes=16 << 20)
+    tables = [table_at(site.folder / f"{name}.parquet", 20) for name in "ab"]
+    urls = [site.url("a.parquet"), site.url("b.parquet", mode)]
+    stream = loader.read(urls, max_buffer_bytes=16 << 20, connections=1, **options)
     assert list(stream) == pa.concat_tables(tables).to_pylist()
-    assert in_time == [True]
+    assert in_time == [is_early]
 
 
 def test_a_look_at_the_first_rows_decodes_no_other_shard(tmp_path, monkeypatch):
