@@ -12,7 +12,7 @@ from loader.formats.tar_headers import Array
 from loader.formats.tar_members import PlainFiles
 from loader.records import FieldBlock
 
-_FEWEST_FILES = 16
+_FEWEST_FILES, _SHORT_FILE = 16, 128
 # This finds a key that ends with a slash, or has a dot in its last part.
 _ODD_END = re.compile(rb"/\0|\.[^/\0]*\0")
 
@@ -27,9 +27,16 @@ class Alike(NamedTuple):
         columns: dict[str, Any] = {"__key__": self.keys, "__url__": repeat(shard)}
         for first, field in enumerate(self.fields, self.first):
             ours = slice(first, self.stop, len(self.fields))
-            spans = zip(starts[ours].data, stops[ours].data, strict=True)
-            columns[field] = [data[start:stop] for start, stop in spans]
+            columns[field] = _contents(data, starts[ours], stops[ours])
         return FieldBlock.of_columns(columns, len(self.keys))
+
+
+def _contents(data: bytes, starts: Array, stops: Array) -> list[bytes]:
+    """NumPy cuts out short files of one size, such as labels, several times as quickly."""
+    size = stops.item(0) - starts.item(0)
+    if 0 < size <= _SHORT_FILE and (stops - starts == size).all():
+        return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=1)[starts].tolist()  # type: ignore[no-any-return]
+    return [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
 
 
 def alike(run: PlainFiles, split: Callable[[str], tuple[str, str | None]]) -> Alike | None:

@@ -89,8 +89,10 @@ def usual_headers(data: memoryview) -> tuple[Array, Array, Array, Array]:
 
 
 def trimmed(names: Array) -> Array:
-    """Cut the rows to the longest name and a NUL."""
-    width = len(names.max(axis=0).tobytes().partition(b"\0")[0])
+    """Cut the rows to a width by which all names have ended, and a NUL."""
+    width = len(names[-1].tobytes().partition(b"\0")[0])
+    if names[:, width : width + 1].any():  # Most names are as long as their neighbours.
+        width = len(names.max(axis=0).tobytes().partition(b"\0")[0])
     cut = np.zeros((len(names), width + 1), np.uint8)
     cut[:, :width] = names[:, :width]
     return cut

@@ -94,6 +94,15 @@ def test_what_follows_the_end_of_a_name_is_ignored(odd, monkeypatch):
     assert len(found[0]) == 39 + (odd[0] != 0)
 
 
+@pytest.mark.parametrize("size", [0, 1, 3, 128, 129])
+@pytest.mark.parametrize("numbers", [range(40), range(1020, 980, -1)], ids=["longer", "shorter"])
+def test_files_of_one_size_keep_their_zeros(size, numbers):
+    labels = {str(n): bytes([n % 2, 0, 0] * size)[:size] for n in numbers}
+    data = tar_bytes([(f"{key}.cls", label) for key, label in labels.items()])
+    records = map(dict, outcome(data, FormatOptions())[0])
+    assert [(record["__key__"], record["cls"]) for record in records] == [*labels.items()]
+
+
 def sound_payloads(data):
     """Read a TFRecord one record at a time, as far as it is sound. Tell whether all of it is."""
     payloads, file = [], io.BytesIO(data)
