@@ -57,6 +57,7 @@ def outcome(data, options):
 
 
 @pytest.mark.filterwarnings("ignore:.*comes back after others")
+@pytest.mark.filterwarnings("ignore:.*its files lie in folders")
 def test_tar_samples(monkeypatch):
     alike, in_bulk = tar.alike, []
 
