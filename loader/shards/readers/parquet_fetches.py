@@ -16,7 +16,7 @@ from loader.stores.base import ShardFile
 from loader.stores.window import Window
 from loader.util import tasks
 
-TAIL_BYTES = 64 << 10  # holds the whole footer of most files
+TAIL_BYTES = 32 << 10  # holds the whole footer of most files
 # Looking each up in the footer takes time, during which the loop does nothing else.
 _MOST_GROUPS_A_REQUEST = 128
 
