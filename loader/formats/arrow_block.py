@@ -15,11 +15,7 @@ import pyarrow.compute as pc
 from loader.errors import FormatError
 from loader.formats import arrow_views
 from loader.formats.arrow_schemas import notes_of
-from loader.formats.arrow_types import (
-    extension_name,
-    is_list,
-    parts_of,
-)
+from loader.formats.arrow_types import extension_name, is_list, parts_of
 from loader.formats.arrow_values import column_of, values_of
 from loader.formats.arrow_views import Views
 from loader.records import Block, ColumnBlock, Indices, ListBlock

@@ -118,14 +118,14 @@ class ArrowFilters:
 
     def __init__(self, filters: Filters, schema: pa.Schema, shard: str) -> None:
         schema = selected(schema, filters.columns, shard)
+        self._columns = list(filters.columns)
         self._alternatives = [
             [_Test(each, schema.field(each.column).type, shard) for each in conditions]
             for conditions in filters.alternatives
         ]
 
     def kept(self, block: ArrowBlock) -> Indices:
-        names = {test.condition.column for tests in self._alternatives for test in tests}
-        batch = block.reshaped({}, sorted(names)).batch()
+        batch = block.reshaped({}, self._columns).batch()
         masks = (
             reduce(pc.and_kleene, (test.mask(batch[test.condition.column]) for test in tests))
             for tests in self._alternatives

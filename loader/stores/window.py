@@ -66,7 +66,7 @@ class Window:
     @property
     def request_bytes(self) -> int:
         """One connection may be asked for this much, which waits in its socket until it is read."""
-        is_fast = self.is_in_demand and self.connections == 1 and self.may_keep_requests
+        is_fast = self.connections == 1 and self.may_keep_requests
         # The first fragments of each shard may only have filled a buffer, or replayed a state.
         earned = self._consumed // self.cycle_length - 2 * self.fragment_bytes
         return max(0, min(earned, LONGEST_RANGE)) if is_fast else 0

@@ -81,12 +81,12 @@ def _wanted(
 def _gathered(runs: Iterator[_Run], most_bytes: int) -> Iterator[_Run]:
     """Join small runs, since each chunk costs the loop as much as some hundreds of rows."""
     held: list[_Run] = []
+    nbytes = 0
     try:
         for run in runs:
-            nbytes = sum(each.nbytes for each in held) + run.nbytes
-            if held and (run.first != held[-1].stop or nbytes > most_bytes):
+            if held and (run.first != held[-1].stop or nbytes + run.nbytes > most_bytes):
                 yield from _joined(held)
-                nbytes = run.nbytes
+            nbytes = run.nbytes + (nbytes if held else 0)
             held.append(run)
             if nbytes + run.nbytes > most_bytes or run.stop - held[0].first >= _ENOUGH_ROWS:
                 yield from _joined(held)
