@@ -1,6 +1,5 @@
 """The source behind `read`: an interleave over the readers of its shards."""
 
-import asyncio
 import math
 import warnings
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import count
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 from loader.formats import ARCHIVE_FORMAT, FORMATS
 from loader.formats.custom import Custom
@@ -25,6 +23,7 @@ from loader.shards.layouts.media_folders import as_records
 from loader.shards.readers.own_loop import on_its_own_loop
 from loader.shards.readers.piece_reader import read_piece, version_in
 from loader.shards.readers.reading import Reading, SharedByReaders
+from loader.stages.parts.cues import Cues
 from loader.stages.parts.ring import INPUTS_AHEAD, Ring, RingOptions
 from loader.stages.parts.skipping import Skippable
 from loader.stores import Stores
@@ -193,21 +192,13 @@ class Files(FileSet):
             on_consumed=window.consumed,
             on_fill=parsing.saw_fill,
         )
-        readings: WeakValueDictionary[int, Reading] = WeakValueDictionary()
 
-        def make_way(index: int) -> None:
-            own, successor = readings[index], readings.get(index + cycle)
-            may_overlap = not self.num_parallel_calls and own.format != ARCHIVE_FORMAT
-            # Without ranges, an active shard is held whole, and the budget has no room for more.
-            if may_overlap and own.active.is_set() and successor and successor.has_ranges:
-                successor.active.set()
-
-        def open_shard(index: int, position: Position, active: asyncio.Event) -> Chunks:
+        def open_shard(index: int, position: Position, cues: Cues) -> Chunks:
             piece = pieces[index]
             shard, position = self.shards[piece.shard], position or piece.floor
             file = self.file(stores, shard, version_in(position))
             file.window = window
-            reading = readings[index] = Reading(
+            reading = Reading(
                 file=Watched(through_cache(file), tally, window.fetching),
                 uncached=file,
                 format=shard.format,
@@ -215,9 +206,8 @@ class Files(FileSet):
                 options=options_for(shard, self.format_options),
                 threads=threads,
                 tally=tally,
-                active=active,
+                cues=cues,
                 footers=shared.footers,
-                make_way=partial(make_way, index),
             )
             if shard.format == ARCHIVE_FORMAT:
                 return tally.charged(parsing, archives.read(reading, shard, piece.cuts, position))

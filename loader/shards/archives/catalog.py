@@ -23,6 +23,7 @@ from loader.shards.layouts.media_folders import described, describes
 from loader.shards.readers.piece_reader import read_piece
 from loader.shards.readers.reading import Reading
 from loader.shards.splitting import splits_by_range
+from loader.stages.parts.cues import Cues
 from loader.util.tasks import Threads
 
 _RECENT = 4
@@ -39,7 +40,10 @@ class CatalogEntry:
 
 def reading_of(archive: Archive, contents: Contents, shard: Shard, **changes: Any) -> Reading:
     file = MemberFile(archive, shard.address, contents.members[shard.address.path])
-    return replace(archive.reading, file=file, uncached=file, format=shard.format, **changes)
+    # The end of a member is not that of its archive, so it makes no way for the next.
+    cues = Cues(archive.reading.cues.active, archive.reading.cues.due)
+    reading = replace(archive.reading, file=file, uncached=file, format=shard.format, cues=cues)
+    return replace(reading, **changes)
 
 
 class Catalog:
@@ -133,8 +137,7 @@ def _few(members: Iterable[Member], room: int) -> Iterator[Member]:
 
 async def _metadata_rows(archive: Archive, contents: Contents, shard: Shard) -> list[Any]:
     options = replace(archive.reading.options, columns=None, filters=None, skips_damage=False)
-    reading = reading_of(archive, contents, shard, options=options, compression=None)
-    reading = replace(reading, active=asyncio.Event())
-    reading.active.set()  # Another piece, which the ring waits for, may be waiting for this.
+    cues = Cues.outside_a_ring()  # Another piece, which the ring waits for, may wait for this.
+    reading = reading_of(archive, contents, shard, options=options, compression=None, cues=cues)
     async with aclosing(read_piece(reading, (), False, None, warnings.warn)) as chunks:
         return [row async for chunk in chunks for row in chunk.block.rows()]

@@ -48,7 +48,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
 
     async def chunks_of(fetch: Fetch) -> Chunks:
         fragments = await fetcher.fragments(fetch, window.connections)
-        await reading.active.wait()  # Fetching early is cheap, but decoded rows are far larger.
+        await reading.cues.due.wait()  # Fetching early is cheap, but decoded rows are far larger.
         async with aclosing(decoded(reading, shard, fetch.groups, fragments, rows)) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -68,7 +68,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
                 if not begun:
                     return
                 if len(begun) <= ahead and not upcoming and not begun[0].is_ready:
-                    reading.make_way()  # The caller waits for our threads, which will soon be idle.
+                    reading.cues.make_way()  # The caller waits for threads that will soon be idle.
                 if chunk := await begun[0].get():
                     yield chunk
                 else:

@@ -11,6 +11,7 @@ from loader.formats import FORMATS, parser_for
 from loader.formats.compression import split_suffix
 from loader.formats.parser import FormatOptions, Parser
 from loader.shards.readers.content import Content
+from loader.stages.parts.cues import Cues
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import LARGEST_FRAGMENT, Window
@@ -58,9 +59,8 @@ class Reading:
     options: FormatOptions
     threads: TimedThreads
     tally: Tally
-    active: asyncio.Event  # set when the interleave has a place for this shard
+    cues: Cues
     footers: dict[Hashable, Footer]
-    make_way: Callable[[], None] = lambda: None  # It makes the next shard active early.
 
     @classmethod
     def alone(
@@ -72,18 +72,12 @@ class Reading:
         threads: Threads,
     ) -> "Reading":
         """Make one for a look at a shard that is no part of an interleave."""
-        active, untimed = asyncio.Event(), TimedThreads(threads, lambda seconds: None)
-        active.set()
-        return cls(file, file, format, compression, options, untimed, Tally(), active, {})
+        cues, untimed = Cues.outside_a_ring(), TimedThreads(threads, lambda seconds: None)
+        return cls(file, file, format, compression, options, untimed, Tally(), cues, {})
 
     @property
     def window(self) -> Window:
         return self.uncached.window
-
-    @property
-    def has_ranges(self) -> bool:
-        """It is false until the store has answered."""
-        return self.uncached.size is not None and self.uncached.seekable
 
     async def tail(self, nbytes: int, what: str) -> bytes:
         """Return the file's last bytes, or all of it from a source that cannot serve ranges."""
@@ -92,7 +86,7 @@ class Reading:
             async for fragment in source:
                 held += len(fragment)
                 if not file.seekable:
-                    await self.active.wait()  # Only the shards of the cycle may hold that much.
+                    await self.cues.active.wait()  # Only the cycle's shards may hold that much.
                     if max(held, file.size or 0) > (most := self.window.whole_file_bytes):
                         raise FetchError(
                             f"its source cannot serve ranges, and this {what} is too large "

@@ -98,7 +98,7 @@ async def opened(reading: Reading) -> AsyncIterator[SeekableFile]:
     blocks = Blocks(reading.file, reading.window)
     file = SeekableFile(reading.file.address.name, blocks)
     try:
-        await blocks.open(reading.active)
+        await blocks.open(reading.cues.active)
         yield file
     finally:
         try:

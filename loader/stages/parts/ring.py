@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,6 +29,7 @@ from loader.records import (
     Trail,
     concat,
 )
+from loader.stages.parts.cues import Cues
 from loader.stages.parts.inputs import Input, check_resumed
 from loader.util import seeds, tasks
 from loader.util.read_ahead import ReadAhead
@@ -36,8 +37,8 @@ from loader.util.read_ahead import ReadAhead
 INPUTS_AHEAD = 2
 _LONGEST_STRETCH = 4 * CHUNK_RECORDS
 
-# Opens input `index` at a position. The event is set once it has a place in the ring.
-Opener: TypeAlias = Callable[[int, Position, asyncio.Event], Chunks]
+# It opens the input with this index at a position.
+Opener: TypeAlias = Callable[[int, Position, Cues], Chunks]
 
 
 class NoMoreInputs(Exception):
@@ -58,11 +59,9 @@ class RingOptions:
 
 
 class _Member(Input):
-    def __init__(
-        self, index: int, start: Position, queue: ReadAhead[Chunk], active: asyncio.Event
-    ) -> None:
+    def __init__(self, index: int, start: Position, queue: ReadAhead[Chunk], cues: Cues) -> None:
         super().__init__(queue, start)
-        self.index, self.active = index, active
+        self.index, self.cues = index, cues
 
 
 class _Weave(NamedTuple):
@@ -166,15 +165,23 @@ class Ring:
         return [member for member in self._slots if member]
 
     def _open(self, index: int, start: Position) -> _Member:
-        active = asyncio.Event()
+        cues = Cues(make_way=partial(self._make_way, index))
         queue = ReadAhead(
-            self._limited(self._opener(index, start, active), active),
+            self._limited(self._opener(index, start, cues), cues.active),
             self._options.records_ahead,
             self._options.bytes_ahead,
             weigh=lambda chunk: chunk.nbytes,
             arrival=self._arrival,
         )
-        return _Member(index, start, queue, active)
+        return _Member(index, start, queue, cues)
+
+    def _make_way(self, index: int) -> None:
+        """An input that is only due takes no permit, so there must be one to spare."""
+        cycle, is_active = self._options.cycle_length, index < self._next
+        if is_active and self._options.parallel_calls > cycle:
+            for member in self._waiting:
+                if member.index == index + cycle:
+                    member.cues.due.set()
 
     async def _limited(self, chunks: Chunks, active: asyncio.Event) -> Chunks:
         """Inputs opened ahead take no permit: a slow one must not keep the ring waiting."""
@@ -195,7 +202,7 @@ class Ring:
         for index in range(self._next + len(self._waiting), stop):
             self._waiting.append(self._open(index, None))
         for member in [*self._members(), *list(self._waiting)[:vacancies]]:
-            member.active.set()
+            member.cues.activate()
 
     def _fill_vacancy(self) -> None:
         if self._next < self._count:

@@ -51,7 +51,7 @@ class Inputs:
     def __init__(self):
         self.produced, self.busy, self.most_busy = {}, 0, 0
 
-    async def open(self, index, position, active):
+    async def open(self, index, position, cues):
         self.produced[index] = 0
         while True:
             self.busy += 1
