@@ -33,6 +33,11 @@ class Block(ABC):
     @abstractmethod
     def rows(self) -> list[Any]: ...
 
+    @property
+    def rows_at_once(self) -> int:
+        """So many rows are best made together, by somebody who uses them one after another."""
+        return len(self)
+
     def with_fixed_rows(self) -> Block:
         """Return a block whose plain records are the same objects at each call of `rows`."""
         return ListBlock(self.rows()) if self.is_plain else self

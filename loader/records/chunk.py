@@ -28,12 +28,21 @@ class Chunk(Struct, frozen=True):
         try:
             return self.block.rows()
         except FormatError:
-            for index in range(len(self)):
-                try:
-                    self.block.slice(index, index + 1).rows()
-                except FormatError as error:
-                    raise FormatError(error.cause, position=self.trail.origin(index)) from None
+            done = 0
+            while done < len(self):
+                done += len(self.next_rows(done))
             raise
+
+    def next_rows(self, start: int) -> list[Any]:
+        """Return some rows from `start` on. One that cannot be made raises when it is the first."""
+        block, length = self.block, len(self.block)
+        count = min(length - start, block.rows_at_once)
+        while True:
+            try:
+                return (block if count == length else block.slice(start, start + count)).rows()
+            except FormatError as error:
+                if not (count := count // 2):
+                    raise FormatError(error.cause, position=self.trail.origin(start)) from None
 
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= len(self):

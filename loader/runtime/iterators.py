@@ -9,15 +9,13 @@ from time import perf_counter
 from typing import Any, Self
 
 from loader.plan import Stage
-from loader.records import Block, Chunk, FieldBlock
+from loader.records import Block, Chunk
 from loader.resume.state import Layout
 from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread
 from loader.stats.report import Stats
 from loader.util.read_ahead import ReadAhead
 
-# So few new dicts stay in the processor's cache, and do not set off the garbage collector.
-_ROWS_AT_ONCE = 400
 # A loop holds its tasks weakly, and a dropped iterator's task still has to clean up.
 _running: set[asyncio.Task[None]] = set()
 
@@ -27,7 +25,7 @@ class _Iterator:
         self.iteration = iteration
         self.on_block: Callable[[Block], object] | None = None  # It sees what rows do not tell.
         self._rows: list[Any] = []  # reversed, so that a record is let go when handed out
-        self._rest: Chunk | None = None  # of a chunk that is handed out in parts
+        self._unfinished: Chunk | None = None  # A chunk's rows may be made a few at a time.
         self._cursor: Cursor
         self._ended = False
         self._error: BaseException | None = None
@@ -46,18 +44,24 @@ class _Iterator:
         return Stats([self.iteration.snapshot()])
 
     def _begin(self, chunk: Chunk, asked_at: float, fill: float) -> Any:
-        self._rest = None
-        if len(chunk) > _ROWS_AT_ONCE and isinstance(chunk.block, FieldBlock):
-            self._rest = chunk.slice(_ROWS_AT_ONCE, len(chunk))
-            chunk = chunk.slice(0, _ROWS_AT_ONCE)
-        self._rows = chunk.rows()[::-1]
+        self._make_rows(chunk, 0)
         if self.on_block:
             self.on_block(chunk.block)
         self._cursor = self.iteration.hand_out(chunk, asked_at, fill)
         return self._rows.pop()
 
+    def _go_on(self, chunk: Chunk, asked_at: float) -> Any:
+        self._make_rows(chunk, self._cursor.index + 1)
+        self.iteration.wait_over(asked_at)
+        self._cursor.index += 1
+        return self._rows.pop()
+
+    def _make_rows(self, chunk: Chunk, start: int) -> None:
+        self._rows = chunk.next_rows(start)[::-1]
+        self._unfinished = chunk if start + len(self._rows) < len(chunk) else None
+
     def _end(self) -> None:
-        self._ended, self._rows, self._rest = True, [], None
+        self._ended, self._rows, self._unfinished = True, [], None
         self.iteration.finish()
 
     def _repeat_error(self) -> None:
@@ -85,8 +89,10 @@ class StreamIterator(_Iterator):
         if not self._ended:
             asked_at = perf_counter()
             try:
+                if self._unfinished is not None:
+                    return self._go_on(self._unfinished, asked_at)
                 fill = self._started().fill
-                if chunk := self._rest or self._started().get():
+                if chunk := self._started().get():
                     return self._begin(chunk, asked_at, fill)
                 self.iteration.finish(asked_at)
             except BaseException as error:
@@ -138,7 +144,9 @@ class AsyncStreamIterator(_Iterator):
                     asked_at, fill = perf_counter(), self._queue.fill if self._queue else 0
                     if self._rows:  # fetched by another task that shares this iterator
                         return await self.__anext__()
-                    if not self._ended and (chunk := self._rest or await self._started().get()):
+                    if self._unfinished is not None:
+                        return self._go_on(self._unfinished, asked_at)
+                    if not self._ended and (chunk := await self._started().get()):
                         return self._begin(chunk, asked_at, fill)
                     self.iteration.finish(asked_at)
             except asyncio.CancelledError:

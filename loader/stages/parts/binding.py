@@ -33,6 +33,11 @@ async def bound(listed: Stage, epoch: int, is_shared: bool, count: int | None = 
     return chained(source_of(plan), [*steps[:at], Jobs(plan), *steps[at:]])
 
 
+def without_a_queue(plan: Stage) -> Stage:
+    """Return the plan for a caller that takes its output directly."""
+    return replace(plan, is_last=True) if isinstance(plan, Batch) else plan
+
+
 def _with_final_batch(steps: list[Transform]) -> list[Transform]:
     last = next((s for s in reversed(steps) if not s.traits.is_per_record), None)
     return [replace(s, is_final=True) if s is last and isinstance(s, Batch) else s for s in steps]

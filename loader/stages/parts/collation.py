@@ -27,6 +27,10 @@ class Collation:
                 raise ValueError("give pad or collate, not both: collate gets the records as is")
         return cls(function, checked_pad(pad))
 
+    @property
+    def is_plain(self) -> bool:
+        return self.function is None and self.pad is None
+
     def batches(self, step: Transform, context: Context, groups: Chunks) -> Chunks:
         """Each record of `groups` is a block, which becomes one batch."""
         label = str(step.label)
