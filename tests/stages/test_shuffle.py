@@ -4,11 +4,14 @@ import random
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.stats import chisquare
 
 import loader
+from loader.formats.arrow_block import ArrowBlock
 from loader.stages.parts.shuffle_order import Evictions, Keys
+from loader.stages.parts.shuffle_pool import ShufflePool
 from support import consume, ids, write_shards
 
 
@@ -105,3 +108,16 @@ def test_planned_evictions_are_those_of_a_heap(size, first):
     while len(found) < len(expected):
         found += evictions.take(rng.choice([1, 7, 900, 9000])).tolist()
     assert found[: len(expected)] == expected
+
+
+@pytest.mark.parametrize(("budget", "longest"), [(256 << 20, 4096), (1 << 20, 2048)])
+def test_rounds_of_columns_grow_as_far_as_the_budget_allows(budget, longest):
+    block = ArrowBlock(pa.record_batch({"text": ["x" * 100] * 4096}))
+    pool, rounds, count = ShufflePool(1000, 1, budget), [], 0
+    pool.add(np.arange(10), block.slice(0, 10))
+    for _ in range(8):
+        rounds.append(length := pool.round)
+        pool.add(np.arange(count, count + length) + 10, block.slice(0, length))
+        assert len(pool.remove(np.arange(count, count := count + length))) == length
+    assert rounds == sorted(rounds) and (rounds[0], rounds[-1]) == (2048, longest)
+    assert rounds[1] < 3000

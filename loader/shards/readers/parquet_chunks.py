@@ -1,6 +1,7 @@
 """Decoding the fetched row groups of a Parquet shard into chunks, on a thread."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
@@ -23,30 +24,43 @@ class _Run(NamedTuple):
     nbytes: int
 
 
-async def decoded(
+def decoded(
     reading: Reading,
     shard: ParquetShard,
     groups: Sequence[int],
     fragments: list[Fragment],
     rows: range,
 ) -> Chunks:
-    file, block_bytes = reading.file, reading.window.block_bytes
-
     def decode(group: int) -> Iterator[ArrowBlock]:
-        return shard.decode(group, fragments, block_bytes)
+        return shard.decode(group, fragments, reading.window.block_bytes)
 
-    # Damage is counted as it is decoded, so a stream that skips it takes one row group at a time.
-    for some in [[group] for group in groups] if reading.options.skips_damage else [groups]:
-        blocks: Iterable[Iterator[ArrowBlock]] = map(decode, some)
-        if reading.options.skips_damage:
-            blocks = [await _unless_damaged(reading, partial(decode, *some), shard.rows_in(*some))]
-        runs = _gathered(_wanted(shard, some, blocks, rows), block_bytes)
-        stop = min(shard.first_rows[some[-1] + 1], rows.stop)
-        while run := await reading.threads.call(next, runs, None):
-            trail = InFile.of_rows(file.address.name, [file.version], run.first, len(run.block))
-            yield Chunk(run.block, trail, run.nbytes)
-            if run.stop == stop:  # This saves a last call to the thread.
-                break
+    async def skipping_damage() -> Chunks:
+        """Damage is counted as it is decoded, so this takes one row group at a time."""
+        for group in groups:
+            blocks = await _unless_damaged(reading, partial(decode, group), shard.rows_in(group))
+            async with aclosing(_chunks(reading, shard, [group], [blocks], rows)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    if reading.options.skips_damage:
+        return skipping_damage()
+    return _chunks(reading, shard, groups, map(decode, groups), rows)
+
+
+async def _chunks(
+    reading: Reading,
+    shard: ParquetShard,
+    groups: Sequence[int],
+    blocks: Iterable[Iterator[ArrowBlock]],
+    rows: range,
+) -> Chunks:
+    file, stop = reading.file, min(shard.first_rows[groups[-1] + 1], rows.stop)
+    runs = _gathered(_wanted(shard, groups, blocks, rows), reading.window.block_bytes)
+    while run := await reading.threads.call(next, runs, None):
+        trail = InFile.of_rows(file.address.name, [file.version], run.first, len(run.block))
+        yield Chunk(run.block, trail, run.nbytes)
+        if run.stop == stop:  # This saves a last call to the thread.
+            break
 
 
 async def _unless_damaged(
