@@ -97,6 +97,8 @@ class ColumnBlock(Block):
     """A block that can be rearranged and batched with no Python object for each row."""
 
     __slots__ = ()
+    # So few new dicts stay in the processor's cache, and do not set off the garbage collector.
+    rows_at_once = 400
 
     @property
     @abstractmethod

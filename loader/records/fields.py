@@ -30,8 +30,6 @@ class FieldBlock(ColumnBlock):
 
     __slots__ = ("cells", "names")
     is_plain = True
-    # So few new dicts stay in the processor's cache, and do not set off the garbage collector.
-    rows_at_once = 400
 
     def __init__(self, names: tuple[str, ...] | None, cells: NDArray[Any]) -> None:
         self.names, self.cells = names, cells

@@ -118,6 +118,7 @@ def test_rounds_of_columns_grow_as_far_as_the_budget_allows(budget, longest):
     for _ in range(8):
         rounds.append(length := pool.round)
         pool.add(np.arange(count, count + length) + 10, block.slice(0, length))
-        assert len(pool.remove(np.arange(count, count := count + length))) == length
+        assert len(pool.remove(np.arange(count, count + length))) == length
+        count += length
     assert rounds == sorted(rounds) and (rounds[0], rounds[-1]) == (2048, longest)
     assert rounds[1] < 3000
