@@ -28,7 +28,7 @@ class Chunk(Struct, frozen=True):
         try:
             return self.block.rows()
         except FormatError:
-            done = 0
+            done = 0  # This goes on only to find the record that raises.
             while done < len(self):
                 done += len(self.next_rows(done))
             raise

@@ -18,7 +18,7 @@ from loader.resume.fingerprint import Fingerprint
 from loader.resume.jobs import progress_of
 from loader.resume.state import Layout, State, Written, require_determinism
 from loader.runtime.loop_thread import on_another_loop, wait_for
-from loader.stages.parts.binding import bound, without_a_queue
+from loader.stages.parts.binding import bound, for_the_caller
 from loader.stats.report import Snapshot, Sources, added_up
 from loader.stats.tally import Meter, Tally
 
@@ -120,7 +120,7 @@ class Iteration:
         if self.depth:
             self._queue = self._tally.meter((math.inf,), "prefetch", "queue")
         else:
-            plan = without_a_queue(plan)
+            plan = for_the_caller(plan)
         async with context.resources, aclosing(plan.run(context, position)) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -129,7 +129,7 @@ class Iteration:
         """Note that a chunk's first record is being handed out, and how full its queue had been."""
         if _watcher.notice:
             _watcher.notice(self)
-        waited = self.wait_over(asked_at)
+        waited = self._wait_over(asked_at)
         if queue := self._queue:
             queue.count(chunk.block)
             queue.asked += waited
@@ -139,11 +139,18 @@ class Iteration:
             self.on_news(self)
         return self._cursor
 
+    def hand_out_more(self, cursor: Cursor, asked_at: float) -> None:
+        """Note that the caller has had to wait for the next record of the same chunk."""
+        self._wait_over(asked_at)
+        cursor.index += 1
+        if self.on_news:
+            self.on_news(self)
+
     def finish(self, asked_at: float | None = None) -> None:
         """`asked_at` is for a last wait, which has brought no record."""
         if not self.finished:
             if asked_at is not None:
-                self.wait_over(asked_at)
+                self._wait_over(asked_at)
             self.finished = True
             self.stop_clock()
             if self.on_news:
@@ -152,7 +159,7 @@ class Iteration:
     def stop_clock(self) -> None:
         self._ended = self._ended or perf_counter()
 
-    def wait_over(self, asked_at: float) -> float:
+    def _wait_over(self, asked_at: float) -> float:
         self._began, waited = self._began or asked_at, perf_counter() - asked_at
         self._waited += waited
         return waited

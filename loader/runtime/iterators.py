@@ -13,6 +13,7 @@ from loader.records import Block, Chunk
 from loader.resume.state import Layout
 from loader.runtime.iteration import Cursor, Iteration
 from loader.runtime.loop_thread import LoopThread
+from loader.stages.parts.pacing import SLICE_SECONDS
 from loader.stats.report import Stats
 from loader.util.read_ahead import ReadAhead
 
@@ -52,8 +53,7 @@ class _Iterator:
 
     def _go_on(self, chunk: Chunk, asked_at: float) -> Any:
         self._make_rows(chunk, self._cursor.index + 1)
-        self.iteration.wait_over(asked_at)
-        self._cursor.index += 1
+        self.iteration.hand_out_more(self._cursor, asked_at)
         return self._rows.pop()
 
     def _make_rows(self, chunk: Chunk, start: int) -> None:
@@ -128,6 +128,7 @@ class AsyncStreamIterator(_Iterator):
         super().__init__(iteration)
         self._queue: ReadAhead[Chunk] | None = None
         self._turn = asyncio.Lock()
+        self._next_pause = 0.0
 
     def __aiter__(self) -> Self:
         return self
@@ -141,6 +142,9 @@ class AsyncStreamIterator(_Iterator):
             asked_at = perf_counter()
             try:
                 async with self._turn:
+                    if self._unfinished is not None and asked_at > self._next_pause:
+                        await asyncio.sleep(0)  # Or a long chunk would hold up the other tasks.
+                        self._next_pause = perf_counter() + SLICE_SECONDS
                     asked_at, fill = perf_counter(), self._queue.fill if self._queue else 0
                     if self._rows:  # fetched by another task that shares this iterator
                         return await self.__anext__()

@@ -2,23 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
 from loader.errors import FormatError
 from loader.plan import Context, Stage, Traits, Transform
-from loader.records import (
-    Batches,
-    Block,
-    Chunk,
-    Chunks,
-    ListBlock,
-    Picked,
-    Position,
-    SourceProgress,
-    concat,
-)
+from loader.records import Block, Chunk, Chunks, ListBlock, Picked, Position, SourceProgress, concat
 from loader.stages.parts.collation import Collation
 from loader.util import arguments
 
@@ -30,7 +19,6 @@ class Batch(Transform):
     collation: Collation = Collation()  # noqa: RUF009 (frozen)
     is_undone: bool = False  # by the batched map that it feeds
     is_final: bool = False  # no later stage depends on where its batches end
-    is_last: bool = False  # its batches go straight to the caller
 
     signed = ("batch", "size", "drop_last")
 
@@ -61,17 +49,7 @@ class Batch(Transform):
         return inputs if inputs == math.inf else (inputs + spare) // self.size
 
     def chunks(self, context: Context, start: Position) -> Chunks:
-        groups = self._groups(context, start)
-        if self.is_last and self.collation.is_plain:
-            return self._uncollated(context, groups)
-        return self.collation.batches(self, context, groups)
-
-    async def _uncollated(self, context: Context, groups: Chunks) -> Chunks:
-        """A batch that is made as it is handed out is still in the cache when it is used."""
-        on_work = self.meter(context).add_away
-        async with aclosing(groups):
-            async for chunk in groups:
-                yield Chunk(Batches(chunk.block.rows(), on_work), chunk.trail)
+        return self.collation.batches(self, context, self._groups(context, start))
 
     async def _groups(self, context: Context, start: Position) -> Chunks:
         """Yield chunks whose records are blocks, one for each batch."""

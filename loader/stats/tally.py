@@ -56,6 +56,15 @@ class Meter:
         self.records += length
         self.bytes += round(length * self.bytes_each)
 
+    def count_late(self, make: Callable[[T], Any], source: T) -> Any:
+        """Make a record that the stage has put off, and count that as its work."""
+        began = perf_counter()
+        record = make(source)
+        seconds = perf_counter() - began
+        self.work, self.asked = self.work + seconds, self.asked + seconds
+        self.bytes += sizes.of_value(record)
+        return record
+
     def add_away(self, seconds: float, width: int = 1) -> None:
         self.away += seconds
         self.load += seconds / width

@@ -1,15 +1,10 @@
 """`batch`."""
 
-import itertools
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import loader
-from loader.records import batches
-from support import consume, plain, resumed, saved, tar_bytes, until_error, write
+from support import plain, tar_bytes, until_error
 
 NUMBERS = loader.from_items(range(10))
 RECORDS = loader.from_items([{"a": 1, "b": "x"}, {"a": 2, "b": "y"}])
@@ -142,53 +137,3 @@ def test_no_kind_of_batch_is_skipped_for_one_damaged_record(stage, read):
     samples = read("a.tar", tar_bytes([("a.json", b"1"), ("b.json", b"?")]), on_error="skip")
     lasts = getattr(samples, stage)(lambda _: 1, 2, buffer_size=2, collate=lambda rows: rows[-1])
     assert until_error(lasts.decode(), loader.FormatError)[0] == []
-
-
-def counted_collations(monkeypatch):
-    made, collate = [], batches.collate
-    monkeypatch.setattr(batches, "collate", lambda block: made.append(len(block)) or collate(block))
-    return made
-
-
-@pytest.mark.parametrize("use_async", [False, True])
-def test_a_last_batch_is_made_when_it_is_asked_for(tmp_path, monkeypatch, use_async):
-    made = counted_collations(monkeypatch)
-    stream = loader.read(write(tmp_path / "a.parquet", range(3000), group=3000)).batch(300)
-    first = consume(stream, 2, use_async=use_async)
-    assert made == [300, 300]
-    rest = list(resumed(stream, saved(stream)))
-    assert np.concatenate([batch["id"] for batch in first + rest]).tolist() == list(range(3000))
-
-
-def test_prefetch_makes_its_batches_ahead(monkeypatch):
-    made = counted_collations(monkeypatch)
-    assert len(list(NUMBERS.batch(4).prefetch(2))) == 3
-    assert not made
-
-
-@pytest.mark.parametrize("size", [1, 100, 300])
-def test_a_state_is_exact_among_batches_that_are_made_together(tmp_path, size):
-    stream = loader.read(write(tmp_path / "a.parquet", range(1500), group=1500)).batch(size)
-    whole = plain(list(stream))
-    for stop in sorted({1, 2, 3, 256 // size + 1, len(whole) - 1}):
-        consume(stream, stop)
-        assert stream.stats()["records"] == stop
-        assert plain(list(resumed(stream, saved(stream)))) == whole[stop:]
-
-
-@pytest.mark.parametrize(("size", "count", "row"), [(100, 7, 800), (None, 700, 701)])
-def test_what_is_before_a_value_that_python_cannot_hold_comes_first(tmp_path, size, count, row):
-    days = pa.array([0] * 700 + [2**31 - 1] + [0] * 299, pa.date32())
-    pq.write_table(pa.table({"day": days}), tmp_path / "a.parquet")
-    stream = loader.read(tmp_path / "a.parquet")
-    given, error = until_error(stream.batch(size) if size else stream, loader.FormatError)
-    assert len(given) == count
-    assert f"a.parquet, row {row}" in str(error) and "'day'" in str(error)
-
-
-def test_stats_count_the_work_of_a_last_batch(monkeypatch):
-    clock = itertools.count(step=1000)
-    monkeypatch.setattr(batches, "perf_counter", lambda: next(clock))
-    list(stream := NUMBERS.batch(10))
-    row = stream.stats().stages[-1]
-    assert (row.name, row.records, row.bytes, row.busy // 1000) == ("batch", 1, 80, 1)

@@ -33,9 +33,11 @@ async def bound(listed: Stage, epoch: int, is_shared: bool, count: int | None = 
     return chained(source_of(plan), [*steps[:at], Jobs(plan), *steps[at:]])
 
 
-def without_a_queue(plan: Stage) -> Stage:
-    """Return the plan for a caller that takes its output directly."""
-    return replace(plan, is_last=True) if isinstance(plan, Batch) else plan
+def for_the_caller(plan: Stage) -> Stage:
+    """Adapt a plan whose output goes to the caller with no queue between."""
+    if isinstance(plan, Batch):
+        return replace(plan, collation=replace(plan.collation, may_defer=True))
+    return plan
 
 
 def _with_final_batch(steps: list[Transform]) -> list[Transform]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from typing import Any
 
 from loader.plan import Context, Transform, source_of
-from loader.records import Chunk, Chunks, ListBlock
+from loader.records import Block, Chunk, Chunks, ListBlock
 from loader.stages.parts.calls import Call, Results, in_turn
 from loader.stages.parts.parallel_calls import as_they_finish, in_parallel
 from loader.stats.tally import Kind
@@ -56,7 +57,9 @@ class Calling(Transform):
         return as_chunks(inputs, self.results(context, call, inputs))
 
 
-async def as_chunks(inputs: Chunks, results: aclosing[Results]) -> Chunks:
+async def as_chunks(
+    inputs: Chunks, results: aclosing[Results], block_of: Callable[[list[Any]], Block] = ListBlock
+) -> Chunks:
     async with aclosing(inputs), results as stretches:
         async for chunk, values in stretches:
-            yield Chunk(ListBlock(values), chunk.trail)
+            yield Chunk(block_of(values), chunk.trail)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from loader.plan import Context, Transform
-from loader.records import Block, Chunks
+from loader.records import Block, Chunks, ColumnBlock, DeferredBlock, ListBlock
 from loader.records.collate import collate
 from loader.records.padding import checked_pad, padded
 from loader.stages.parts.calling import as_chunks, gets_data
@@ -18,6 +19,9 @@ from loader.util import arguments
 class Collation:
     function: Callable[[list[Any]], Any] | None = None
     pad: Any = None
+    # The batches go straight to the caller, who may as well make each when it is wanted. Its
+    # values are then used and freed while they are in the processor's cache.
+    may_defer: bool = False
 
     @classmethod
     def of(cls, function: Callable[[list[Any]], Any] | None, pad: Any) -> "Collation":
@@ -26,10 +30,6 @@ class Collation:
             if pad is not None:
                 raise ValueError("give pad or collate, not both: collate gets the records as is")
         return cls(function, checked_pad(pad))
-
-    @property
-    def is_plain(self) -> bool:
-        return self.function is None and self.pad is None
 
     def batches(self, step: Transform, context: Context, groups: Chunks) -> Chunks:
         """Each record of `groups` is a block, which becomes one batch."""
@@ -43,7 +43,18 @@ class Collation:
 
             call = Call(guarded.label, collate_rows)
         elif self.pad is None:
-            call = Call(label, collate)
+            call = Call(label, collate, several=_if_in_columns if self.may_defer else None)
         else:
             call = Call(label, lambda block: padded(collate(block), self.pad))
-        return as_chunks(groups, aclosing(in_turn(call, groups)))
+        block_of = partial(_block_of, partial(step.meter(context).count_late, collate))
+        return as_chunks(groups, aclosing(in_turn(call, groups)), block_of)
+
+
+def _if_in_columns(groups: list[Block]) -> list[Block] | None:
+    """Only these are put off, since collating others may run a user's code or take long."""
+    return groups if all(isinstance(group, ColumnBlock) for group in groups) else None
+
+
+def _block_of(make: Callable[[Block], Any], results: list[Any]) -> Block:
+    block = ListBlock(results)
+    return DeferredBlock(block, make) if isinstance(results[0], ColumnBlock) else block

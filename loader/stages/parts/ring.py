@@ -159,7 +159,9 @@ class Ring:
                     yield chunk
                     self._options.on_consumed(nbytes)  # Only now is it known that more is wanted.
         finally:
-            await tasks.cancel([member.queue.task for member in [*self._members(), *self._waiting]])
+            running = [member.queue.task for member in [*self._members(), *self._waiting]]
+            self._slots, self._waiting = deque(), deque()  # Their cues lead back to the ring.
+            await tasks.cancel(running)
 
     def _members(self) -> list[_Member]:
         return [member for member in self._slots if member]
@@ -176,11 +178,11 @@ class Ring:
         return _Member(index, start, queue, cues)
 
     def _make_way(self, index: int) -> None:
-        """An input that is only due takes no permit, so there must be one to spare."""
-        cycle, is_active = self._options.cycle_length, index < self._next
-        if is_active and self._options.parallel_calls > cycle:
+        """An input that is only due takes no permit, so there must be enough of those for all."""
+        options, is_active = self._options, index < self._next
+        if is_active and options.parallel_calls >= options.cycle_length + options.inputs_ahead:
             for member in self._waiting:
-                if member.index == index + cycle:
+                if member.index == index + options.cycle_length:
                     member.cues.due.set()
 
     async def _limited(self, chunks: Chunks, active: asyncio.Event) -> Chunks:

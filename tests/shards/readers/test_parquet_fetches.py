@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+import zipfile
 from contextlib import aclosing, closing
 from itertools import islice
 
@@ -14,6 +15,7 @@ import loader
 from loader.formats.parquet import ParquetShard
 from loader.runtime.iterators import chunks_of
 from loader.shards.readers.parquet_fetches import Fetcher
+from loader.stages.parts.ring import Ring
 from loader.stores.local import LocalFile
 from loader.stores.window import Window
 from support import ids, until_error, write
@@ -164,3 +166,15 @@ def test_a_look_at_the_first_rows_decodes_no_other_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(ParquetShard, "decode", lambda *it: decoded.add(it[0]) or decode(*it))
     assert ids(islice(loader.read(tmp_path), 5)) == list(range(5))
     assert len(decoded) == 1
+
+
+def test_the_end_of_a_member_does_not_begin_the_next_archive(tmp_path, monkeypatch):
+    table_at(tmp_path / "a.parquet", 4)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tmp_path / "a.parquet", "a.parquet")
+    calls = []
+    monkeypatch.setattr(Ring, "_make_way", lambda ring, index: calls.append(index))
+    assert len(list(loader.read(tmp_path / "a.zip", max_buffer_bytes=4 << 20))) == 4 * ROWS
+    assert not calls
+    assert len(list(loader.read(tmp_path / "a.parquet", max_buffer_bytes=4 << 20))) == 4 * ROWS
+    assert calls

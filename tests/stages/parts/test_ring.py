@@ -95,3 +95,17 @@ async def test_the_next_shards_are_fetched_while_the_first_is_read(site, ahead, 
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
     assert len(site.stats()["files"]) == opened
+
+
+@pytest.mark.parametrize(("calls", "caller", "due"), [(6, 1, [3]), (6, 2, []), (5, 1, [])])
+async def test_an_active_input_makes_way_for_its_successor_if_no_limit_forbids(calls, caller, due):
+    def opener(index, position, cues):
+        all_cues[index] = cues
+        return Inputs().open(index, position, cues)
+
+    all_cues, options = {}, RingOptions(2, 1, True, calls, 4, 5)
+    async with aclosing(Ring(99, opener, options, SourceProgress()).chunks(None)) as chunks:
+        await anext(chunks), await anext(chunks)
+        all_cues[caller].make_way()
+    assert [index for index, cues in all_cues.items() if cues.due.is_set()] == [0, 1, *due]
+    assert [index for index, cues in all_cues.items() if cues.active.is_set()] == [0, 1]
