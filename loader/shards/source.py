@@ -130,8 +130,9 @@ class Files(FileSet):
     def _queue_bytes(self, window: Window) -> int:
         if self.buffer_output_elements:
             return window.share // 4
-        chunk_bytes = window.block_bytes if self._gives_columns else window.fragment_bytes
-        return _CHUNKS_QUEUED * chunk_bytes
+        if self._gives_columns:  # Blocks are large, and a second one only costs memory.
+            return window.block_bytes
+        return _CHUNKS_QUEUED * window.fragment_bytes
 
     def _window(
         self, context: Context, cycle: int, pieces: int, shared: SharedByReaders
