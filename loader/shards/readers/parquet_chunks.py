@@ -11,11 +11,8 @@ from loader.formats.parquet import ParquetShard
 from loader.formats.sparse_file import Fragment
 from loader.records import CHUNK_RECORDS, Block, Chunk, Chunks, InFile
 from loader.shards.readers.reading import Reading
-from loader.util import heap
 
 _ENOUGH_ROWS = 2 * CHUNK_RECORDS
-
-heap.keep_when_freed(32 << 20)  # Arrow frees several times a block's size after each row group.
 
 
 class _Run(NamedTuple):

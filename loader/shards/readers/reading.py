@@ -15,7 +15,6 @@ from loader.stages.parts.cues import Cues
 from loader.stats.tally import Tally
 from loader.stores.base import ShardFile
 from loader.stores.window import LARGEST_FRAGMENT, Window
-from loader.util import heap
 from loader.util.tasks import CORES, Threads, TimedThreads
 
 if TYPE_CHECKING:
@@ -25,7 +24,9 @@ if TYPE_CHECKING:
 _MOST_THREADS = 8
 _MOST_SHORT_READS = 64
 
-heap.keep_when_freed(8 * LARGEST_FRAGMENT)
+# glibc would give each freed fragment back to the system, which then has to clear its pages again.
+# It keeps twice the size of the largest block that it has seen freed, so we free a large one.
+bytes(4 * LARGEST_FRAGMENT)
 
 
 @dataclass
