@@ -84,7 +84,8 @@ class ArrowBlock(ColumnBlock):
     def slice(self, start: int, stop: int) -> Block:
         if self._order is not None:
             return self.picked(np.arange(start, min(stop, len(self))))
-        return self._like(self._batch.slice(start, min(stop, len(self)) - start))
+        length = min(stop, rows := self._batch.num_rows) - start
+        return self if length == rows else self._like(self._batch.slice(start, length))
 
     def take(self, indices: Indices) -> Block:
         return self.picked(indices)._without_views()
@@ -100,7 +101,10 @@ class ArrowBlock(ColumnBlock):
     def kind(self) -> Hashable:
         return type(self), self._tuples, self._schema.serialize().to_pybytes()
 
-    def joined(self, others: Sequence[Block]) -> Block | None:
+    def joined_briefly(self, others: Sequence[Block]) -> Block | None:
+        return self.joined(others, briefly=True)
+
+    def joined(self, others: Sequence[Block], *, briefly: bool = False) -> Block | None:
         blocks, schema = [self], self._schema
         for other in others:
             if type(other) is not type(self) or other._tuples != self._tuples:
@@ -118,7 +122,7 @@ class ArrowBlock(ColumnBlock):
         viewed = sorted({number for block in blocks for number in block._viewed})
         viewed = viewed or arrow_views.long_columns(self._batch, sum(map(len, batches)))
         try:
-            if viewed and (batch := arrow_views.joined(batches, viewed)) is not None:
+            if viewed and (batch := arrow_views.joined(batches, viewed, briefly)) is not None:
                 return type(self)(batch, self._tuples, order, Views(schema, viewed))
             batch = pa.concat_batches([block._without_views()._batch for block in blocks])
         except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):

@@ -15,9 +15,11 @@ from loader.formats.arrow_types import BOXED, extension_name, is_list, parts_of
 from loader.records.pairs import Pairs
 
 # For a small batch, a closer look at these types would take a measurable time.
-_COMMON = {
-    kind.id for kind in (pa.string(), pa.string_view(), pa.binary(), pa.int64(), pa.float64())
+_TEXTS = {kind.id for kind in (pa.string(), pa.string_view(), pa.large_string(), pa.binary())}
+_NUMBERS = {
+    pa.from_numpy_dtype(code).id for code in (*np.typecodes["AllInteger"], "f2", "f4", "f8")
 }
+_COMMON = _TEXTS | _NUMBERS
 
 
 def _interval(*parts: int) -> Any:
@@ -60,14 +62,16 @@ def values_of(array: pa.Array) -> list[Any]:
 
 def column_of(array: pa.Array) -> Any:
     """Return a writable array for numbers or tensors with no nulls, and otherwise the values."""
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    elif pa.types.is_run_end_encoded(array.type) and pa.types.is_primitive(array.type.value_type):
-        array = pc.run_end_decode(array)
     kind = array.type
+    if kind.id in _TEXTS:
+        return array.to_pylist()
+    if kind.id in _NUMBERS:
+        return array.to_pylist() if array.null_count else np.from_dlpack(array).copy()
+    if pa.types.is_dictionary(kind):
+        return column_of(array.dictionary_decode())
+    if pa.types.is_run_end_encoded(kind) and pa.types.is_primitive(kind.value_type):
+        return column_of(pc.run_end_decode(array))
     if not array.null_count:
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return np.from_dlpack(array).copy()
         if pa.types.is_boolean(kind) or extension_name(kind) == "arrow.bool8":
             return np.array(array.to_pylist(), bool)
         if isinstance(kind, pa.FixedShapeTensorType):

@@ -6,6 +6,7 @@ buffer that it points into, so there are limits on what views may hold on to.
 
 from collections.abc import Sequence
 from itertools import groupby
+from types import NoneType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,28 +54,36 @@ def long_columns(sample: pa.RecordBatch, rows: int) -> list[int]:
     return [number for number in texts if sample.column(number).nbytes > least]
 
 
-def joined(batches: Sequence[pa.RecordBatch], columns: Sequence[int]) -> pa.RecordBatch | None:
+def joined(
+    batches: Sequence[pa.RecordBatch], columns: Sequence[int], briefly: bool
+) -> pa.RecordBatch | None:
     """Join them with views in these columns, which some may have already, if the limits allow."""
     if not any(map(len, batches)):
         return None
-    parts = []
-    for _, alike in groupby(batches, lambda batch: [batch.field(n).type.id for n in columns]):
-        table = pa.Table.from_batches(alike)
-        for number in columns:
-            if kind := _VIEW_OF.get(table.field(number).type.id):
-                field = table.field(number).with_type(kind)
-                table = table.set_column(number, field, table.column(number).cast(kind))
-        parts += table.to_batches()
+    parts: list[pa.RecordBatch] = []
+    for kinds, group in groupby(batches, lambda batch: [batch.field(n).type.id for n in columns]):
+        alike = list(group)
+        parts += _with_views(alike, columns) if _VIEW_OF.keys() & kinds else alike
     whole = pa.concat_batches(parts)
-    return whole if all(_is_within_limits(whole.column(n)) for n in columns) else None
+    return whole if all(_is_within_limits(whole.column(n), briefly) for n in columns) else None
 
 
-def _is_within_limits(views: pa.Array) -> bool:
+def _with_views(batches: Sequence[pa.RecordBatch], columns: Sequence[int]) -> list[pa.RecordBatch]:
+    table = pa.Table.from_batches(batches)
+    for number in columns:
+        if kind := _VIEW_OF.get((field := table.field(number)).type.id):
+            table = table.set_column(number, field.with_type(kind), table.column(number).cast(kind))
+    return list(table.to_batches())
+
+
+def _is_within_limits(views: pa.Array, briefly: bool) -> bool:
     buffers, size = views.buffers()[2:], size_of(views)
-    if any(buffer is None for buffer in buffers):  # An older pyarrow gives that for short values.
+    # An older pyarrow gives None for a buffer of short values.
+    if size > _MOST_BYTES or NoneType in map(type, buffers):
         return False
-    held = sum({buffer.address: buffer.size for buffer in buffers}.values())
-    return len(buffers) <= _MOST_BUFFERS and size <= _MOST_BYTES and held <= _MOST_TIMES_HELD * size
+    return briefly or (
+        len(buffers) <= _MOST_BUFFERS and views.get_total_buffer_size() <= _MOST_TIMES_HELD * size
+    )
 
 
 def size_of(views: pa.Array) -> int:

@@ -76,6 +76,7 @@ class ParquetShard:
         if self._metadata.num_rows not in (self.first_rows[-1], 0):  # Some writers give no total.
             raise FormatError("the footer's row counts do not add up", shard, position)
         self._spans: dict[int, list[ByteRange]] = {}
+        self._idle: list[tuple[SparseFile, pq.ParquetReader]] = []
         self.schema = selected(schema, columns, shard)
         self._leaves = [i for i, path in enumerate(paths) if not columns or path[0] in columns]
         leaves = self._metadata.schema
@@ -158,6 +159,15 @@ class ParquetShard:
         reader.open(source, metadata=self._metadata, **options)
         return reader
 
+    def _reader_of(self, fragments: Sequence[Fragment]) -> tuple[SparseFile, pq.ParquetReader]:
+        """Opening one converts the whole schema, so a reader serves many row groups in turn."""
+        try:
+            source, reader = self._idle.pop()
+        except IndexError:
+            reader = self._open(source := SparseFile([], self._size))
+        source.fragments = fragments
+        return source, reader
+
     def _check_columns(self, group: int) -> None:
         """Start a reader, which raises for damage on which `column()` would abort the process."""
         with self._probing:
@@ -218,19 +228,21 @@ class ParquetShard:
         rows = self.rows_in(group)
         place = f"row group {group} (byte {self.spans(group)[0][0]})"
         with self._damage("the rows", place):
-            source = SparseFile(fragments, self._size)
+            source, reader = self._reader_of(fragments)
             block_rows = self._block_rows(group, source, block_bytes)
             # Arrow's own thread pool would outlive the iterator.
-            batches = self._open(source).iter_batches(block_rows, [group], self._leaves, False)
+            batches = reader.iter_batches(block_rows, [group], self._leaves, False)
             if self._int96_leaves:
-                reader = self._open(SparseFile(fragments, self._size), "ns")
-                finer = reader.iter_batches(block_rows, [group], self._int96_leaves, False)
+                in_ns = self._open(SparseFile(fragments, self._size), "ns")
+                finer = in_ns.iter_batches(block_rows, [group], self._int96_leaves, False)
             for batch in batches:
                 batch.validate(full=True)
                 if (rows := rows - batch.num_rows) <= 0:  # nobody asks for more after the last
                     rows -= sum(map(len, batches))
                     if rows:
                         break
+                    source.fragments = ()
+                    self._idle.append((source, reader))
                 arrays = (batch.select(self._columns) if self._columns else batch).columns
                 batch = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
                 if self._int96_leaves:

@@ -4,6 +4,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 ByteRange: TypeAlias = tuple[int, int]
@@ -11,6 +12,7 @@ Fragment: TypeAlias = tuple[int, memoryview]  # an offset, and the bytes there
 
 # Skipping a gap smaller than this is not worth another request.
 NEGLIGIBLE_GAP = 4096
+_OFFSET = itemgetter(0)
 
 
 def merged(spans: Iterable[ByteRange]) -> list[ByteRange]:
@@ -27,7 +29,7 @@ class SparseFile(io.RawIOBase):
     """The fragments are sorted. A read ends where they do not meet."""
 
     def __init__(self, fragments: Sequence[Fragment], size: int) -> None:
-        self._fragments, self._size, self._at = fragments, size, 0
+        self.fragments, self._size, self._at = fragments, size, 0
         self.was_read = False
 
     def readable(self) -> bool:
@@ -42,9 +44,9 @@ class SparseFile(io.RawIOBase):
 
     def read(self, count: int = -1) -> Any:
         self.was_read = True
-        index = bisect_right(self._fragments, self._at, key=lambda fragment: fragment[0])
+        index = bisect_right(self.fragments, self._at, key=_OFFSET)
         parts, stop = [], self._at + count
-        for start, data in islice(self._fragments, max(0, index - 1), None):
+        for start, data in islice(self.fragments, max(0, index - 1), None):
             if not start <= self._at < stop:
                 break
             parts.append(data[self._at - start : stop - start])

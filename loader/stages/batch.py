@@ -62,7 +62,8 @@ class Batch(Transform):
                     lasts = range(missing - 1, len(chunk), self.size)
                     groups, used = [], 0
                     for last in lasts:
-                        groups.append(concat([*partial, chunk.block.slice(used, last + 1)]))
+                        rest = chunk.block.slice(used, last + 1)
+                        groups.append(concat([*partial, rest], briefly=True) if partial else rest)
                         partial, missing, used = [], self.size, last + 1
                     if used < len(chunk):
                         partial.append(chunk.block.slice(used, len(chunk)))

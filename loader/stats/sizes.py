@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
-from loader.records import Block, ColumnBlock, DeferredBlock, MixedBlock
+from loader.records import Block, ColumnBlock, MixedBlock
 
 _NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 1024
 _MOST_ITEMS: dict[type, int] = {list: 4, tuple: 16}
@@ -14,8 +14,6 @@ _MOST_ITEMS: dict[type, int] = {list: 4, tuple: 16}
 def of_block(block: Block) -> int:
     if isinstance(block, MixedBlock):
         return sum(map(of_block, block.parts))
-    if isinstance(block, DeferredBlock):  # Its records are counted as they are made.
-        return 0
     return block.nbytes if isinstance(block, ColumnBlock) else of_value(block.rows())
 
 

@@ -86,10 +86,10 @@ def _wanted(
     for group, own in zip(groups, blocks, strict=True):
         row = shard.first_rows[group]
         while row < min(shard.first_rows[group + 1], rows.stop) and (block := next(own, None)):
-            first, stop = max(row, rows.start), min(row + len(block), rows.stop)
-            if first < stop:
-                yield _Run(first, stop, block.slice(first - row, stop - row), block.nbytes)
-            row += len(block)
+            start, row = row, row + len(block)
+            if (first := max(start, rows.start)) < (stop := min(row, rows.stop)):
+                nbytes = block.batch().get_total_buffer_size()  # A slice holds on to all of it.
+                yield _Run(first, stop, block.slice(first - start, stop - start), nbytes)
 
 
 def _gathered(runs: Iterator[_Run], most_bytes: int) -> Iterator[_Run]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from operator import attrgetter
 
@@ -53,35 +54,41 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
             async for chunk in chunks:
                 yield chunk
 
-    plan, upcoming = fetch_plan(shard, rows, window), None
-    begun: deque[ReadAhead[Chunk]] = deque()
+    plan = fetch_plan(shard, rows, window)
+    # Damage is counted as it is decoded, so a stream that skips it decodes nothing out of turn.
+    ahead = 0 if reading.options.skips_damage else _FETCHES_AHEAD // window.cycle_length
     async with aclosing(fetcher):
-        try:
-            while True:
-                ahead = _fetches_ahead(reading)
-                while len(begun) <= ahead and (upcoming := upcoming or next(plan, None)):
-                    if begun and upcoming.nbytes > window.share // _SMALL_FETCHES_A_SHARE:
-                        break
-                    limits = math.inf if ahead else 0, window.block_bytes
-                    begun.append(ReadAhead(chunks_of(upcoming), *limits, attrgetter("nbytes")))
-                    upcoming = None
-                if not begun:
-                    return
-                if len(begun) <= ahead and not upcoming and not begun[0].is_ready:
-                    reading.cues.make_way()  # The caller waits for threads that will soon be idle.
-                if chunk := await begun[0].get():
+        parts = [_working_ahead(reading, plan, chunks_of, ahead)] if ahead else map(chunks_of, plan)
+        for part in parts:
+            async with aclosing(part):
+                async for chunk in part:
                     yield chunk
-                else:
-                    begun.popleft()
-        finally:
-            await tasks.cancel([each.task for each in begun])
 
 
-def _fetches_ahead(reading: Reading) -> int:
-    """Damage is counted as it is decoded, so a stream that skips it decodes nothing out of turn."""
-    if reading.options.skips_damage or not reading.window.is_in_demand:
-        return 0
-    return _FETCHES_AHEAD // reading.window.cycle_length
+async def _working_ahead(
+    reading: Reading, plan: Iterator[Fetch], chunks_of: Callable[[Fetch], Chunks], most_ahead: int
+) -> Chunks:
+    window, upcoming = reading.window, None
+    begun: deque[ReadAhead[Chunk]] = deque()
+    try:
+        while True:
+            ahead = most_ahead if window.is_in_demand else 0
+            while len(begun) <= ahead and (upcoming := upcoming or next(plan, None)):
+                if begun and upcoming.nbytes > window.share // _SMALL_FETCHES_A_SHARE:
+                    break
+                limits = math.inf if ahead else 0, window.block_bytes
+                begun.append(ReadAhead(chunks_of(upcoming), *limits, attrgetter("nbytes")))
+                upcoming = None
+            if not begun:
+                return
+            if len(begun) <= ahead and not upcoming and not begun[0].is_ready:
+                reading.cues.make_way()  # The caller waits for threads that will soon be idle.
+            if chunk := await begun[0].get():
+                yield chunk
+            else:
+                begun.popleft()
+    finally:
+        await tasks.cancel([each.task for each in begun])
 
 
 async def _opened(reading: Reading, *, is_piece: bool) -> tuple[Fetcher, ParquetShard]:

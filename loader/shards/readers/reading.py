@@ -26,7 +26,7 @@ _MOST_SHORT_READS = 64
 
 # glibc would give each freed fragment back to the system, which then has to clear its pages again.
 # It keeps twice the size of the largest block that it has seen freed, so we free a large one.
-bytes(4 * LARGEST_FRAGMENT)
+bytes(8 * LARGEST_FRAGMENT)
 
 
 @dataclass
