@@ -17,6 +17,8 @@ from loader.stages.parts.shuffle_order import Evictions, Keys, Numbers
 from loader.stages.parts.shuffle_pool import ShufflePool
 from loader.util import seeds
 
+_LONGEST_CHUNK = 4 * CHUNK_RECORDS
+
 
 class _Evicted(Replayed, frozen=True):
     numbers: Numbers
@@ -84,8 +86,8 @@ class _Buffer:
 
 
 def _in_slices(chunk: Chunk) -> Iterator[Chunk]:
-    for start in range(0, len(chunk), 2 * CHUNK_RECORDS):
-        yield chunk.slice(start, start + 2 * CHUNK_RECORDS)
+    for start in range(0, len(chunk), _LONGEST_CHUNK):
+        yield chunk.slice(start, start + _LONGEST_CHUNK)
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,10 @@ class Window:
         # Among very many shards none decodes ahead, so one block may take more of the share.
         block = min(4 * self.fragment_bytes, self.share // (4 if self.short_reads else 16))
         self.block_bytes = max(block, _SMALLEST_FRAGMENT)
+        # Each chunk costs the loop the same, and a shard that is read alone has room for long ones.
+        is_alone = self.cycle_length == 1 and not self.short_reads
+        self.chunk_bytes = self.block_bytes * (2 if is_alone else 1)
+        self.fetch_bytes = max(2 * self.fragment_bytes, self.block_bytes)
         self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)
         self._consumed = 0

@@ -12,6 +12,7 @@ import pytest
 import loader
 from loader.formats.arrow_block import ArrowBlock
 from loader.records import DeferredBlock, ListBlock
+from loader.stats import sizes
 from support import consume, plain, resumed, saved, until_error
 
 
@@ -93,6 +94,23 @@ def test_stats_count_the_work_and_the_bytes_of_a_last_batch(tmp_path, monkeypatc
     row = (stats := stream.stats()).stages[-1]
     assert (row.name, row.records, row.bytes) == ("batch", 10, 50_000)
     assert row.busy >= 0.2 and stats.waiting >= 0.2 and row.waiting > 0
+
+
+def test_stats_size_only_some_of_many_last_batches(tmp_path, monkeypatch):
+    sized, size_of = [], sizes._items
+    monkeypatch.setattr(sizes, "_items", lambda *it: sized.append(it[1]) or size_of(*it))
+    texts = pa.array([f"{number:050}" for number in range(4000)])
+    list(stream := stream_of(tmp_path, texts).batch(10))
+    assert stream.stats().stages[-1].bytes == 4000 * 50
+    assert 0 < sized.count(dict) < 50
+
+
+@pytest.mark.parametrize("code", [*"bBhHiIqQ", "f2", "f4", "f8"])
+def test_a_batch_has_a_writable_array_for_numbers_of_any_width(tmp_path, code):
+    [batch] = stream_of(tmp_path, pa.array(numbers := np.arange(5, dtype=code))).batch(5)
+    [column] = batch.values()
+    assert column.dtype == numbers.dtype and column.flags.writeable
+    assert column.tolist() == numbers.tolist()
 
 
 def test_a_part_of_a_deferred_block_makes_only_its_own_records():

@@ -12,7 +12,7 @@ from loader.formats.sparse_file import Fragment
 from loader.records import CHUNK_RECORDS, Block, Chunk, Chunks, InFile
 from loader.shards.readers.reading import Reading
 
-_ENOUGH_ROWS = 2 * CHUNK_RECORDS
+_ENOUGH_ROWS = 4 * CHUNK_RECORDS
 
 
 class _Run(NamedTuple):
@@ -55,7 +55,7 @@ async def _chunks(
     rows: range,
 ) -> Chunks:
     file, stop = reading.file, min(shard.first_rows[groups[-1] + 1], rows.stop)
-    runs = _gathered(_wanted(shard, groups, blocks, rows), reading.window.block_bytes)
+    runs = _gathered(_wanted(shard, groups, blocks, rows), reading.window.chunk_bytes)
     while run := await reading.threads.call(next, runs, None):
         trail = InFile.of_rows(file.address.name, [file.version], run.first, len(run.block))
         yield Chunk(run.block, trail, run.nbytes)

@@ -49,12 +49,14 @@ class Fetcher:
         settings = options.columns, address.local_folder, options.filters
         return await threads.call(ParquetShard, address.name, footer, size, *settings)
 
-    async def fragments(self, fetch: Fetch, connections: int) -> list[Fragment]:
+    async def fragments(self, fetch: Fetch, window: Window) -> list[Fragment]:
         """Call this in the order of the plan."""
-        if fetch.request_stop is None:
-            return await tasks.in_parallel(self._in_one_piece, fetch.spans, connections)
-        async with self._turn:
-            return await self._next_of_a_request(*fetch.spans[0], fetch.request_stop)
+        if fetch.request_stop is not None:
+            async with self._turn:
+                return await self._next_of_a_request(*fetch.spans[0], fetch.request_stop)
+        if _is_small(fetch, window):  # Only a column that lies across two is copied then.
+            return [fragment async for fragment in self._read(*fetch.spans[0])]
+        return await tasks.in_parallel(self._in_one_piece, fetch.spans, window.connections)
 
     async def aclose(self) -> None:
         while self._shared:
@@ -114,7 +116,7 @@ def fetch_plan(shard: ParquetShard, rows: range, window: Window) -> Iterator[Fet
 
 
 def _is_small(fetch: Fetch, window: Window) -> bool:
-    return len(fetch.spans) == 1 and fetch.nbytes <= 2 * window.fragment_bytes
+    return len(fetch.spans) == 1 and fetch.nbytes <= window.fetch_bytes
 
 
 def _follows(fetch: Fetch, last: Fetch) -> bool:
@@ -140,7 +142,7 @@ def _fetches(shard: ParquetShard, rows: range, window: Window) -> Iterator[Fetch
         fetch = Fetch([groups[at]], _spans(shard, groups[at]))
         for group in groups[at + 1 : min(count, at + most_groups)]:
             wider = Fetch([*fetch.groups, group], merged(fetch.spans + _spans(shard, group)))
-            if wider.nbytes > max(2 * window.fragment_bytes, window.ahead()):
+            if wider.nbytes > max(window.fetch_bytes, window.ahead()):
                 break
             fetch = wider
         yield fetch

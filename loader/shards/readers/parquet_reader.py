@@ -48,7 +48,7 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
     rows = range(max(done, start[1] if start else 0), stop)
 
     async def chunks_of(fetch: Fetch) -> Chunks:
-        fragments = await fetcher.fragments(fetch, window.connections)
+        fragments = await fetcher.fragments(fetch, window)
         await reading.cues.due.wait()  # Fetching early is cheap, but decoded rows are far larger.
         async with aclosing(decoded(reading, shard, fetch.groups, fragments, rows)) as chunks:
             async for chunk in chunks:

@@ -15,6 +15,7 @@ import loader
 from loader.formats.parquet import ParquetShard
 from loader.runtime.iterators import chunks_of
 from loader.shards.readers.parquet_fetches import Fetcher
+from loader.stages.parts.inputs import Input
 from loader.stages.parts.ring import Ring
 from loader.stores.local import LocalFile
 from loader.stores.window import Window
@@ -39,6 +40,7 @@ def short_fragments(monkeypatch):
     def shorter(window):
         set_up(window)
         window.fragment_bytes = window.passing_bytes = 130_000
+        window.fetch_bytes = 2 * window.fragment_bytes
 
     monkeypatch.setattr(Window, "__post_init__", shorter)
 
@@ -178,3 +180,35 @@ def test_the_end_of_a_member_does_not_begin_the_next_archive(tmp_path, monkeypat
     assert not calls
     assert len(list(loader.read(tmp_path / "a.parquet", max_buffer_bytes=4 << 20))) == 4 * ROWS
     assert calls
+
+
+def test_a_reader_serves_many_row_groups_and_keeps_no_bytes_between_them(tmp_path, monkeypatch):
+    table, shards, open_reader = table_at(tmp_path / "a.parquet"), [], ParquetShard._open
+
+    def counted(shard, *arguments, **options):
+        shards.append(shard)
+        return open_reader(shard, *arguments, **options)
+
+    monkeypatch.setattr(ParquetShard, "_open", counted)
+    assert list(loader.read(tmp_path, columns=["id"])) == table.select(["id"]).to_pylist()
+    assert len(shards) <= 5  # One checks the footer, and four fetches may be under way.
+    assert {len(source.fragments) for source, _ in shards[0]._idle} == {0}
+
+
+@pytest.mark.parametrize(("cycle_length", "times"), [(1, 2), (2, 1)])
+def test_only_a_shard_that_is_read_alone_has_chunks_of_two_blocks(
+    tmp_path, monkeypatch, cycle_length, times
+):
+    texts = [f"{number:02000}" for number in range(20_000)]
+    for name in "ab":
+        pq.write_table(pa.table({"text": texts}), tmp_path / f"{name}.parquet", row_group_size=100)
+    sizes, hold = [], Input._hold
+    monkeypatch.setattr(
+        Input,
+        "_hold",
+        lambda it, chunk: sizes.append(chunk.nbytes if chunk else 0) or hold(it, chunk),
+    )
+    stream = loader.read(tmp_path, cycle_length=cycle_length, max_buffer_bytes=32 << 20)
+    assert sum(1 for _ in stream) == 40_000
+    block_bytes = Window(32 << 20, cycle_length, open_shards=2).block_bytes
+    assert 0.75 * times * block_bytes < max(sizes) <= times * block_bytes
