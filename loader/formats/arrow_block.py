@@ -101,10 +101,7 @@ class ArrowBlock(ColumnBlock):
     def kind(self) -> Hashable:
         return type(self), self._tuples, self._schema.serialize().to_pybytes()
 
-    def joined_briefly(self, others: Sequence[Block]) -> Block | None:
-        return self.joined(others, briefly=True)
-
-    def joined(self, others: Sequence[Block], *, briefly: bool = False) -> Block | None:
+    def joined(self, others: Sequence[Block]) -> Block | None:
         blocks, schema = [self], self._schema
         for other in others:
             if type(other) is not type(self) or other._tuples != self._tuples:
@@ -122,8 +119,10 @@ class ArrowBlock(ColumnBlock):
         viewed = sorted({number for block in blocks for number in block._viewed})
         viewed = viewed or arrow_views.long_columns(self._batch, sum(map(len, batches)))
         try:
-            if viewed and (batch := arrow_views.joined(batches, viewed, briefly)) is not None:
-                return type(self)(batch, self._tuples, order, Views(schema, viewed))
+            if viewed and (batch := arrow_views.joined(batches, viewed)) is not None:
+                whole = type(self)(batch, self._tuples, order, Views(schema, viewed))
+                is_wasteful = any(arrow_views.holds_too_much(batch.column(n)) for n in viewed)
+                return whole._without_views() if is_wasteful else whole
             batch = pa.concat_batches([block._without_views()._batch for block in blocks])
         except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
             return None  # such as a column of over 2 GiB

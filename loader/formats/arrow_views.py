@@ -54,10 +54,8 @@ def long_columns(sample: pa.RecordBatch, rows: int) -> list[int]:
     return [number for number in texts if sample.column(number).nbytes > least]
 
 
-def joined(
-    batches: Sequence[pa.RecordBatch], columns: Sequence[int], briefly: bool
-) -> pa.RecordBatch | None:
-    """Join them with views in these columns, which some may have already, if the limits allow."""
+def joined(batches: Sequence[pa.RecordBatch], columns: Sequence[int]) -> pa.RecordBatch | None:
+    """Join them with views in these columns, which some may have already, if Arrow can."""
     if not any(map(len, batches)):
         return None
     parts: list[pa.RecordBatch] = []
@@ -65,7 +63,7 @@ def joined(
         alike = list(group)
         parts += _with_views(alike, columns) if _VIEW_OF.keys() & kinds else alike
     whole = pa.concat_batches(parts)
-    return whole if all(_is_within_limits(whole.column(n), briefly) for n in columns) else None
+    return whole if all(_can_be_copied(whole.column(n)) for n in columns) else None
 
 
 def _with_views(batches: Sequence[pa.RecordBatch], columns: Sequence[int]) -> list[pa.RecordBatch]:
@@ -76,14 +74,16 @@ def _with_views(batches: Sequence[pa.RecordBatch], columns: Sequence[int]) -> li
     return list(table.to_batches())
 
 
-def _is_within_limits(views: pa.Array, briefly: bool) -> bool:
-    buffers, size = views.buffers()[2:], size_of(views)
-    # An older pyarrow gives None for a buffer of short values.
-    if size > _MOST_BYTES or NoneType in map(type, buffers):
+def _can_be_copied(views: pa.Array) -> bool:
+    if NoneType in map(type, views.buffers()[2:]):  # An older pyarrow gives that for short values.
         return False
-    return briefly or (
-        len(buffers) <= _MOST_BUFFERS and views.get_total_buffer_size() <= _MOST_TIMES_HELD * size
-    )
+    return size_of(views) <= _MOST_BYTES
+
+
+def holds_too_much(views: pa.Array) -> bool:
+    if len(views.buffers()[2:]) > _MOST_BUFFERS:
+        return True
+    return bool(views.get_total_buffer_size() > _MOST_TIMES_HELD * size_of(views))
 
 
 def size_of(views: pa.Array) -> int:

@@ -168,6 +168,10 @@ class ParquetShard:
         source.fragments = fragments
         return source, reader
 
+    def drop_readers(self) -> None:
+        """A shard may be kept long after it is read, and a reader is as large as its footer."""
+        self._idle.clear()
+
     def _check_columns(self, group: int) -> None:
         """Start a reader, which raises for damage on which `column()` would abort the process."""
         with self._probing:
@@ -241,6 +245,7 @@ class ParquetShard:
                     rows -= sum(map(len, batches))
                     if rows:
                         break
+                    # The reader is through. One that has failed is never used again.
                     source.fragments = ()
                     self._idle.append((source, reader))
                 arrays = (batch.select(self._columns) if self._columns else batch).columns

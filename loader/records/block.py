@@ -68,10 +68,6 @@ class Block(ABC):
             return None
         return ListBlock(reduce(iadd, (other.rows() for other in others), self.rows()[:]))
 
-    def joined_briefly(self, others: Sequence[Block]) -> Block | None:
-        """Join records that will soon leave. Like slices, they may hold on to many others."""
-        return self.joined(others)
-
 
 class ListBlock(Block):
     __slots__ = ("_rows",)
@@ -174,10 +170,10 @@ class MixedBlock(Block):
         return self.arranged([part.features() for part in self.parts])
 
 
-def concat(blocks: Sequence[Block], *, briefly: bool = False) -> Block:
+def concat(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    whole = (blocks[0].joined_briefly if briefly else blocks[0].joined)(blocks[1:])
+    whole = blocks[0].joined(blocks[1:])
     return _mixed(blocks) if whole is None else whole
 
 

@@ -62,8 +62,7 @@ class Batch(Transform):
                     lasts = range(missing - 1, len(chunk), self.size)
                     groups, used = [], 0
                     for last in lasts:
-                        rest = chunk.block.slice(used, last + 1)
-                        groups.append(concat([*partial, rest], briefly=True) if partial else rest)
+                        groups.append(concat([*partial, chunk.block.slice(used, last + 1)]))
                         partial, missing, used = [], self.size, last + 1
                     if used < len(chunk):
                         partial.append(chunk.block.slice(used, len(chunk)))

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
-from loader.records import Block, ColumnBlock, MixedBlock
+import numpy as np
+
+from loader.records import Block, ColumnBlock, DeferredBlock, MixedBlock
 
 _NUMBER_BYTES, _DEEPEST, _MOST_FIELDS = 8, 4, 1024
 _MOST_ITEMS: dict[type, int] = {list: 4, tuple: 16}
@@ -14,6 +16,8 @@ _MOST_ITEMS: dict[type, int] = {list: 4, tuple: 16}
 def of_block(block: Block) -> int:
     if isinstance(block, MixedBlock):
         return sum(map(of_block, block.parts))
+    if isinstance(block, DeferredBlock):  # Its records are counted as they are made.
+        return 0
     return block.nbytes if isinstance(block, ColumnBlock) else of_value(block.rows())
 
 
@@ -24,19 +28,25 @@ def of_value(value: Any, depth: int = _DEEPEST) -> int:
         return len(value)
     if kind in (int, float):
         return _NUMBER_BYTES
-    package = kind.__module__.partition(".")[0]
-    if package in ("numpy", "torch") and kind.__name__ in ("ndarray", "Tensor"):
-        return int(value.itemsize * (value.size if package == "numpy" else value.numel()))
-    if package == "PIL" and hasattr(value, "getbands"):
-        return int(value.width * value.height * len(value.getbands()))
+    if kind is np.ndarray:
+        return int(value.nbytes)
     if (items := _items(value, kind)) is None:
-        return _NUMBER_BYTES
+        return _of_an_object(value, kind)
     if not items or not depth:
         return 0
     # Fields are unlike, and one may outweigh all the rest. The items of a long list are alike.
     if len(items) > _MOST_ITEMS.get(kind, _MOST_FIELDS):
         return len(items) * of_value(items[len(items) // 2], depth - 1)
     return sum([of_value(item, depth - 1) for item in items])
+
+
+def _of_an_object(value: Any, kind: type) -> int:
+    package = kind.__module__.partition(".")[0]
+    if package == "torch" and kind.__name__ == "Tensor":
+        return int(value.itemsize * value.numel())
+    if package == "PIL" and hasattr(value, "getbands"):
+        return int(value.width * value.height * len(value.getbands()))
+    return _NUMBER_BYTES
 
 
 def _items(value: Any, kind: type) -> Sequence[Any] | None:

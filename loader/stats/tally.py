@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from msgspec import Struct
 
 from loader.errors import FormatError, LoaderError
-from loader.records import Block, DeferredBlock
+from loader.records import Block
 from loader.stats import sizes
 
 T = TypeVar("T")
@@ -50,14 +50,10 @@ class Meter:
     since: float = 0
 
     def count(self, block: Block) -> None:
-        self.records += (length := len(block))
-        if type(block) is not DeferredBlock:  # Its bytes are counted as its records are made.
-            self._count_bytes(sizes.of_block, block, length)
-
-    def _count_bytes(self, size_of: Callable[[T], int], records: T, length: int) -> None:
-        self.blocks += 1
+        length, self.blocks = len(block), self.blocks + 1
         if self.blocks < _SIZED_ONE_IN or not self.blocks % _SIZED_ONE_IN:
-            self.bytes_each = size_of(records) / length
+            self.bytes_each = sizes.of_block(block) / length
+        self.records += length
         self.bytes += round(length * self.bytes_each)
 
     def count_late(self, make: Callable[[T], Any], source: T) -> Any:
@@ -66,7 +62,7 @@ class Meter:
         record = make(source)
         seconds = perf_counter() - began
         self.work, self.asked = self.work + seconds, self.asked + seconds
-        self._count_bytes(sizes.of_value, record, 1)
+        self.bytes += sizes.of_value(record)
         return record
 
     def add_away(self, seconds: float, width: int = 1) -> None:

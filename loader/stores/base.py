@@ -141,7 +141,7 @@ def _hashable(value: object) -> object:
 class ShardFile(ABC):
     """One version of one file. `size` and `seekable` are known once a read has begun."""
 
-    reader_keeps_fragments = True  # A reader that does not may be given longer ones.
+    wants_long_fragments = False  # They suit a reader that holds few at a time, and not for long.
 
     def __init__(self, address: Address, version: str | None) -> None:
         self.address = address

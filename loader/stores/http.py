@@ -189,7 +189,7 @@ class HttpFile(ShardFile):
             self._check_end(sent, start, offset, stop)
 
     def _fragment_bytes(self, response: aiohttp.ClientResponse) -> int:
-        if self.reader_keeps_fragments:
+        if not self.wants_long_fragments:
             return self.window.received_bytes
         # Plain sockets fill their buffers one at a time, so those may be longer.
         return self.window.passing_bytes * (2 if response.url.scheme == "http" else 1)

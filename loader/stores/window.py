@@ -52,6 +52,7 @@ class Window:
         # Each chunk costs the loop the same, and a shard that is read alone has room for long ones.
         is_alone = self.cycle_length == 1 and not self.short_reads
         self.chunk_bytes = self.block_bytes * (2 if is_alone else 1)
+        # Small row groups of Parquet are fetched together, up to this size.
         self.fetch_bytes = max(2 * self.fragment_bytes, self.block_bytes)
         self.connections, self._is_tuned = self.connections or 1, not self.connections
         self.short_read_bytes = min(max(self.share // 4, _SHORTEST_READ), MIB)

@@ -116,22 +116,11 @@ def test_a_shuffle_of_long_text_is_as_it_is_without_views(tmp_path, monkeypatch,
     assert sorted(int(text) for batch in with_views for text in batch["text"]) == [*range(12_000)]
 
 
-def test_a_brief_join_may_hold_on_to_more_but_must_still_fit_a_copy(monkeypatch):
-    whole = concat([long_block(600), long_block(600, 600)])
-    parts = [whole.slice(0, 5), whole.slice(1195, 1200)]
-    assert not concat(parts)._views
-    assert buffers_of(brief := concat(parts, briefly=True)) == buffers_of(whole)
-    assert brief.rows() == concat(parts).rows()
-    monkeypatch.setattr(arrow_views, "_MOST_BYTES", 15_000)
-    assert not concat(parts, briefly=True)._views
-
-
-def test_a_batch_across_two_chunks_of_a_shuffle_copies_no_text(tmp_path, monkeypatch):
-    for shard in range(4):
-        batch = long_block(3000, 3000 * shard).batch()
-        pq.write_table(pa.table(batch), tmp_path / f"{shard}.parquet", row_group_size=500)
+def test_a_few_rows_of_two_large_blocks_are_copied_once_and_hold_on_to_neither(monkeypatch):
+    halves = [concat([long_block(600, start), long_block(600, start + 600)]) for start in (0, 1200)]
     copied, copy = [], arrow_views.Views.copied
     monkeypatch.setattr(arrow_views.Views, "copied", lambda *it: copied.append(it[1]) or copy(*it))
-    batches = list(loader.read(tmp_path).shuffle(buffer_size=100, seed=1).batch(70))
-    assert sum(len(batch["text"]) for batch in batches) == 12_000
-    assert set(map(len, copied)) == {100}  # These are the rows that stay in the buffer.
+    whole = concat([halves[0].slice(1195, 1200), halves[1].slice(0, 5)])
+    assert list(map(len, copied)) == [10]
+    assert whole._batch.get_total_buffer_size() < 2 * 10 * 2000
+    assert whole.rows() == long_block(10, 1195).rows()

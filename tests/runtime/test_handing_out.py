@@ -12,7 +12,6 @@ import pytest
 import loader
 from loader.formats.arrow_block import ArrowBlock
 from loader.records import DeferredBlock, ListBlock
-from loader.stats import sizes
 from support import consume, plain, resumed, saved, until_error
 
 
@@ -96,13 +95,17 @@ def test_stats_count_the_work_and_the_bytes_of_a_last_batch(tmp_path, monkeypatc
     assert row.busy >= 0.2 and stats.waiting >= 0.2 and row.waiting > 0
 
 
-def test_stats_size_only_some_of_many_last_batches(tmp_path, monkeypatch):
-    sized, size_of = [], sizes._items
-    monkeypatch.setattr(sizes, "_items", lambda *it: sized.append(it[1]) or size_of(*it))
-    texts = pa.array([f"{number:050}" for number in range(4000)])
+def test_stats_size_each_last_batch_by_itself(tmp_path):
+    texts = ["x" * (number // 10 % 7 * 100) for number in range(4001)]
     list(stream := stream_of(tmp_path, texts).batch(10))
-    assert stream.stats().stages[-1].bytes == 4000 * 50
-    assert 0 < sized.count(dict) < 50
+    assert stream.stats().stages[-1].bytes == sum(map(len, texts))
+
+
+def test_a_watcher_hears_of_each_last_batch_and_not_only_of_each_chunk(tmp_path):
+    batches, heard = iter(stream_of(tmp_path, range(300)).batch(30)), []
+    batches.iteration.on_news = lambda iteration: heard.append(iteration.snapshot().records)
+    assert len(list(batches)) == 10
+    assert heard == [*range(1, 11), 10]
 
 
 @pytest.mark.parametrize("code", [*"bBhHiIqQ", "f2", "f4", "f8"])

@@ -54,7 +54,7 @@ class Fetcher:
         if fetch.request_stop is not None:
             async with self._turn:
                 return await self._next_of_a_request(*fetch.spans[0], fetch.request_stop)
-        if _is_small(fetch, window):  # Only a column that lies across two is copied then.
+        if _is_small(fetch, window):  # A column is then copied only if it spans fragments.
             return [fragment async for fragment in self._read(*fetch.spans[0])]
         return await tasks.in_parallel(self._in_one_piece, fetch.spans, window.connections)
 

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
+from functools import partial
 from operator import attrgetter
 
 from loader.formats.parquet import ParquetShard, footer_length
@@ -56,17 +57,25 @@ async def read_parquet(reading: Reading, cuts: Cuts, start: Position) -> Chunks:
 
     plan = fetch_plan(shard, rows, window)
     # Damage is counted as it is decoded, so a stream that skips it decodes nothing out of turn.
-    ahead = 0 if reading.options.skips_damage else _FETCHES_AHEAD // window.cycle_length
-    async with aclosing(fetcher):
-        parts = [_working_ahead(reading, plan, chunks_of, ahead)] if ahead else map(chunks_of, plan)
-        for part in parts:
-            async with aclosing(part):
-                async for chunk in part:
-                    yield chunk
+    most_ahead = 0 if reading.options.skips_damage else _FETCHES_AHEAD // window.cycle_length
+    read = partial(_working_ahead, reading, most_ahead) if most_ahead else _in_turn
+    try:
+        async with aclosing(fetcher), aclosing(read(plan, chunks_of)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    finally:
+        shard.drop_readers()
+
+
+async def _in_turn(plan: Iterator[Fetch], chunks_of: Callable[[Fetch], Chunks]) -> Chunks:
+    for fetch in plan:
+        async with aclosing(chunks_of(fetch)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
 
 async def _working_ahead(
-    reading: Reading, plan: Iterator[Fetch], chunks_of: Callable[[Fetch], Chunks], most_ahead: int
+    reading: Reading, most_ahead: int, plan: Iterator[Fetch], chunks_of: Callable[[Fetch], Chunks]
 ) -> Chunks:
     window, upcoming = reading.window, None
     begun: deque[ReadAhead[Chunk]] = deque()
@@ -93,7 +102,7 @@ async def _working_ahead(
 
 async def _opened(reading: Reading, *, is_piece: bool) -> tuple[Fetcher, ParquetShard]:
     file, tail = reading.file, await reading.tail(TAIL_BYTES, "Parquet file")
-    reading.uncached.reader_keeps_fragments = False
+    reading.uncached.wants_long_fragments = True
     fetcher = Fetcher(file, tail, size := file.size or len(tail))
     footer = Footer(max(TAIL_BYTES, footer_length(file.address.name, tail, size)))
     footer = _shared(reading, footer) if is_piece else footer

@@ -43,7 +43,7 @@ async def parsed(reading: Reading, parser: Parser, content: _Readable, offset: i
     async with aclosing(_parse(parser, content, offset)) as slices:
         async for _ in slices:
             is_sliced = parser.compressed or parser.slice_bytes <= LARGEST_FRAGMENT
-            reading.uncached.reader_keeps_fragments = is_sliced
+            reading.uncached.wants_long_fragments = not is_sliced
             block, ends, numbers = parser.drain()
             for damage in parser.skipped:
                 reading.tally.skip(damage)

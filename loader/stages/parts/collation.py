@@ -42,12 +42,16 @@ class Collation:
                     return custom(rows)
 
             call = Call(guarded.label, collate_rows)
-        elif self.pad is None:
-            call = Call(label, collate, several=_if_in_columns if self.may_defer else None)
-        else:
+        elif self.pad is not None:
             call = Call(label, lambda block: padded(collate(block), self.pad))
-        block_of = partial(_block_of, partial(step.meter(context).count_late, collate))
-        return as_chunks(groups, aclosing(in_turn(call, groups)), block_of)
+        elif self.may_defer:
+            # Groups in columns pass for their own results, and are collated when they are read.
+            results = in_turn(Call(label, collate, several=_if_in_columns), groups)
+            make = partial(step.meter(context).count_late, collate)
+            return as_chunks(groups, aclosing(results), partial(_block_of, make))
+        else:
+            call = Call(label, collate)
+        return as_chunks(groups, aclosing(in_turn(call, groups)))
 
 
 def _if_in_columns(groups: list[Block]) -> list[Block] | None:

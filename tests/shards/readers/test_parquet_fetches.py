@@ -183,16 +183,20 @@ def test_the_end_of_a_member_does_not_begin_the_next_archive(tmp_path, monkeypat
 
 
 def test_a_reader_serves_many_row_groups_and_keeps_no_bytes_between_them(tmp_path, monkeypatch):
-    table, shards, open_reader = table_at(tmp_path / "a.parquet"), [], ParquetShard._open
+    table, open_reader = table_at(tmp_path / "a.parquet"), ParquetShard._open
+    shards, idle = [], []
 
     def counted(shard, *arguments, **options):
         shards.append(shard)
         return open_reader(shard, *arguments, **options)
 
     monkeypatch.setattr(ParquetShard, "_open", counted)
+    drop = ParquetShard.drop_readers
+    monkeypatch.setattr(ParquetShard, "drop_readers", lambda it: idle.extend(it._idle) or drop(it))
     assert list(loader.read(tmp_path, columns=["id"])) == table.select(["id"]).to_pylist()
     assert len(shards) <= 5  # One checks the footer, and four fetches may be under way.
-    assert {len(source.fragments) for source, _ in shards[0]._idle} == {0}
+    assert {len(source.fragments) for source, _ in idle} == {0}
+    assert not shards[0]._idle
 
 
 @pytest.mark.parametrize(("cycle_length", "times"), [(1, 2), (2, 1)])
