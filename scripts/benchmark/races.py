@@ -8,7 +8,7 @@ These settings were tried too, and lose:
 - LitData: 2 workers.
 - SPDL: streaming on small records, and 0 threads fetching on JPEGs.
 - DALI: the exact IDCT. Its resize antialiases, which is its default and what ours does.
-- datago: 2 tasks.
+- datago: 2 tasks and 16.
 - tf.data: an interleave, whether parallel or not.
 - aiohttp: a read buffer of 4 MiB.
 """
@@ -69,7 +69,7 @@ RACES = {
         "JPEGs, resized to 224",
         "images",
         "photos-0[0-3].tar",
-        {"DALI": ("2 threads",), "datago": ("8 tasks",), "webdataset": _WORKERS},
+        {"DALI": ("2 threads",), "datago": ("8 tasks", "32 tasks"), "webdataset": _WORKERS},
         more_rounds=-1,
     ),
     "crops": Race(
